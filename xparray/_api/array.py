@@ -1,0 +1,324 @@
+"""The one array class."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Iterator
+from types import EllipsisType, ModuleType
+from typing import Any, ClassVar, SupportsIndex, TypeAlias, final
+
+import numpy as np
+
+from .._core.backend import HostArray
+from .._core.devices import Device
+from .._core.dtypes import DType
+from .._core.shapes import Shape
+
+API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
+_PICKLE_FORMAT = 1
+
+Operand: TypeAlias = "Array | bool | int | float | complex"
+RealOperand: TypeAlias = "Array | int | float"
+IntegerOperand: TypeAlias = "Array | int"
+Index: TypeAlias = "SupportsIndex | slice | EllipsisType | Array | None"
+
+
+@final
+class Array:
+    """An n-dimensional array with the attributes, methods and operators of the standard, and no others.
+
+    Make one with `asarray` or another creation function.
+    """
+
+    __module__ = "xparray"
+    __slots__ = ("_data", "_dtype", "_device", "__weakref__")
+    _data: Any  # a NumPy array, a CuPy array, or a tracing.Slot
+    _dtype: DType
+    _device: Device
+
+    # Without this, `np.float64(2) * x` would be an ndarray.
+    __array_ufunc__: ClassVar[None] = None
+    __hash__: ClassVar[None] = None  # type: ignore[assignment]
+
+    def __init__(self, *args: object, **kwargs: object) -> None:
+        raise TypeError("Array: arrays are not constructed directly.\nUse xp.asarray(...) or a creation function.")
+
+    @property
+    def dtype(self) -> DType:
+        """The data type of the elements."""
+        return self._dtype
+
+    @property
+    def device(self) -> Device:
+        """The device that holds the elements."""
+        return self._device
+
+    @property
+    def shape(self) -> Shape:
+        """The size of each axis."""
+        return self._data.shape  # type: ignore[no-any-return]
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return self._data.ndim  # type: ignore[no-any-return]
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return math.prod(self._data.shape)  # type: ignore[no-any-return]
+
+    @property
+    def T(self) -> Array:
+        """The transpose of a 2-D array, as a view."""
+        if self.ndim != 2:
+            raise ValueError(
+                f"T: expected a 2-D array, got shape {self.shape}.\n"
+                "Use x.mT for a stack of matrices, or xp.permute_dims(x, axes)."
+            )
+        return linear_algebra.matrix_transpose(self)
+
+    @property
+    def mT(self) -> Array:
+        """The array with its last two axes swapped, as a view."""
+        return linear_algebra.matrix_transpose(self)
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
+        """The `xparray` module, for any published revision of the standard."""
+        if api_version is not None and api_version not in API_VERSIONS:
+            raise ValueError(f"__array_namespace__: unknown api_version {api_version!r}. Use one of {API_VERSIONS}.")
+        return sys.modules["xparray"]
+
+    def to_device(self, device: Device | str, /, *, stream: int | Any | None = None) -> Array:
+        """A copy on `device`, or this array if it is already there."""
+        return transfer.to_device(self, Device(device), stream)
+
+    # Ways out
+
+    def __dlpack__(
+        self,
+        /,
+        *,
+        stream: int | Any | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        """Export as a DLPack capsule. ``dl_device=(1, 0)`` reaches the host from any device."""
+        data = tracing.read(self, "__dlpack__")
+        return self._device._backend.to_dlpack(data, stream, max_version, dl_device, copy)
+
+    def __dlpack_device__(self, /) -> tuple[int, int]:
+        """The DLPack device type and id."""
+        return self._device._backend.dlpack_device()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> HostArray:
+        if not self._device._backend.exposes_buffer:
+            raise TypeError(
+                f"numpy.asarray: an array on '{self._device}' is not converted to NumPy implicitly.\n"
+                "Use xp.to_numpy(x)."
+            )
+        return np.array(tracing.read(self, "numpy.asarray"), dtype=dtype, copy=copy)
+
+    def __bool__(self, /) -> bool:
+        return bool(transfer.element(self, "bool", "biufc", keeps_magnitude=False))
+
+    def __int__(self, /) -> int:
+        return int(transfer.element(self, "int", "biuf", keeps_magnitude=False))
+
+    def __index__(self, /) -> int:
+        return int(transfer.element(self, "operator.index", "iu", keeps_magnitude=False))
+
+    def __float__(self, /) -> float:
+        return float(transfer.element(self, "float", "biuf", keeps_magnitude=True))
+
+    def __complex__(self, /) -> complex:
+        return complex(transfer.element(self, "complex", "biufc", keeps_magnitude=True))
+
+    def __repr__(self) -> str:
+        return transfer.describe(self)
+
+    def __format__(self, spec: str) -> str:
+        return format(transfer.element(self, "format", "biufc", keeps_magnitude=False), spec) if spec else repr(self)
+
+    def __copy__(self) -> Array:
+        return transfer.copy_of(self)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Array:
+        return transfer.copy_of(self)
+
+    def __getstate__(self) -> tuple[int, DType, Device, HostArray]:
+        return _PICKLE_FORMAT, self._dtype, self._device, self._device._backend.to_host(tracing.read(self, "pickle"))
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        if state[0] != _PICKLE_FORMAT:
+            raise ValueError(f"pickle: this array has format {state[0]}, which needs a newer xparray.")
+        _, self._dtype, self._device, host = state
+        self._data = self._device._backend.adopt(np.require(host, self._dtype._numpy, "AW"))
+
+    # Indexing
+
+    def __getitem__(self, key: Index | tuple[Index, ...], /) -> Array:
+        return subscript.get(self, key)
+
+    def __setitem__(self, key: Index | tuple[Index, ...], value: Operand, /) -> None:
+        subscript.assign(self, key, value)
+
+    def __iter__(self) -> Iterator[Array]:
+        return subscript.iterate(self)
+
+    # Operators
+
+    def __abs__(self, /) -> Array:
+        return dispatch.unary(elementwise.ABS, self)
+
+    def __neg__(self, /) -> Array:
+        return dispatch.unary(elementwise.NEGATIVE, self)
+
+    def __pos__(self, /) -> Array:
+        return dispatch.unary(elementwise.POSITIVE, self)
+
+    def __invert__(self, /) -> Array:
+        return dispatch.unary(logic.BITWISE_INVERT, self)
+
+    def __matmul__(self, other: Array, /) -> Array:
+        if type(other) is not Array and dispatch.may_handle_operator(other):
+            return NotImplemented
+        return linear_algebra.matmul(self, other)
+
+    def __rmatmul__(self, other: Array, /) -> Array:
+        return linear_algebra.matmul(other, self)
+
+    def __imatmul__(self, other: Array, /) -> Array:
+        return dispatch.overwrite("matmul", self, linear_algebra.matmul(self, other))
+
+    def __eq__(self, other: Operand, /) -> Array:  # type: ignore[override]
+        return dispatch.binary(logic.EQUAL, self, other, True)
+
+    def __ne__(self, other: Operand, /) -> Array:  # type: ignore[override]
+        return dispatch.binary(logic.NOT_EQUAL, self, other, True)
+
+    def __lt__(self, other: RealOperand, /) -> Array:
+        return dispatch.binary(logic.LESS, self, other, True)
+
+    def __le__(self, other: RealOperand, /) -> Array:
+        return dispatch.binary(logic.LESS_EQUAL, self, other, True)
+
+    def __gt__(self, other: RealOperand, /) -> Array:
+        return dispatch.binary(logic.GREATER, self, other, True)
+
+    def __ge__(self, other: RealOperand, /) -> Array:
+        return dispatch.binary(logic.GREATER_EQUAL, self, other, True)
+
+    def __add__(self, other: Operand, /) -> Array:
+        return dispatch.binary(elementwise.ADD, self, other, True)
+
+    def __radd__(self, other: Operand, /) -> Array:
+        return dispatch.binary(elementwise.ADD, other, self)
+
+    def __iadd__(self, other: Operand, /) -> Array:
+        return dispatch.in_place(elementwise.ADD, self, other)
+
+    def __sub__(self, other: Operand, /) -> Array:
+        return dispatch.binary(elementwise.SUBTRACT, self, other, True)
+
+    def __rsub__(self, other: Operand, /) -> Array:
+        return dispatch.binary(elementwise.SUBTRACT, other, self)
+
+    def __isub__(self, other: Operand, /) -> Array:
+        return dispatch.in_place(elementwise.SUBTRACT, self, other)
+
+    def __mul__(self, other: Operand, /) -> Array:
+        return dispatch.binary(elementwise.MULTIPLY, self, other, True)
+
+    def __rmul__(self, other: Operand, /) -> Array:
+        return dispatch.binary(elementwise.MULTIPLY, other, self)
+
+    def __imul__(self, other: Operand, /) -> Array:
+        return dispatch.in_place(elementwise.MULTIPLY, self, other)
+
+    def __truediv__(self, other: Operand, /) -> Array:
+        return dispatch.binary(elementwise.DIVIDE, self, other, True)
+
+    def __rtruediv__(self, other: Operand, /) -> Array:
+        return dispatch.binary(elementwise.DIVIDE, other, self)
+
+    def __itruediv__(self, other: Operand, /) -> Array:
+        return dispatch.in_place(elementwise.DIVIDE, self, other)
+
+    def __floordiv__(self, other: RealOperand, /) -> Array:
+        return dispatch.binary(elementwise.FLOOR_DIVIDE, self, other, True)
+
+    def __rfloordiv__(self, other: RealOperand, /) -> Array:
+        return dispatch.binary(elementwise.FLOOR_DIVIDE, other, self)
+
+    def __ifloordiv__(self, other: RealOperand, /) -> Array:
+        return dispatch.in_place(elementwise.FLOOR_DIVIDE, self, other)
+
+    def __mod__(self, other: RealOperand, /) -> Array:
+        return dispatch.binary(elementwise.REMAINDER, self, other, True)
+
+    def __rmod__(self, other: RealOperand, /) -> Array:
+        return dispatch.binary(elementwise.REMAINDER, other, self)
+
+    def __imod__(self, other: RealOperand, /) -> Array:
+        return dispatch.in_place(elementwise.REMAINDER, self, other)
+
+    def __pow__(self, other: Operand, /) -> Array:
+        return dispatch.binary(elementwise.POW, self, other, True)
+
+    def __rpow__(self, other: Operand, /) -> Array:
+        return dispatch.binary(elementwise.POW, other, self)
+
+    def __ipow__(self, other: Operand, /) -> Array:
+        return dispatch.in_place(elementwise.POW, self, other)
+
+    def __and__(self, other: IntegerOperand, /) -> Array:
+        return dispatch.binary(logic.BITWISE_AND, self, other, True)
+
+    def __rand__(self, other: IntegerOperand, /) -> Array:
+        return dispatch.binary(logic.BITWISE_AND, other, self)
+
+    def __iand__(self, other: IntegerOperand, /) -> Array:
+        return dispatch.in_place(logic.BITWISE_AND, self, other)
+
+    def __or__(self, other: IntegerOperand, /) -> Array:
+        return dispatch.binary(logic.BITWISE_OR, self, other, True)
+
+    def __ror__(self, other: IntegerOperand, /) -> Array:
+        return dispatch.binary(logic.BITWISE_OR, other, self)
+
+    def __ior__(self, other: IntegerOperand, /) -> Array:
+        return dispatch.in_place(logic.BITWISE_OR, self, other)
+
+    def __xor__(self, other: IntegerOperand, /) -> Array:
+        return dispatch.binary(logic.BITWISE_XOR, self, other, True)
+
+    def __rxor__(self, other: IntegerOperand, /) -> Array:
+        return dispatch.binary(logic.BITWISE_XOR, other, self)
+
+    def __ixor__(self, other: IntegerOperand, /) -> Array:
+        return dispatch.in_place(logic.BITWISE_XOR, self, other)
+
+    def __lshift__(self, other: IntegerOperand, /) -> Array:
+        return dispatch.binary(logic.BITWISE_LEFT_SHIFT, self, other, True)
+
+    def __rlshift__(self, other: IntegerOperand, /) -> Array:
+        return dispatch.binary(logic.BITWISE_LEFT_SHIFT, other, self)
+
+    def __ilshift__(self, other: IntegerOperand, /) -> Array:
+        return dispatch.in_place(logic.BITWISE_LEFT_SHIFT, self, other)
+
+    def __rshift__(self, other: IntegerOperand, /) -> Array:
+        return dispatch.binary(logic.BITWISE_RIGHT_SHIFT, self, other, True)
+
+    def __rrshift__(self, other: IntegerOperand, /) -> Array:
+        return dispatch.binary(logic.BITWISE_RIGHT_SHIFT, other, self)
+
+    def __irshift__(self, other: IntegerOperand, /) -> Array:
+        return dispatch.in_place(logic.BITWISE_RIGHT_SHIFT, self, other)
+
+
+# These need `Array`, and its methods need them.
+from . import dispatch, elementwise, linear_algebra, logic, subscript, tracing, transfer  # noqa: E402

@@ -1,0 +1,316 @@
+"""Creation functions, other than those that take existing data (see `conversion`)."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Literal
+
+from .._core.devices import Device, as_device, dtype_on
+from .._core.dtypes import FLOATING, FROM_NUMPY, NUMERIC, DType, bool_, float64, int64
+from .._core.ops import Op
+from .._core.promotion import WITH_SCALAR, Number, fit_scalar, plain_number
+from .._core.shapes import Shape, as_count, as_int, as_shape, with_size
+from .._core.strictness import non_portable
+from .array import Array
+from .dispatch import accepted, apply, as_operand, cast, create, require_array, same_device, scalar_array
+from .searching import where
+from .transfer import copy_of, to_device
+from .views import broadcasted, iota, reshaped
+
+DeviceLike = Device | str | None
+
+
+def _full(device: Device, shape: Shape, value: Number, native: Any) -> Array:
+    return broadcasted(scalar_array(value, FROM_NUMPY[native], device), shape)
+
+
+FULL = Op("full", decompose=_full)
+ZEROS = Op("zeros", decompose=lambda device, shape, native: _full(device, shape, 0, native))
+ONES = Op("ones", decompose=lambda device, shape, native: _full(device, shape, 1, native))
+EMPTY = Op("empty", decompose=ZEROS.decompose)
+
+
+def _new_shape(function: str, shape: Any) -> Shape:
+    return as_shape(function, shape if isinstance(shape, (tuple, list)) else (as_int(function, "shape", shape),))
+
+
+def _filled(op: Op, shape: Any, dtype: DType | None, device: DeviceLike) -> Array:
+    device = as_device(device)
+    dtype = device._backend.default_real if dtype is None else dtype_on(op.name, dtype, device)
+    return create(op, dtype, device, _new_shape(op.name, shape), dtype._numpy)
+
+
+def _like(function: str, x: Array, dtype: DType | None, device: DeviceLike) -> tuple[Shape, DType, Device]:
+    require_array(function, x)
+    device = x._device if device is None else as_device(device)
+    return x._data.shape, dtype_on(function, x._dtype if dtype is None else dtype, device), device
+
+
+def empty(shape: int | tuple[int, ...], *, dtype: DType | None = None, device: DeviceLike = None) -> Array:
+    """A new array whose elements are not set. The dtype defaults to the device's real floating-point one."""
+    return _filled(EMPTY, shape, dtype, device)
+
+
+def empty_like(x: Array, /, *, dtype: DType | None = None, device: DeviceLike = None) -> Array:
+    """A new array whose elements are not set, with the shape of `x`, and by default its dtype and device."""
+    return _filled(EMPTY, *_like("empty_like", x, dtype, device))
+
+
+def zeros(shape: int | tuple[int, ...], *, dtype: DType | None = None, device: DeviceLike = None) -> Array:
+    """A new array of zeros. The dtype defaults to the device's real floating-point one."""
+    return _filled(ZEROS, shape, dtype, device)
+
+
+def zeros_like(x: Array, /, *, dtype: DType | None = None, device: DeviceLike = None) -> Array:
+    """A new array of zeros with the shape of `x`, and by default its dtype and device."""
+    return _filled(ZEROS, *_like("zeros_like", x, dtype, device))
+
+
+def ones(shape: int | tuple[int, ...], *, dtype: DType | None = None, device: DeviceLike = None) -> Array:
+    """A new array of ones. The dtype defaults to the device's real floating-point one."""
+    return _filled(ONES, shape, dtype, device)
+
+
+def ones_like(x: Array, /, *, dtype: DType | None = None, device: DeviceLike = None) -> Array:
+    """A new array of ones with the shape of `x`, and by default its dtype and device."""
+    return _filled(ONES, *_like("ones_like", x, dtype, device))
+
+
+def default_dtype_for(number: Number, device: Device) -> DType:
+    backend = device._backend
+    return {bool: bool_, int: int64, float: backend.default_real, complex: backend.default_complex}[type(number)]
+
+
+def _full_of(function: str, shape: Shape, fill_value: Any, dtype: DType | None, device: Device) -> Array:
+    if type(fill_value) is Array:
+        if fill_value.ndim:
+            raise TypeError(
+                f"{function}: fill_value must be a Python scalar, got an array of shape {fill_value.shape}.\n"
+                "Use xp.asarray(xp.broadcast_to(value, shape), copy=True)."
+            )
+        problem = "fill_value must be a Python scalar in the array API standard, got a 0-d array."
+        non_portable(TypeError, function, problem, "Use xp.asarray(xp.broadcast_to(value, shape), copy=True).")
+        fill_value = to_device(fill_value, device)
+    value = as_operand(function, fill_value, device)
+    if isinstance(value, Array):
+        return copy_of(broadcasted(cast(value, dtype or value._dtype), shape))
+    dtype = dtype or default_dtype_for(value, device)
+    if WITH_SCALAR[dtype].get(type(value)) is not dtype:
+        problem = f"a Python {type(value).__name__} is not a fill value for {dtype._name} in the array API standard."
+        remedy = "Convert it first, with bool(), int() or float(), or choose a dtype of its kind."
+        if type(value) is complex:
+            raise TypeError(f"{function}: {problem}\n{remedy}")
+        non_portable(TypeError, function, problem, remedy)
+    return create(FULL, dtype, device, shape, fit_scalar(function, value, dtype), dtype._numpy)
+
+
+def full(
+    shape: int | tuple[int, ...], fill_value: Number, *, dtype: DType | None = None, device: DeviceLike = None
+) -> Array:
+    """A new array filled with a Python scalar, whose type gives the default dtype.
+
+    Examples
+    --------
+    >>> xp.full(2, 7)
+    Array([7, 7], dtype=int64)
+    """
+    device = fill_value._device if device is None and isinstance(fill_value, Array) else as_device(device)
+    dtype = None if dtype is None else dtype_on("full", dtype, device)
+    return _full_of("full", _new_shape("full", shape), fill_value, dtype, device)
+
+
+def full_like(x: Array, /, fill_value: Number, *, dtype: DType | None = None, device: DeviceLike = None) -> Array:
+    """A new array filled with a Python scalar, with the shape of `x`, and by default its dtype and device."""
+    shape, dtype, device = _like("full_like", x, dtype, device)
+    return _full_of("full_like", shape, fill_value, dtype, device)
+
+
+def _number(function: str, name: str, value: Any, kinds: tuple[type, ...]) -> Any:
+    number = plain_number(value)
+    if number is None and not isinstance(value, Array) and hasattr(value, "item") and not getattr(value, "ndim", 0):
+        number = value.item()
+    if type(number) not in kinds:
+        names = " or ".join(kind.__name__ for kind in kinds)
+        raise TypeError(
+            f"{function}: {name} must be a Python {names}, got {value!r}.\nConvert it with int() or float()."
+        )
+    return number
+
+
+def _integer_range(device: Device, start: int, step: int, size: int, native: Any) -> Array:
+    def wrapped(number: int) -> int:
+        return (number + 2**63) % 2**64 - 2**63
+
+    positions = iota(size, device)
+    return cast(
+        positions if (start, step) == (0, 1) else positions * wrapped(step) + wrapped(start), FROM_NUMPY[native]
+    )
+
+
+INTEGER_RANGE = Op("integer_range", decompose=_integer_range)
+
+
+def _float_range(device: Device, start: float, step: float, size: int, native: Any) -> Array:
+    positions = cast(iota(size, device), float64)
+    return cast(
+        scalar_array(start, float64, device) + scalar_array(step, float64, device) * positions, FROM_NUMPY[native]
+    )
+
+
+ARANGE = Op("arange", decompose=_float_range)
+
+
+def arange(
+    start: int | float,
+    /,
+    stop: int | float | None = None,
+    step: int | float = 1,
+    *,
+    dtype: DType | None = None,
+    device: DeviceLike = None,
+) -> Array:
+    """The values from `start` up to, but not including, `stop`, `step` apart. One argument is `stop`, from 0.
+
+    The dtype defaults to int64 if all three are ints, and otherwise to the device's real floating-point one.
+
+    Examples
+    --------
+    >>> xp.arange(1, 7, 2)
+    Array([1, 3, 5], dtype=int64)
+    """
+    given = (0, start, step) if stop is None else (start, stop, step)
+    first, end, stride = (_number("arange", *pair, (int, float)) for pair in zip(("start", "stop", "step"), given))
+    exact = type(first) is type(end) is type(stride) is int
+    if not stride or not (exact or all(map(math.isfinite, (first, end, stride)))):
+        raise ValueError(f"arange: needs finite bounds and a step other than 0, got {first}, {end} and {stride}.")
+    device = as_device(device)
+    dtype = (int64 if exact else device._backend.default_real) if dtype is None else dtype_on("arange", dtype, device)
+    if dtype not in NUMERIC.members:
+        raise TypeError(f"arange: expected a numeric dtype, got {dtype._name}.")
+    size = max(0, -((first - end) // stride) if exact else math.ceil((end - first) / stride))
+    if dtype._kind in "iu":
+        if not exact:
+            problem = f"float arguments with dtype {dtype._name} are unspecified in the array API standard."
+            non_portable(TypeError, "arange", problem, "Convert them first, with int().")
+            first, stride = int(first), int(first + stride) - int(first)
+        for position in {0, size - 1} if size else ():
+            fit_scalar("arange", first + position * stride, dtype)
+        return create(INTEGER_RANGE, dtype, device, first, stride, size, dtype._numpy)
+    return create(ARANGE, dtype, device, float(first), float(stride), size, dtype._numpy)
+
+
+LINSPACE = Op("linspace", lambda start, stop, num, endpoint, dtype: (num,), FLOATING)
+
+
+def linspace(
+    start: int | float | complex,
+    stop: int | float | complex,
+    /,
+    num: int,
+    *,
+    dtype: DType | None = None,
+    device: DeviceLike = None,
+    endpoint: bool = True,
+) -> Array:
+    """`num` evenly spaced floating-point values from `start` to `stop`, which is left out if `endpoint` is False.
+
+    Examples
+    --------
+    >>> xp.linspace(0, 1, 3)
+    Array([0. , 0.5, 1. ], dtype=float64)
+    """
+    ends = [_number("linspace", *pair, (int, float, complex)) for pair in (("start", start), ("stop", stop))]
+    kind = complex if complex in map(type, ends) else float
+    device = as_device(device)
+    dtype = default_dtype_for(kind(), device) if dtype is None else dtype_on("linspace", dtype, device)
+    if dtype not in FLOATING.members or (kind is complex and dtype._kind != "c"):
+        raise TypeError(
+            f"linspace: {kind.__name__} values cannot be given as {dtype._name}.\n"
+            "Use a floating-point dtype of their kind, and xp.astype afterwards."
+        )
+    count = as_count("linspace", "num", num)
+    return create(LINSPACE, dtype, device, kind(ends[0]), kind(ends[1]), count, bool(endpoint), dtype._numpy)
+
+
+def _diagonal_offsets(rows: int, columns: int, device: Device) -> Array:
+    return iota(columns, device, 1, 2) - iota(rows, device, 0, 2)
+
+
+def _clamped(function: str, k: int, rows: int, columns: int) -> int:
+    return max(-rows - 1, min(as_int(function, "k", k), columns + 1))
+
+
+EYE = Op(
+    "eye",
+    decompose=lambda device, rows, columns, k, native: cast(
+        _diagonal_offsets(rows, columns, device) == k, FROM_NUMPY[native]
+    ),
+)
+
+
+def eye(
+    n_rows: int, n_cols: int | None = None, /, *, k: int = 0, dtype: DType | None = None, device: DeviceLike = None
+) -> Array:
+    """A matrix of zeros with ones on diagonal `k`, counted upwards from the main one. It is square by default."""
+    rows = as_count("eye", "n_rows", n_rows)
+    columns = rows if n_cols is None else as_count("eye", "n_cols", n_cols)
+    device = as_device(device)
+    dtype = device._backend.default_real if dtype is None else dtype_on("eye", dtype, device)
+    return create(EYE, dtype, device, rows, columns, _clamped("eye", k, rows, columns), dtype._numpy)
+
+
+def _kept(x: Array, keep: Array) -> Array:
+    return where(keep, x, scalar_array(0, x._dtype, x._device))
+
+
+def _triangle(op: Op, x: Array, k: int) -> Array:
+    require_array(op.name, x)
+    if x.ndim < 2:
+        raise ValueError(f"{op.name}: expected a matrix or a stack of them, got shape {x.shape}.")
+    return apply(op, x, x._dtype, _clamped(op.name, k, x.shape[-2], x.shape[-1]))
+
+
+TRIL = Op("tril", decompose=lambda x, k: _kept(x, _diagonal_offsets(x.shape[-2], x.shape[-1], x._device) <= k))
+
+
+def tril(x: Array, /, *, k: int = 0) -> Array:
+    """A copy of each matrix in `x` with zeros above diagonal `k`, counted upwards from the main one."""
+    return _triangle(TRIL, x, k)
+
+
+TRIU = Op("triu", decompose=lambda x, k: _kept(x, _diagonal_offsets(x.shape[-2], x.shape[-1], x._device) >= k))
+
+
+def triu(x: Array, /, *, k: int = 0) -> Array:
+    """A copy of each matrix in `x` with zeros below diagonal `k`, counted upwards from the main one."""
+    return _triangle(TRIU, x, k)
+
+
+def meshgrid(*arrays: Array, indexing: Literal["xy", "ij"] = "xy") -> tuple[Array, ...]:
+    """Coordinate grids from 1-D arrays of one numeric dtype. ``"xy"`` swaps the first two axes of ``"ij"``.
+
+    Examples
+    --------
+    >>> [grid.shape for grid in xp.meshgrid(xp.arange(2), xp.arange(3))]
+    [(3, 2), (3, 2)]
+    """
+    if indexing not in ("xy", "ij"):
+        raise ValueError(f"meshgrid: indexing must be 'xy' or 'ij', got {indexing!r}.")
+    lines = [accepted("meshgrid", array, NUMERIC) for array in arrays]
+    for line in lines:
+        same_device("meshgrid", (lines[0], line))
+        if line.ndim != 1:
+            raise ValueError(f"meshgrid: each array must be 1-D, got shape {line.shape}.")
+        if line._dtype is not lines[0]._dtype:
+            raise TypeError(
+                f"meshgrid: the arrays must have one dtype, got {lines[0]._dtype._name} and {line._dtype._name}.\n"
+                "Cast them first, with xp.astype."
+            )
+    axes = list(range(len(lines)))
+    if indexing == "xy":
+        axes[:2] = axes[1::-1]
+    shape = tuple(lines[axis].shape[0] for axis in axes)
+    return tuple(
+        copy_of(broadcasted(reshaped(line, with_size((1,) * len(lines), axis, line.size)), shape))
+        for line, axis in zip(lines, axes)
+    )

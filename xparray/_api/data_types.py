@@ -1,0 +1,141 @@
+"""Data type functions."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from .._core.devices import Device, as_device, dtype_on, within_precision
+from .._core.dtypes import KINDS, REAL_OF, DType, as_dtype
+from .._core.promotion import PROMOTED, Number, fit_scalar, plain_number, promote, promote_scalar
+from .array import Array
+from .conversion import asarray
+from .dispatch import ASTYPE, apply, not_an_array, same_device
+
+
+def astype(x: Array, dtype: DType, /, *, copy: bool = True, device: Device | str | None = None) -> Array:
+    """`x` converted to `dtype`, whatever the promotion rules say. Only complex to real is refused.
+
+    With ``copy=False``, `x` itself is returned if it already has that dtype and device.
+
+    Examples
+    --------
+    >>> xp.astype(xp.asarray([1.9, -1.9]), xp.int8)
+    Array([ 1, -1], dtype=int8)
+    """
+    if type(x) is not Array:
+        raise not_an_array("astype", x)
+    target = x._device if device is None else as_device(device)
+    dtype = dtype_on("astype", dtype, target)
+    if x._dtype._kind == "c" and dtype._kind in "iuf":
+        raise TypeError(
+            f"astype: casting {x._dtype._name} to {dtype._name} would drop the imaginary part.\n"
+            f"Choose a part first: xp.astype(xp.real(x), xp.{dtype._name})."
+        )
+    if target is x._device and dtype is not x._dtype:
+        return apply(ASTYPE, x, dtype, dtype._numpy)
+    return asarray(x, dtype=dtype, device=target, copy=True if copy else None)
+
+
+def _dtype_of(function: str, holder: DType | Array) -> DType:
+    return holder._dtype if isinstance(holder, Array) else as_dtype(function, holder)
+
+
+def can_cast(from_: DType | Array, to: DType, /) -> bool:
+    """Whether type promotion leads from `from_` to `to`; for an array, on its device."""
+    to = as_dtype("can_cast", to)
+    if isinstance(from_, Array) and to not in from_._device._backend.supported:
+        return False
+    return PROMOTED[_dtype_of("can_cast", from_)].get(to) is to
+
+
+@dataclass(frozen=True)
+class FloatInfo:
+    """The limits of a real floating-point dtype."""
+
+    bits: int
+    eps: float
+    max: float
+    min: float
+    smallest_normal: float
+    dtype: DType
+
+
+@dataclass(frozen=True)
+class IntegerInfo:
+    """The limits of an integer dtype."""
+
+    bits: int
+    max: int
+    min: int
+    dtype: DType
+
+
+@cache
+def _float_info(dtype: DType) -> FloatInfo:
+    info = np.finfo(dtype._numpy)
+    return FloatInfo(info.bits, float(info.eps), float(info.max), float(info.min), float(info.smallest_normal), dtype)
+
+
+def finfo(type: DType | Array, /) -> FloatInfo:
+    """The limits of a floating-point dtype, as Python numbers. For a complex dtype, those of its parts.
+
+    Examples
+    --------
+    >>> xp.finfo(xp.float32).eps
+    1.1920928955078125e-07
+    """
+    dtype = _dtype_of("finfo", type)
+    if dtype._kind not in "fc":
+        raise ValueError(f"finfo: expected a floating-point dtype, got {dtype._name}.\nUse xp.iinfo for integers.")
+    return _float_info(REAL_OF[dtype])
+
+
+def iinfo(type: DType | Array, /) -> IntegerInfo:
+    """The limits of an integer dtype, as Python ints."""
+    dtype = _dtype_of("iinfo", type)
+    if dtype._kind not in "iu":
+        raise ValueError(f"iinfo: expected an integer dtype, got {dtype._name}.\nUse xp.finfo for floating point.")
+    return IntegerInfo(dtype._bits, dtype._max, dtype._min, dtype)
+
+
+def is_of_kind(function: str, dtype: DType, kind: object) -> bool:
+    if not isinstance(kind, str):
+        return dtype is as_dtype(function, kind)
+    if kind not in KINDS:
+        raise ValueError(f"{function}: there is no kind {kind!r}.\nUse one of {', '.join(map(repr, KINDS))}.")
+    return dtype._kind in KINDS[kind]
+
+
+def isdtype(dtype: DType, kind: DType | str | tuple[DType | str, ...]) -> bool:
+    """Whether `dtype` is of `kind`: a dtype, a kind's name, or a tuple of them of which one must match.
+
+    The names are "bool", "signed integer", "unsigned integer", "integral", "real floating", "complex floating" and
+    "numeric".
+    """
+    dtype = as_dtype("isdtype", dtype)
+    return True in [is_of_kind("isdtype", dtype, each) for each in (kind if isinstance(kind, tuple) else (kind,))]
+
+
+def result_type(*arrays_and_dtypes: Array | Number | DType) -> DType:
+    """The dtype that type promotion gives for arrays, dtypes and Python scalars. One must not be a scalar.
+
+    Examples
+    --------
+    >>> xp.result_type(xp.int8, xp.uint8, 1)
+    xparray.int16
+    """
+    scalars = [number for number in map(plain_number, arrays_and_dtypes) if number is not None]
+    typed = [each for each in arrays_and_dtypes if not isinstance(each, int | float | complex)]
+    if not typed:
+        raise ValueError("result_type: at least one argument must be an array or a dtype.")
+    dtype = _dtype_of("result_type", typed[0])
+    for each in typed[1:]:
+        dtype = promote("result_type", dtype, _dtype_of("result_type", each))
+    for scalar in scalars:
+        dtype = promote_scalar("result_type", dtype, scalar)
+        fit_scalar("result_type", scalar, dtype)
+    arrays = [each for each in typed if isinstance(each, Array)]
+    return within_precision(dtype, same_device("result_type", arrays)) if arrays else dtype

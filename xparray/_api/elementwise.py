@@ -1,0 +1,282 @@
+"""Elementwise functions: arithmetic and rounding. See also `transcendental` and `logic`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .._core.dtypes import COMPLEX_FLOATING, FLOATING, NUMERIC, REAL, REAL_FLOATING, REAL_OF
+from .._core.ops import Elementwise, Op, same_shape
+from .._core.promotion import PROMOTED, admit, fit_scalar, plain_number, promote, promote_scalar
+from .._core.shapes import broadcast
+from .array import Array, Operand, RealOperand
+from .dispatch import accepted, apply, apply_many, as_operand, binary, cast, operand_array, require_array, unary
+from .transfer import copy_of
+
+
+def _check_exponent(function: str, exponent: Any) -> None:
+    if type(exponent) is int and exponent < 0:
+        raise ValueError(
+            f"{function}: an integer array to the negative power {exponent} is unspecified in the array API standard.\n"
+            "Cast the base first: xp.astype(x1, xp.float64)."
+        )
+
+
+ADD = Elementwise("add", NUMERIC)
+
+
+def add(x1: Operand, x2: Operand, /) -> Array:
+    """``x1 + x2`` for numeric operands, with broadcasting and type promotion.
+
+    Examples
+    --------
+    >>> xp.add(xp.asarray([1, 2], dtype=xp.int8), 3)
+    Array([4, 5], dtype=int8)
+    """
+    return binary(ADD, x1, x2)
+
+
+SUBTRACT = Elementwise("subtract", NUMERIC)
+
+
+def subtract(x1: Operand, x2: Operand, /) -> Array:
+    """``x1 - x2`` for numeric operands."""
+    return binary(SUBTRACT, x1, x2)
+
+
+MULTIPLY = Elementwise("multiply", NUMERIC)
+
+
+def multiply(x1: Operand, x2: Operand, /) -> Array:
+    """``x1 * x2`` for numeric operands."""
+    return binary(MULTIPLY, x1, x2)
+
+
+DIVIDE = Elementwise("divide", FLOATING)
+
+
+def divide(x1: Operand, x2: Operand, /) -> Array:
+    """``x1 / x2`` for floating-point operands. Cast integers first, or use `floor_divide`."""
+    return binary(DIVIDE, x1, x2)
+
+
+FLOOR_DIVIDE = Elementwise("floor_divide", REAL)
+
+
+def floor_divide(x1: RealOperand, x2: RealOperand, /) -> Array:
+    """``x1 // x2``: the quotient rounded down. With an infinite operand it is ``floor(x1 / x2)``."""
+    return binary(FLOOR_DIVIDE, x1, x2)
+
+
+REMAINDER = Elementwise("remainder", REAL)
+
+
+def remainder(x1: RealOperand, x2: RealOperand, /) -> Array:
+    """``x1 % x2``: the remainder of `floor_divide`, with the sign of `x2`."""
+    return binary(REMAINDER, x1, x2)
+
+
+POW = Elementwise("pow", NUMERIC, check_scalar=_check_exponent)
+
+
+def pow(x1: Operand, x2: Operand, /) -> Array:
+    """``x1 ** x2`` for numeric operands. Integer exponents of an integer base must not be negative."""
+    return binary(POW, x1, x2)
+
+
+NEGATIVE = Elementwise("negative", NUMERIC)
+
+
+def negative(x: Array, /) -> Array:
+    """``-x`` for a numeric array."""
+    return unary(NEGATIVE, x)
+
+
+POSITIVE = Elementwise("positive", NUMERIC)
+
+
+def positive(x: Array, /) -> Array:
+    """``+x``: a copy of a numeric array."""
+    return unary(POSITIVE, x)
+
+
+ABS = Elementwise("abs", NUMERIC, REAL_OF.__getitem__)
+
+
+def abs(x: Array, /) -> Array:
+    """The absolute value. For complex input it is the magnitude, in the real dtype of the same precision."""
+    return unary(ABS, x)
+
+
+SIGN = Elementwise("sign", NUMERIC)
+
+
+def sign(x: Array, /) -> Array:
+    """-1, 0 or 1 by the sign of each element, and NaN for NaN. For complex input, ``x / abs(x)``, or 0 at 0."""
+    return unary(SIGN, x)
+
+
+SQUARE = Elementwise("square", NUMERIC)
+
+
+def square(x: Array, /) -> Array:
+    """``x * x`` for a numeric array."""
+    return unary(SQUARE, x)
+
+
+SQRT = Elementwise("sqrt", FLOATING)
+
+
+def sqrt(x: Array, /) -> Array:
+    """The principal square root, correctly rounded. It is NaN for negative real input."""
+    return unary(SQRT, x)
+
+
+RECIPROCAL = Elementwise("reciprocal", FLOATING)
+
+
+def reciprocal(x: Array, /) -> Array:
+    """``1 / x`` for a floating-point array."""
+    return unary(RECIPROCAL, x)
+
+
+CONJ = Elementwise("conj", NUMERIC)
+
+
+def conj(x: Array, /) -> Array:
+    """The complex conjugate. Real input is copied."""
+    return unary(CONJ, x)
+
+
+MAXIMUM = Elementwise("maximum", REAL)
+
+
+def maximum(x1: RealOperand, x2: RealOperand, /) -> Array:
+    """The larger of each pair of real values. It is NaN if either is."""
+    return binary(MAXIMUM, x1, x2)
+
+
+MINIMUM = Elementwise("minimum", REAL)
+
+
+def minimum(x1: RealOperand, x2: RealOperand, /) -> Array:
+    """The smaller of each pair of real values. It is NaN if either is."""
+    return binary(MINIMUM, x1, x2)
+
+
+COPYSIGN = Elementwise("copysign", REAL_FLOATING)
+
+
+def copysign(x1: RealOperand, x2: RealOperand, /) -> Array:
+    """The magnitude of `x1` with the sign bit of `x2`."""
+    return binary(COPYSIGN, x1, x2)
+
+
+NEXTAFTER = Elementwise("nextafter", REAL_FLOATING)
+
+
+def nextafter(x1: RealOperand, x2: RealOperand, /) -> Array:
+    """The representable value next to `x1` in the direction of `x2`."""
+    return binary(NEXTAFTER, x1, x2)
+
+
+CEIL = Elementwise("ceil", REAL)
+
+
+def ceil(x: Array, /) -> Array:
+    """Round up to a whole number, keeping the dtype."""
+    return unary(CEIL, x)
+
+
+FLOOR = Elementwise("floor", REAL)
+
+
+def floor(x: Array, /) -> Array:
+    """Round down to a whole number, keeping the dtype."""
+    return unary(FLOOR, x)
+
+
+TRUNC = Elementwise("trunc", REAL)
+
+
+def trunc(x: Array, /) -> Array:
+    """Round towards zero to a whole number, keeping the dtype."""
+    return unary(TRUNC, x)
+
+
+ROUND = Elementwise("round", NUMERIC)
+
+
+def round(x: Array, /) -> Array:
+    """Round to the nearest whole number, ties to even, keeping the dtype. Complex parts round separately."""
+    return unary(ROUND, x)
+
+
+REAL_PART = Op("real", same_shape, COMPLEX_FLOATING, view=True)
+
+
+def real(x: Array, /) -> Array:
+    """The real part of a numeric array, sharing its memory."""
+    x = accepted("real", x, NUMERIC)
+    return apply(REAL_PART, x, REAL_OF[x._dtype]) if x._dtype._kind == "c" else x
+
+
+IMAG_PART = Op("imag", same_shape, COMPLEX_FLOATING, view=True)
+
+
+def imag(x: Array, /) -> Array:
+    """The imaginary part of a complex array, sharing its memory."""
+    x = accepted("imag", x, COMPLEX_FLOATING)
+    return apply(IMAG_PART, x, REAL_OF[x._dtype])
+
+
+# Its bounds are Python scalars.
+CLIP = Op("clip", accepts=REAL, decompose=lambda x, low, high: maximum(minimum(x, high), low))
+CLIP_BY_ARRAYS = Op("clip_by_arrays", broadcast, REAL, decompose=CLIP.decompose)
+
+
+def clip(x: Array, /, min: RealOperand | None = None, max: RealOperand | None = None) -> Array:
+    """Limit each element of a real-valued array to the range from `min` to `max`.
+
+    A bound is None, a Python scalar, or an array that broadcasts with `x` and has its dtype. NaN in any of the three
+    gives NaN.
+
+    Examples
+    --------
+    >>> xp.clip(xp.asarray([-1.0, 0.5, 3.0]), 0, 1)
+    Array([0. , 0.5, 1. ], dtype=float64)
+    """
+    if type(x) is Array and type(min) is float and type(max) is float and x._dtype._kind == "f" and min <= max:
+        return apply(CLIP, x, x._dtype, min, max)
+    require_array("clip", x)
+    dtype = admit("clip", x._dtype, REAL)
+    bounds: list[Any] = [bound if bound is None else as_operand("clip", bound, x._device) for bound in (min, max)]
+    for name, bound in zip(("min", "max"), bounds):
+        if type(bound) is Array and bound._dtype is not dtype:
+            if bound._dtype in PROMOTED[dtype]:
+                raise TypeError(
+                    f"clip: {name} is {bound._dtype._name} and x is {dtype._name}; the standard needs one dtype.\n"
+                    f"Cast the bound first: xp.astype({name}, x.dtype)."
+                )
+            dtype = promote("clip", dtype, bound._dtype, ("x", name))
+        elif bound is not None and type(bound) is not Array:
+            dtype = promote_scalar("clip", dtype, bound)
+    x = cast(x, admit("clip", dtype, REAL))
+    low, high = (
+        None if bound is None else cast(bound, dtype) if type(bound) is Array else fit_scalar("clip", bound, dtype)
+        for bound in bounds
+    )
+    return _clip_between(x, low, high)
+
+
+def _clip_between(x: Array, low: Any, high: Any) -> Array:
+    if low is None:
+        return copy_of(x) if high is None else minimum(x, high)
+    if high is None:
+        return maximum(x, low)
+    if plain_number(low) is None or plain_number(high) is None:
+        return apply_many(
+            CLIP_BY_ARRAYS, [operand_array(each, x._dtype, x._device) for each in (x, low, high)], x._dtype
+        )
+    if low > high:
+        raise ValueError(f"clip: min ({low}) is greater than max ({high}), which the standard leaves unspecified.")
+    return apply(CLIP, x, x._dtype, low, high)

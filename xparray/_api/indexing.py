@@ -1,0 +1,77 @@
+"""Indexing functions."""
+
+from __future__ import annotations
+
+from .._core.dtypes import INTEGER, int64
+from .._core.ops import Op
+from .._core.shapes import as_axis, broadcast, with_size
+from .array import Array
+from .dispatch import accepted, apply_many, cast, require_array
+from .views import GATHER, iota, moved
+
+
+def required_axis(function: str, axis: int | None, ndim: int) -> int:
+    """Check an axis that may be left out for 1-D arrays only."""
+    if not ndim:
+        raise ValueError(f"{function}: x must have at least one dimension, got a 0-d array.\nUse xp.reshape(x, (1,)).")
+    if axis is None and ndim > 1:
+        raise ValueError(
+            f"{function}: axis is required for an array of {ndim} dimensions.\n"
+            "Give axis, or flatten first: xp.reshape(x, (-1,))."
+        )
+    return as_axis(function, 0 if axis is None else axis, ndim)
+
+
+def _take(x: Array, indices: Array, axis: int) -> Array:
+    return moved(apply_many(GATHER, (moved(x, (axis,), (0,)), indices), x._dtype), (0,), (axis,))
+
+
+TAKE = Op("take", decompose=_take)
+
+
+def take(x: Array, indices: Array, /, *, axis: int | None = None) -> Array:
+    """The slices of `x` at the 1-D integer `indices` along `axis`, which only a 1-D `x` may leave out.
+
+    Negative indices count from the end, and one that is out of range raises IndexError.
+
+    Examples
+    --------
+    >>> xp.take(xp.asarray([10, 20, 30]), xp.asarray([2, 0, -1]))
+    Array([30, 10, 30], dtype=int64)
+    """
+    require_array("take", x)
+    indices = accepted("take", indices, INTEGER, "indices")
+    if indices.ndim != 1:
+        raise ValueError(
+            f"take: indices must be 1-D, got shape {indices.shape}.\n"
+            "Flatten them with xp.reshape(indices, (-1,)) and reshape the result."
+        )
+    return apply_many(TAKE, (x, cast(indices, int64)), x._dtype, required_axis("take", axis, x.ndim))
+
+
+def take_along_axis(x: Array, indices: Array, /, *, axis: int = -1) -> Array:
+    """Pick from each 1-D line of `x` along `axis` the elements that the matching line of `indices` names.
+
+    `indices` has as many axes as `x`, and broadcasts with it on all the others.
+
+    Examples
+    --------
+    >>> xp.take_along_axis(xp.asarray([[1, 2], [3, 4]]), xp.asarray([[1], [0]]))
+    Array([[2],
+           [3]], dtype=int64)
+    """
+    require_array("take_along_axis", x)
+    indices = accepted("take_along_axis", indices, INTEGER, "indices")
+    axis = as_axis("take_along_axis", axis, x.ndim)
+    mismatch = f"take_along_axis: indices of shape {indices.shape} do not match x of shape {x.shape} off axis {axis}."
+    if indices.ndim != x.ndim:
+        raise ValueError(f"{mismatch}\nGive indices as many axes as x, with xp.expand_dims.")
+    try:
+        broadcast(with_size(x.shape, axis, 1), with_size(indices.shape, axis, 1))
+    except ValueError:
+        raise ValueError(mismatch) from None
+    grid = [
+        cast(indices, int64) if each == axis else iota(size, x._device, each, x.ndim)
+        for each, size in enumerate(x.shape)
+    ]
+    return apply_many(GATHER, (x, *grid), x._dtype)

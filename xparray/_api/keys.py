@@ -1,0 +1,137 @@
+"""The standard's indexing rules: checks what stands between the brackets."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._core.devices import mixed_devices
+from .._core.dtypes import bool_
+from .._core.shapes import Shape
+from .._core.strictness import non_portable
+from .array import Array
+
+
+class Key(NamedTuple):
+    """A checked index.
+
+    `items` has None for each new axis and, for each axis of the array, a non-negative int, a range or an integer array.
+    """
+
+    items: list[Any]
+    has_arrays: bool
+    has_ellipsis: bool
+    adjacent: bool  # no slice, None or ellipsis stands between the integers and arrays
+
+
+def _slice_bound(function: str, bound: Any) -> int | None:
+    if bound is None or type(bound) is int:
+        return bound
+    if not hasattr(bound, "__index__"):
+        raise IndexError(
+            f"{function}: slice bounds must be integers or None, got {bound!r}.\nConvert it with int(...)."
+        )
+    return operator.index(bound)
+
+
+def _checked_range(function: str, item: slice, size: int) -> range:
+    start, stop, step = (_slice_bound(function, bound) for bound in (item.start, item.stop, item.step))
+    if step == 0:
+        raise ValueError(f"{function}: the step of a slice must not be zero.")
+    low, high = (-size, size) if step is None or step > 0 else (-size - 1, max(0, size - 1))
+    if (start is not None and not -size <= start <= size) or (stop is not None and not low <= stop <= high):
+        shown = ":".join("" if bound is None else str(bound) for bound in (start, stop, step)).removesuffix(":")
+        problem = f"the slice {shown} reaches beyond an axis of size {size}, which the standard leaves unspecified."
+        non_portable(IndexError, function, problem, "Clip the bounds yourself, as in x[i : min(j, x.shape[0])].")
+    return range(size)[start:stop:step]
+
+
+def _checked_position(function: str, item: Any, axis: int, size: int) -> int:
+    if type(item) is not int:
+        if isinstance(item, list | tuple | range) or (isinstance(item, np.ndarray) and item.ndim):
+            raise IndexError(
+                f"{function}: a {type(item).__name__} is not an index in the array API standard.\n"
+                "Convert it first: xp.asarray(index, device=x.device)."
+            )
+        if isinstance(item, bool | np.bool_) or not hasattr(item, "__index__"):
+            raise IndexError(f"{function}: {item!r} is not an index.\nUse integers, slices, ..., None or arrays.")
+        item = operator.index(item)
+    if not -size <= item < size:
+        raise IndexError(f"{function}: index {item} is out of bounds for axis {axis} with size {size}.")
+    return int(item + size if item < 0 else item)
+
+
+def _check_index_array(function: str, x: Array, item: Array) -> None:
+    if item._device is not x._device:
+        raise mixed_devices(function, x._device, item._device)
+    if item._dtype is bool_:
+        raise IndexError(
+            f"{function}: a boolean array must be the only index in the array API standard.\n"
+            "Use xp.take(x, xp.nonzero(mask)[0], axis=...), or xp.where."
+        )
+    if item._dtype._kind not in "iu":
+        raise IndexError(
+            f"{function}: an index array must have an integer or boolean dtype, got {item._dtype._name}.\n"
+            "Cast it first: xp.astype(index, xp.int64)."
+        )
+
+
+def as_mask(function: str, x: Array, key: Any) -> Array | None:
+    """The boolean array that `key` consists of, checked against `x`, or None if it is another kind of index."""
+    mask = key[0] if type(key) is tuple and len(key) == 1 else key
+    if type(mask) is not Array or mask._dtype is not bool_:
+        return None
+    if mask._device is not x._device:
+        raise mixed_devices(function, x._device, mask._device)
+    if mask.ndim > x.ndim or any(size not in (0, wanted) for size, wanted in zip(mask.shape, x.shape)):
+        raise IndexError(f"{function}: a mask of shape {mask.shape} does not match the leading axes of {x.shape}.")
+    return mask
+
+
+def parse(function: str, x: Array, key: Any) -> Key:
+    given = list(key) if isinstance(key, tuple) else [key]
+    shape: Shape = x._data.shape
+    indexed, ellipsis, arrays = 0, None, []
+    for position, item in enumerate(given):
+        if item is ...:
+            if ellipsis is not None:
+                raise IndexError(f"{function}: an index may have only one ellipsis.")
+            ellipsis = position
+        elif item is not None:
+            indexed += 1
+            if type(item) is Array:
+                _check_index_array(function, x, item)
+                arrays.append(item)
+    missing = len(shape) - indexed
+    if missing < 0:
+        raise IndexError(f"{function}: {indexed} indices are too many for an array of shape {shape}.")
+    adjacent = True
+    if arrays:
+        points = [
+            at for at, item in enumerate(given) if item is not None and item is not ... and type(item) is not slice
+        ]
+        adjacent = points[-1] - points[0] == len(points) - 1
+        if (missing or len(points) + (ellipsis is not None) < len(given)) and any(array.ndim for array in arrays):
+            problem = "an integer array is combined with slices, None or unindexed axes, which the standard omits."
+            non_portable(IndexError, function, problem, "Use xp.take(x, indices, axis=...) or xp.take_along_axis.")
+            ellipsis = len(given) if ellipsis is None else ellipsis
+    if ellipsis is None and missing:
+        problem = f"{indexed} of the {len(shape)} axes are indexed; the array API standard needs all of them."
+        non_portable(IndexError, function, problem, "End the index with an ellipsis, as in x[0, ...].")
+    at = len(given) if ellipsis is None else ellipsis
+    given[at : at + 1] = [...] * missing
+    axis = 0
+    for position, item in enumerate(given):
+        if item is None:
+            continue
+        size = shape[axis]
+        if item is ... or (type(item) is slice and item.start is None and item.stop is None and item.step is None):
+            given[position] = range(size)
+        elif type(item) is slice:
+            given[position] = _checked_range(function, item, size)
+        elif type(item) is not Array:
+            given[position] = _checked_position(function, item, axis, size)
+        axis += 1
+    return Key(given, bool(arrays), ellipsis is not None, adjacent)

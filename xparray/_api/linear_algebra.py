@@ -1,0 +1,111 @@
+"""The linear algebra functions of the main namespace."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from .._core.dtypes import FLOATING, NUMERIC
+from .._core.ops import Op
+from .._core.shapes import Shape, as_axes, as_count, as_int, broadcast
+from .array import Array
+from .dispatch import apply, apply_many, promoted, require_array
+from .elementwise import conj
+from .statistical import SUM
+from .views import PERMUTE_DIMS, permuted, reshaped
+
+
+def _matmul_shape(left: Shape, right: Shape) -> Shape:
+    if not left or not right:
+        raise ValueError(f"the operands need at least one dimension, got shapes {left} and {right}.\nUse x1 * x2.")
+    if left[-1] != right[-min(2, len(right))]:
+        raise ValueError(f"the inner sizes of shapes {left} and {right} differ.")
+    return broadcast(left[:-2], right[:-2]) + left[-2:-1] + (right[-1:] if len(right) > 1 else ())
+
+
+MATMUL = Op("matmul", _matmul_shape, NUMERIC)
+
+
+def matmul(x1: Array, x2: Array, /) -> Array:
+    """The matrix product ``x1 @ x2``. Leading axes broadcast; a 1-D operand is a row on the left, a column on the right.
+
+    Examples
+    --------
+    >>> xp.matmul(xp.asarray([[1, 2], [3, 4]]), xp.asarray([1, 1]))
+    Array([3, 7], dtype=int64)
+    """
+    if type(x1) is not Array or type(x2) is not Array or x1._dtype is not x2._dtype or x1._dtype._kind == "b":
+        x1, x2 = promoted("matmul", x1, x2, NUMERIC)
+    return apply_many(MATMUL, (x1, x2), x1._dtype)
+
+
+def matrix_transpose(x: Array, /) -> Array:
+    """A view of `x` with its last two axes swapped."""
+    require_array("matrix_transpose", x)
+    ndim = x._data.ndim
+    if ndim < 2:
+        raise ValueError(f"matrix_transpose: expected a matrix or a stack of them, got shape {x.shape}.")
+    return apply(PERMUTE_DIMS, x, x._dtype, (*range(ndim - 2), ndim - 1, ndim - 2))
+
+
+def _tensordot(x1: Array, x2: Array, axes: tuple[tuple[int, ...], tuple[int, ...]]) -> Array:
+    free1 = [axis for axis in range(x1.ndim) if axis not in axes[0]]
+    free2 = [axis for axis in range(x2.ndim) if axis not in axes[1]]
+    rows, columns = [x1.shape[axis] for axis in free1], [x2.shape[axis] for axis in free2]
+    inner = math.prod(x1.shape[axis] for axis in axes[0])
+    left = reshaped(permuted(x1, (*free1, *axes[0])), (math.prod(rows), inner))
+    right = reshaped(permuted(x2, (*axes[1], *free2)), (inner, math.prod(columns)))
+    return reshaped(matmul(left, right), (*rows, *columns))
+
+
+TENSORDOT = Op("tensordot", accepts=NUMERIC, decompose=_tensordot)
+
+
+def tensordot(x1: Array, x2: Array, /, *, axes: int | tuple[Sequence[int], Sequence[int]] = 2) -> Array:
+    """Multiply and sum over pairs of axes of equal size: the last `axes` of `x1` with the first of `x2`, or as listed.
+
+    The result has the remaining axes of `x1`, then those of `x2`.
+    """
+    x1, x2 = promoted("tensordot", x1, x2, NUMERIC)
+    if isinstance(axes, tuple | list):
+        if len(axes) != 2 or not all(isinstance(side, Sequence) for side in axes):
+            raise TypeError(f"tensordot: axes must be an int or two sequences of axes, got {axes!r}.")
+        pairs = as_axes("tensordot", tuple(axes[0]), x1.ndim), as_axes("tensordot", tuple(axes[1]), x2.ndim)
+    else:
+        count = as_count("tensordot", "axes", axes)
+        if count > min(x1.ndim, x2.ndim):
+            raise ValueError(f"tensordot: shapes {x1.shape} and {x2.shape} do not both have {count} axes.")
+        pairs = tuple(range(x1.ndim - count, x1.ndim)), tuple(range(count))
+    if [x1.shape[axis] for axis in pairs[0]] != [x2.shape[axis] for axis in pairs[1]]:
+        raise ValueError(f"tensordot: axes {pairs[0]} of shape {x1.shape} do not match axes {pairs[1]} of {x2.shape}.")
+    return apply_many(TENSORDOT, (x1, x2), x1._dtype, pairs)
+
+
+def _vecdot(x1: Array, x2: Array, axis: int) -> Array:
+    products = (conj(x1) if x1._dtype._kind == "c" else x1) * x2
+    return apply(SUM, products, x1._dtype, (axis + products.ndim,), False)
+
+
+VECDOT = Op("vecdot", accepts=FLOATING, decompose=_vecdot)
+
+
+def vecdot(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:
+    """Dot products of floating-point vectors along `axis`, counted from the end. `x1` is conjugated.
+
+    The other axes broadcast.
+    """
+    x1, x2 = promoted("vecdot", x1, x2, NUMERIC)
+    axis = as_int("vecdot", "axis", axis)
+    ndim = min(x1.ndim, x2.ndim)
+    # A non-negative axis is unambiguous when both have as many dimensions, and SciPy relies on that.
+    if 0 <= axis < ndim and x1.ndim == x2.ndim:
+        axis -= ndim
+    if not -ndim <= axis < 0:
+        raise ValueError(f"vecdot: axis must be from {-ndim} to -1 for shapes {x1.shape} and {x2.shape}, got {axis}.")
+    if x1.shape[axis] != x2.shape[axis]:
+        raise ValueError(f"vecdot: shapes {x1.shape} and {x2.shape} differ along axis {axis}, which is not broadcast.")
+    try:
+        broadcast(x1.shape, x2.shape)
+    except ValueError as error:
+        raise ValueError(f"vecdot: {error}") from None
+    return apply_many(VECDOT, (x1, x2), x1._dtype, axis)

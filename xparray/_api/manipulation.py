@@ -1,0 +1,303 @@
+"""Manipulation functions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from .._core.devices import within_precision
+from .._core.dtypes import INTEGER, DType, int64
+from .._core.ops import Op
+from .._core.promotion import promote
+from .._core.shapes import Shape, as_axes, as_axis, as_count, as_ints, as_shape, broadcast, int_or_ints, with_size
+from . import tracing
+from .array import Array
+from .dispatch import accepted, apply, apply_many, cast, not_an_array, require_array, require_values, same_device
+from .indexing import take
+from .transfer import copy_of
+from .views import BROADCAST_TO, CONCAT, RESHAPE, along, broadcasted, iota, moved, permuted, reshaped, sliced, whole
+
+
+def _common_shape(function: str, shapes: Sequence[Shape]) -> Shape:
+    try:
+        return broadcast(*shapes)
+    except ValueError as error:
+        raise ValueError(f"{function}: {error}") from None
+
+
+def broadcast_shapes(*shapes: tuple[int, ...]) -> tuple[int, ...]:
+    """The shape that arrays of the given shapes broadcast to.
+
+    Examples
+    --------
+    >>> xp.broadcast_shapes((3, 1), (4,))
+    (3, 4)
+    """
+    return _common_shape("broadcast_shapes", [as_shape("broadcast_shapes", shape) for shape in shapes])
+
+
+def broadcast_arrays(*arrays: Array) -> tuple[Array, ...]:
+    """Views of `arrays` with their common shape. Those that had to grow are read-only."""
+    for array in arrays:
+        require_array("broadcast_arrays", array)
+    if arrays:
+        same_device("broadcast_arrays", arrays)
+    shape = _common_shape("broadcast_arrays", [array.shape for array in arrays])
+    return tuple(broadcasted(array, shape) for array in arrays)
+
+
+def broadcast_to(x: Array, /, shape: tuple[int, ...]) -> Array:
+    """A read-only view of `x`, repeated along new leading axes and axes of size 1 to fill `shape`."""
+    require_array("broadcast_to", x)
+    return apply(BROADCAST_TO, x, x._dtype, as_shape("broadcast_to", shape))
+
+
+def _joinable(function: str, arrays: Sequence[Array]) -> tuple[Sequence[Array], DType]:
+    """Check arrays that are to be joined, and cast them to their common dtype."""
+    if not isinstance(arrays, (tuple, list)):
+        raise TypeError(f"{function}: expected a tuple or list of arrays, got {type(arrays).__name__}.\nUse list(...).")
+    if not arrays:
+        raise ValueError(f"{function}: there are no arrays to join.")
+    dtype, mixed = None, False
+    for array in arrays:
+        if type(array) is not Array:
+            raise not_an_array(function, array, "each entry")
+        if dtype is None:
+            dtype = array._dtype
+        elif array._dtype is not dtype:
+            dtype, mixed = within_precision(promote(function, dtype, array._dtype, ("x", "x")), array._device), True
+    assert dtype is not None
+    return [cast(array, dtype) for array in arrays] if mixed else arrays, dtype
+
+
+def concat(arrays: tuple[Array, ...] | list[Array], /, *, axis: int | None = 0) -> Array:
+    """Join arrays along an existing axis, on which alone their shapes may differ. ``axis=None`` flattens them first."""
+    parts, dtype = _joinable("concat", arrays)
+    if axis is None:
+        parts, axis = [reshaped(part, (part.size,)) for part in parts], 0
+    return apply_many(CONCAT, parts, dtype, as_axis("concat", axis, parts[0]._data.ndim))
+
+
+def _stack_shape(*arguments: Any) -> Shape:
+    *shapes, axis = arguments
+    first: Shape = shapes[0]
+    for shape in shapes:
+        if shape != first:
+            raise ValueError(f"the arrays must have one shape, got {first} and {shape}.")
+    return first[:axis] + (len(shapes),) + first[axis:]
+
+
+def _stack(*arguments: Any) -> Array:
+    *arrays, axis = arguments
+    return concat([expand_dims(array, axis) for array in arrays], axis=axis)
+
+
+STACK = Op("stack", _stack_shape, decompose=_stack)
+
+
+def stack(arrays: tuple[Array, ...] | list[Array], /, *, axis: int = 0) -> Array:
+    """Join arrays of one shape along a new axis.
+
+    Examples
+    --------
+    >>> xp.stack([xp.asarray([1, 2]), xp.asarray([3, 4])], axis=1)
+    Array([[1, 3],
+           [2, 4]], dtype=int64)
+    """
+    parts, dtype = _joinable("stack", arrays)
+    axis = as_axis("stack", axis, parts[0]._data.ndim + 1)
+    shape = parts[0]._data.shape
+    for part in parts:
+        if part._data.shape != shape:
+            STACK.result_shape(shape, part._data.shape, axis)
+    return apply_many(STACK, parts, dtype, axis)
+
+
+def unstack(x: Array, /, *, axis: int = 0) -> tuple[Array, ...]:
+    """Views of each slice of `x` along `axis`: the inverse of `stack`."""
+    require_array("unstack", x)
+    axis = as_axis("unstack", axis, x.ndim)
+    return tuple(x[(slice(None),) * axis + (position, ...)] for position in range(x.shape[axis]))
+
+
+def expand_dims(x: Array, /, axis: int | tuple[int, ...]) -> Array:
+    """A view of `x` with axes of size 1 at the positions `axis` of the result."""
+    require_array("expand_dims", x)
+    given = int_or_ints("expand_dims", "axis", axis)
+    shape = list(x._data.shape)
+    for position in sorted(as_axes("expand_dims", given, len(shape) + len(given))):
+        shape.insert(position, 1)
+    return apply(RESHAPE, x, x._dtype, tuple(shape))
+
+
+def squeeze(x: Array, /, axis: int | tuple[int, ...]) -> Array:
+    """A view of `x` without the given axes, which must have size 1."""
+    require_array("squeeze", x)
+    axes = as_axes("squeeze", int_or_ints("squeeze", "axis", axis), x.ndim)
+    for each in axes:
+        if x.shape[each] != 1:
+            raise ValueError(f"squeeze: axis {each} of shape {x.shape} does not have size 1.")
+    return reshaped(x, tuple(size for each, size in enumerate(x.shape) if each not in axes))
+
+
+def flip(x: Array, /, *, axis: int | tuple[int, ...] | None = None) -> Array:
+    """A view of `x` in reverse order along `axis`, or along every axis."""
+    require_array("flip", x)
+    axes = as_axes("flip", axis, x.ndim)
+    return sliced(x, tuple(line[::-1] if each in axes else line for each, line in enumerate(whole(x.shape))))
+
+
+def moveaxis(x: Array, source: int | tuple[int, ...], destination: int | tuple[int, ...], /) -> Array:
+    """A view of `x` with the axes `source` at the positions `destination`, and the others in their order."""
+    require_array("moveaxis", x)
+    origins = as_axes("moveaxis", int_or_ints("moveaxis", "source", source), x.ndim)
+    targets = as_axes("moveaxis", int_or_ints("moveaxis", "destination", destination), x.ndim)
+    if len(origins) != len(targets):
+        raise ValueError(f"moveaxis: source {source} and destination {destination} name different numbers of axes.")
+    return moved(x, origins, targets)
+
+
+def permute_dims(x: Array, /, axes: tuple[int, ...]) -> Array:
+    """A view of `x` whose axis ``i`` is the axis ``axes[i]`` of `x`."""
+    require_array("permute_dims", x)
+    order = as_axes("permute_dims", as_ints("permute_dims", "axes", axes), x.ndim)
+    if len(order) != x.ndim:
+        raise ValueError(f"permute_dims: axes {axes} must name each of the {x.ndim} axes once.")
+    return permuted(x, order)
+
+
+def _resolved(source: Shape, shape: Shape) -> Shape:
+    """`shape` with its one -1 worked out."""
+    known = -math.prod(shape)
+    if shape.count(-1) != 1 or min(shape) < -1:
+        raise ValueError(f"reshape: shape may have one entry of -1 and no other negative one, got {shape}.")
+    if not known or math.prod(source) % known:
+        raise ValueError(f"reshape: shape {source} has {math.prod(source)} elements, and cannot become {shape}.")
+    return with_size(shape, shape.index(-1), math.prod(source) // known)
+
+
+def reshape(x: Array, /, shape: tuple[int, ...], *, copy: bool | None = None) -> Array:
+    """The elements of `x`, in row-major order, in a new `shape`, of which one entry may be -1.
+
+    The result is a view where memory allows. ``copy=True`` always copies; ``copy=False`` raises ValueError rather
+    than copy.
+
+    Examples
+    --------
+    >>> xp.reshape(xp.arange(4), (2, -1))
+    Array([[0, 1],
+           [2, 3]], dtype=int64)
+    """
+    if type(x) is not Array:
+        raise not_an_array("reshape", x)
+    shape = as_ints("reshape", "shape", shape)
+    for size in shape:
+        if size < 0:
+            shape = _resolved(x._data.shape, shape)
+            break
+    result = apply(RESHAPE, x, x._dtype, shape)
+    if copy is None:
+        return result
+    if tracing.active() is not None:
+        return copy_of(result) if copy else result
+    bounds = x._device._backend.byte_bounds
+    is_view = not x.size or bounds(result._data) == bounds(x._data)
+    if not copy and not is_view:
+        raise ValueError(f"reshape: this array of shape {x.shape} cannot be viewed as {shape}.\nLeave copy=None.")
+    return copy_of(result) if copy and is_view else result
+
+
+def _repeat(x: Array, count: int, axis: int) -> Array:
+    shape = x.shape
+    grown = broadcasted(expand_dims(x, axis + 1), shape[: axis + 1] + (count,) + shape[axis + 1 :])
+    return reshaped(grown, with_size(shape, axis, shape[axis] * count))
+
+
+def _repeat_by_counts(x: Array, counts: Array, axis: int) -> Array:
+    return take(x, apply_many(REPEAT_EACH, (iota(x.shape[axis], x._device), counts), int64, 0), axis=axis)
+
+
+REPEAT = Op("repeat", decompose=_repeat)
+REPEAT_BY_COUNTS = Op("repeat_by_counts", decompose=_repeat_by_counts)
+# The same as a primitive, which traces apply to integers only.
+REPEAT_EACH = Op("repeat_each")
+
+
+def repeat(x: Array, repeats: int | Array, /, *, axis: int | None = None) -> Array:
+    """Repeat each slice along `axis`, or each element of the flattened array, `repeats` times.
+
+    An integer array gives a count per slice. Its values then decide the shape, so a GPU waits for them and `jit`
+    refuses them.
+
+    Examples
+    --------
+    >>> xp.repeat(xp.asarray([1, 2]), xp.asarray([2, 1]))
+    Array([1, 1, 2], dtype=int64)
+    """
+    require_array("repeat", x)
+    if axis is None:
+        x, axis = reshaped(x, (x.size,)), 0
+    axis = as_axis("repeat", axis, x.ndim)
+    if not isinstance(repeats, Array):
+        return apply(REPEAT, x, x._dtype, as_count("repeat", "repeats", repeats), axis)
+    counts = cast(accepted("repeat", repeats, INTEGER, "repeats"), int64)
+    same_device("repeat", (x, counts))
+    if counts.shape not in ((), (1,), (x.shape[axis],)):
+        raise ValueError(f"repeat: repeats must have shape (1,) or ({x.shape[axis]},), got {counts.shape}.")
+    require_values("repeat", x)
+    return apply_many(REPEAT_BY_COUNTS, (x, broadcasted(counts, (x.shape[axis],))), x._dtype, axis)
+
+
+def _roll(x: Array, shifts: tuple[int, ...], axes: tuple[int, ...]) -> Array:
+    for shift, axis in zip(shifts, axes):
+        if shift:
+            x = concat([along(x, axis, slice(-shift, None)), along(x, axis, slice(None, -shift))], axis=axis)
+    return x
+
+
+ROLL = Op("roll", decompose=_roll)
+
+
+def roll(x: Array, /, shift: int | tuple[int, ...], *, axis: int | tuple[int, ...] | None = None) -> Array:
+    """Shift elements towards higher indices along `axis`, or in the flattened array, wrapping round at the end.
+
+    Examples
+    --------
+    >>> xp.roll(xp.arange(4), 1)
+    Array([3, 0, 1, 2], dtype=int64)
+    """
+    require_array("roll", x)
+    shifts = int_or_ints("roll", "shift", shift)
+    if isinstance(shift, tuple | list) and (not isinstance(axis, tuple | list) or len(axis) != len(shifts)):
+        raise ValueError(f"roll: a tuple of shifts needs a tuple of as many axes, got shift={shift} and axis={axis}.")
+    source = reshaped(x, (x.size,)) if axis is None else x
+    axes = (0,) if axis is None else tuple(as_axis("roll", each, x.ndim) for each in int_or_ints("roll", "axis", axis))
+    if not axes or not x.size:
+        return copy_of(x)
+    shifts = tuple(each % source.shape[at] for each, at in zip(shifts * len(axes), axes))
+    rolled = apply(ROLL, source, x._dtype, shifts, axes)
+    return _refolded(rolled, x.shape)
+
+
+def _refolded(result: Array, shape: Shape) -> Array:
+    """A fresh result in another shape, which a trace knows to be a view of nothing."""
+    folded = reshaped(result, shape)
+    return folded if tracing.active() is None else copy_of(folded)
+
+
+def _tile(x: Array, repetitions: tuple[int, ...]) -> Array:
+    spaced = reshaped(x, tuple(entry for size in x.shape for entry in (1, size)))
+    grown = broadcasted(spaced, tuple(entry for pair in zip(repetitions, x.shape) for entry in pair))
+    return reshaped(grown, tuple(count * size for count, size in zip(repetitions, x.shape)))
+
+
+TILE = Op("tile", decompose=_tile)
+
+
+def tile(x: Array, repetitions: tuple[int, ...], /) -> Array:
+    """Copies of `x` laid side by side, ``repetitions[i]`` along each axis. Both are matched from the last axis."""
+    require_array("tile", x)
+    counts = as_shape("tile", repetitions, "repetitions")
+    ndim = max(len(counts), x.ndim)
+    return apply(TILE, reshaped(x, (1,) * (ndim - x.ndim) + x.shape), x._dtype, (1,) * (ndim - len(counts)) + counts)

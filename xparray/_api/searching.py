@@ -1,0 +1,139 @@
+"""Searching functions."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from .._core.dtypes import ANY, BOOLEAN, INTEGER, REAL, bool_, int64
+from .._core.ops import Elementwise, Op
+from .._core.shapes import Shape, as_axes, as_axis, reduced
+from .array import Array, Operand, RealOperand
+from .dispatch import (
+    accepted,
+    apply,
+    apply_many,
+    apply_multi,
+    cast,
+    operand_array,
+    operand_pair,
+    require_array,
+    require_values,
+    same_device,
+)
+from .statistical import SUM, require_elements
+from .views import GATHER, reshaped
+
+
+def _extreme_shape(shape: Shape, axis: int, keepdims: bool) -> Shape:
+    return reduced(shape, (axis,), keepdims)
+
+
+def _extreme_position(op: Op, x: Array, axis: int | None, keepdims: bool) -> Array:
+    x = accepted(op.name, x, op.accepts)
+    if axis is None:
+        require_elements(op.name, x.shape, range(x.ndim))
+        position = apply(op, reshaped(x, (x.size,)), int64, 0, False)
+        return reshaped(position, (1,) * x.ndim) if keepdims else position
+    axis = as_axis(op.name, axis, x.ndim)
+    require_elements(op.name, x.shape, (axis,))
+    return apply(op, x, int64, axis, bool(keepdims))
+
+
+ARGMAX = Op("argmax", _extreme_shape, REAL)
+
+
+def argmax(x: Array, /, *, axis: int | None = None, keepdims: bool = False) -> Array:
+    """The index of the first largest value along `axis`, or in the flattened array. NaN counts as largest."""
+    return _extreme_position(ARGMAX, x, axis, keepdims)
+
+
+ARGMIN = Op("argmin", _extreme_shape, REAL)
+
+
+def argmin(x: Array, /, *, axis: int | None = None, keepdims: bool = False) -> Array:
+    """The index of the first smallest value along `axis`, or in the flattened array. NaN counts as smallest."""
+    return _extreme_position(ARGMIN, x, axis, keepdims)
+
+
+COUNT_NONZERO = Op(
+    "count_nonzero", decompose=lambda x, axes, keepdims: apply(SUM, cast(cast(x, bool_), int64), int64, axes, keepdims)
+)
+
+
+def count_nonzero(x: Array, /, *, axis: int | tuple[int, ...] | None = None, keepdims: bool = False) -> Array:
+    """The number of elements that are not zero or False, over `axis` or the whole array."""
+    require_array("count_nonzero", x)
+    return apply(COUNT_NONZERO, x, int64, as_axes("count_nonzero", axis, x.ndim), bool(keepdims))
+
+
+NONZERO = Op("nonzero")
+
+
+def nonzero(x: Array, /) -> tuple[Array, ...]:
+    """The indices of the elements that are not zero, one array per axis, in row-major order.
+
+    Values decide the result's shape, so this does not work under `jit` or on a lazy device.
+
+    Examples
+    --------
+    >>> xp.nonzero(xp.asarray([0, 3, 0, 4]))
+    (Array([1, 3], dtype=int64),)
+    """
+    require_array("nonzero", x)
+    if not x.ndim:
+        raise ValueError("nonzero: x must have at least one dimension, got a 0-d array.\nUse xp.reshape(x, (1,)).")
+    require_values("nonzero", x)
+    return apply_multi(NONZERO, (x,), (int64,) * x.ndim)
+
+
+SEARCHSORTED = Op("searchsorted", lambda haystack, needles, side: needles, REAL)
+
+
+def searchsorted(
+    x1: Array, x2: RealOperand, /, *, side: Literal["left", "right"] = "left", sorter: Array | None = None
+) -> Array:
+    """Where the values of `x2` would go in the ascending 1-D array `x1` to keep it sorted.
+
+    `side` says whether a value goes before or after its equals. `sorter` holds indices that sort `x1`.
+
+    Examples
+    --------
+    >>> xp.searchsorted(xp.asarray([1, 3, 3, 7]), 3, side="right")
+    Array(3, dtype=int64)
+    """
+    require_array("searchsorted", x1, "x1")
+    if x1.ndim != 1:
+        raise ValueError(f"searchsorted: x1 must be 1-D, got shape {x1.shape}.")
+    if side not in ("left", "right"):
+        raise ValueError(f"searchsorted: side must be 'left' or 'right', got {side!r}.")
+    _, needles, dtype, device = operand_pair("searchsorted", x1, x2, REAL)
+    if sorter is not None:
+        sorter = accepted("searchsorted", sorter, INTEGER, "sorter")
+        same_device("searchsorted", (x1, sorter))
+        if sorter.shape != x1.shape:
+            raise ValueError(f"searchsorted: sorter must have the shape of x1, {x1.shape}, got {sorter.shape}.")
+        x1 = apply_many(GATHER, (x1, cast(sorter, int64)), x1._dtype)
+    return apply_many(SEARCHSORTED, (cast(x1, dtype), operand_array(needles, dtype, device)), int64, side)
+
+
+# Its first operand is boolean whatever the dtype of the others.
+WHERE = Elementwise("where", ANY)
+
+
+def where(condition: Array, x1: Operand, x2: Operand, /) -> Array:
+    """Elements of `x1` where the boolean `condition` is True and of `x2` elsewhere. One of the two may be a scalar.
+
+    Examples
+    --------
+    >>> x = xp.asarray([-1.0, 2.0])
+    >>> xp.where(x > 0, x, 0)
+    Array([0., 2.], dtype=float64)
+    """
+    if type(condition) is not Array or condition._dtype is not bool_:
+        accepted("where", condition, BOOLEAN, "condition")
+    if type(x1) is Array and type(x2) is Array and x1._dtype is x2._dtype:
+        return apply_many(WHERE, (condition, x1, x2), x1._dtype)
+    first, second, dtype, device = operand_pair("where", x1, x2, ANY)
+    return apply_many(
+        WHERE, (condition, operand_array(first, dtype, device), operand_array(second, dtype, device)), dtype
+    )

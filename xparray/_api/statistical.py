@@ -1,0 +1,213 @@
+"""Statistical functions."""
+
+from __future__ import annotations
+
+import builtins
+import math
+from collections.abc import Iterable
+from typing import Any
+
+from .._core.devices import dtype_on
+from .._core.dtypes import FLOATING, FROM_NUMPY, NUMERIC, REAL, REAL_FLOATING, DType, int64, uint64
+from .._core.ops import Op, same_shape
+from .._core.promotion import admit
+from .._core.shapes import Shape, as_axes, reduced, with_size
+from .array import Array
+from .dispatch import accepted, apply, apply_many, cast, require_array, scalar_array
+from .elementwise import sqrt
+from .indexing import required_axis
+from .views import CONCAT, broadcasted
+
+Axis = int | tuple[int, ...] | None
+
+
+def require_elements(function: str, shape: Shape, axes: Iterable[int]) -> None:
+    if 0 in shape and builtins.any(shape[axis] == 0 for axis in axes):
+        raise ValueError(
+            f"{function}: there are no elements to choose from in an array of shape {shape}.\n"
+            "Handle the empty case first, by testing x.size."
+        )
+
+
+def _accumulator(function: str, x: Array, dtype: DType | None) -> DType:
+    """The dtype in which a sum or product is taken."""
+    if type(x) is not Array or x._dtype not in NUMERIC.members:
+        require_array(function, x)
+        admit(function, x._dtype, NUMERIC)
+    kind = x._dtype._kind
+    if dtype is None:
+        return x._dtype if kind in "fc" else uint64 if kind == "u" else int64
+    dtype = dtype_on(function, dtype, x._device)
+    if dtype._kind == "b" or (kind == "c" and dtype._kind != "c"):
+        raise TypeError(
+            f"{function}: {x._dtype._name} cannot be accumulated as {dtype._name}.\n"
+            "Use a numeric dtype, and take xp.real(x) first if the imaginary part is to be dropped."
+        )
+    return dtype
+
+
+def _widening(op: Op) -> Op:
+    """The form of a reduction that casts as it goes, so that eagerly no wide copy is made."""
+
+    def decompose(x: Array, axes: tuple[int, ...], keepdims: bool, native: Any) -> Array:
+        return apply(op, cast(x, FROM_NUMPY[native]), FROM_NUMPY[native], axes, keepdims)
+
+    return Op(f"{op.name}_as", accepts=op.accepts, decompose=decompose)
+
+
+SUM = Op("sum", reduced, NUMERIC)
+SUM_AS = _widening(SUM)
+
+
+def sum(x: Array, /, *, axis: Axis = None, dtype: DType | None = None, keepdims: bool = False) -> Array:
+    """The sum of a numeric array over `axis`, or over all of it.
+
+    Integers are summed as int64 or uint64 unless `dtype` says otherwise. With `keepdims`, summed axes stay with size 1.
+
+    Examples
+    --------
+    >>> xp.sum(xp.asarray([[1, 2], [3, 4]], dtype=xp.int8), axis=0)
+    Array([4, 6], dtype=int64)
+    """
+    dtype = _accumulator("sum", x, dtype)
+    return apply(SUM_AS, x, dtype, as_axes("sum", axis, x._data.ndim), bool(keepdims), dtype._numpy)
+
+
+PROD = Op("prod", reduced, NUMERIC)
+PROD_AS = _widening(PROD)
+
+
+def prod(x: Array, /, *, axis: Axis = None, dtype: DType | None = None, keepdims: bool = False) -> Array:
+    """The product of a numeric array over `axis`, or over all of it. The arguments are those of `sum`."""
+    dtype = _accumulator("prod", x, dtype)
+    return apply(PROD_AS, x, dtype, as_axes("prod", axis, x._data.ndim), bool(keepdims), dtype._numpy)
+
+
+def _extreme(op: Op, x: Array, axis: Axis, keepdims: bool) -> Array:
+    x = accepted(op.name, x, op.accepts)
+    axes = as_axes(op.name, axis, x._data.ndim)
+    require_elements(op.name, x._data.shape, axes)
+    return apply(op, x, x._dtype, axes, bool(keepdims))
+
+
+MAX = Op("max", reduced, REAL)
+
+
+def max(x: Array, /, *, axis: Axis = None, keepdims: bool = False) -> Array:
+    """The largest real value over `axis`, or over the whole array. It is NaN if any is; no values is an error."""
+    return _extreme(MAX, x, axis, keepdims)
+
+
+MIN = Op("min", reduced, REAL)
+
+
+def min(x: Array, /, *, axis: Axis = None, keepdims: bool = False) -> Array:
+    """The smallest real value over `axis`, or over the whole array. It is NaN if any is; no values is an error."""
+    return _extreme(MIN, x, axis, keepdims)
+
+
+def _count(shape: Shape, axes: tuple[int, ...]) -> int:
+    return math.prod(shape) if len(axes) == len(shape) else math.prod([shape[axis] for axis in axes])
+
+
+def _all_nan(x: Array, axes: tuple[int, ...], keepdims: bool) -> Array:
+    from .creation import full
+
+    nan = complex(math.nan, math.nan) if x._dtype._kind == "c" else math.nan
+    return full(reduced(x.shape, axes, keepdims), nan, dtype=x._dtype, device=x._device)
+
+
+def _mean(x: Array, axes: tuple[int, ...], keepdims: bool, count: int) -> Array:
+    return apply(SUM, x, x._dtype, axes, keepdims) / count
+
+
+MEAN = Op("mean", accepts=FLOATING, decompose=_mean)
+
+
+def _statistic_input(op: Op, function: str, x: Array) -> Array:
+    if type(x) is Array and x._dtype in op.accepts.members:
+        return x
+    accepted(function, x, op.accepts)
+    return cast(x, x._device._backend.default_real)
+
+
+def mean(x: Array, /, *, axis: Axis = None, keepdims: bool = False) -> Array:
+    """The arithmetic mean of a floating-point array over `axis`, or over all of it. No values give NaN."""
+    x = _statistic_input(MEAN, "mean", x)
+    shape = x._data.shape
+    axes = as_axes("mean", axis, len(shape))
+    count = _count(shape, axes)
+    return apply(MEAN, x, x._dtype, axes, bool(keepdims), count) if count else _all_nan(x, axes, keepdims)
+
+
+def _var(x: Array, axes: tuple[int, ...], keepdims: bool, count: int, divisor: float) -> Array:
+    deviations = x - _mean(x, axes, True, count)
+    return apply(SUM, deviations * deviations, x._dtype, axes, keepdims) / divisor
+
+
+VAR = Op("var", accepts=REAL_FLOATING, decompose=_var)
+
+
+def _variance(function: str, x: Array, axis: Axis, correction: float, keepdims: bool) -> Array:
+    x = _statistic_input(VAR, function, x)
+    axes = as_axes(function, axis, x.ndim)
+    if isinstance(correction, bool | Array) or not hasattr(correction, "__float__"):
+        raise TypeError(f"{function}: correction must be an int or a float, got {correction!r}.")
+    count = _count(x.shape, axes)
+    if not count or not count > correction:
+        return _all_nan(x, axes, keepdims)
+    return apply(VAR, x, x._dtype, axes, bool(keepdims), count, count - float(correction))
+
+
+def var(x: Array, /, *, axis: Axis = None, correction: int | float = 0.0, keepdims: bool = False) -> Array:
+    """The variance of a real floating-point array over `axis`, or over all of it.
+
+    The squared deviations of N values are divided by ``N - correction``; the result is NaN unless that is positive.
+
+    Examples
+    --------
+    >>> xp.var(xp.asarray([1.0, 3.0]), correction=1)
+    Array(2., dtype=float64)
+    """
+    return _variance("var", x, axis, correction, keepdims)
+
+
+def std(x: Array, /, *, axis: Axis = None, correction: int | float = 0.0, keepdims: bool = False) -> Array:
+    """The standard deviation: the square root of `var`, with the same arguments."""
+    return sqrt(_variance("std", x, axis, correction, keepdims))
+
+
+def _scan(op: Op, identity: int, x: Array, axis: int | None, dtype: DType | None, include_initial: bool) -> Array:
+    dtype = _accumulator(op.name, x, dtype)
+    axis = required_axis(op.name, axis, x.ndim)
+    running = apply(op, cast(x, dtype), dtype, axis)
+    if not include_initial:
+        return running
+    initial = broadcasted(scalar_array(identity, dtype, x._device), with_size(x.shape, axis, 1))
+    return apply_many(CONCAT, (initial, running), dtype, axis)
+
+
+CUMULATIVE_SUM = Op("cumulative_sum", same_shape, NUMERIC)
+
+
+def cumulative_sum(
+    x: Array, /, *, axis: int | None = None, dtype: DType | None = None, include_initial: bool = False
+) -> Array:
+    """Running sums along `axis`, which only a 1-D array may leave out. `dtype` is as for `sum`.
+
+    Examples
+    --------
+    >>> xp.cumulative_sum(xp.asarray([1, 2, 3]), include_initial=True)
+    Array([0, 1, 3, 6], dtype=int64)
+    """
+    return _scan(CUMULATIVE_SUM, 0, x, axis, dtype, include_initial)
+
+
+CUMULATIVE_PROD = Op("cumulative_prod", same_shape, NUMERIC)
+
+
+def cumulative_prod(
+    x: Array, /, *, axis: int | None = None, dtype: DType | None = None, include_initial: bool = False
+) -> Array:
+    """Running products along `axis`, which only a 1-D array may leave out. `include_initial` puts a 1 first."""
+    return _scan(CUMULATIVE_PROD, 1, x, axis, dtype, include_initial)

@@ -1,0 +1,57 @@
+"""Utility functions."""
+
+from __future__ import annotations
+
+from .._core.dtypes import NUMERIC, bool_
+from .._core.ops import Op
+from .._core.shapes import as_axes, as_axis, as_count, reduced
+from .array import Array
+from .dispatch import accepted, apply, require_array, same_device
+from .manipulation import concat
+from .transfer import copy_of
+from .views import along
+
+ALL = Op("all", reduced)
+
+
+def all(x: Array, /, *, axis: int | tuple[int, ...] | None = None, keepdims: bool = False) -> Array:
+    """Whether every element over `axis`, or of the whole array, is nonzero. NaN is nonzero; no elements give True."""
+    require_array("all", x)
+    return apply(ALL, x, bool_, as_axes("all", axis, x.ndim), bool(keepdims))
+
+
+ANY = Op("any", reduced)
+
+
+def any(x: Array, /, *, axis: int | tuple[int, ...] | None = None, keepdims: bool = False) -> Array:
+    """Whether some element over `axis`, or of the whole array, is nonzero. NaN is nonzero; no elements give False."""
+    require_array("any", x)
+    return apply(ANY, x, bool_, as_axes("any", axis, x.ndim), bool(keepdims))
+
+
+def diff(
+    x: Array, /, *, axis: int = -1, n: int = 1, prepend: Array | None = None, append: Array | None = None
+) -> Array:
+    """The `n`-th forward differences along `axis`, after joining `prepend` and `append`, which have `x`'s dtype.
+
+    Examples
+    --------
+    >>> xp.diff(xp.asarray([1, 4, 9, 16]))
+    Array([3, 5, 7], dtype=int64)
+    """
+    require_array("diff", x)
+    axis, n = as_axis("diff", axis, x.ndim), as_count("diff", "n", n)
+    for name, edge in (("prepend", prepend), ("append", append)):
+        if edge is not None:
+            require_array("diff", edge, name)
+            same_device("diff", (x, edge))
+            if edge._dtype is not x._dtype:
+                raise TypeError(
+                    f"diff: {name} is {edge._dtype._name} and x is {x._dtype._name}; the standard needs one dtype.\n"
+                    f"Cast it first: xp.astype({name}, x.dtype)."
+                )
+    parts = [accepted("diff", part, NUMERIC) for part in (prepend, x, append) if part is not None]
+    x = concat(parts, axis=axis) if len(parts) > 1 else parts[0] if n else copy_of(parts[0])
+    for _ in range(n):
+        x = along(x, axis, slice(1, None)) - along(x, axis, slice(None, -1))
+    return x

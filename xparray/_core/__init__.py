@@ -1,0 +1,1 @@
+"""Dtypes, devices, checks and op records: everything that needs no `Array`."""

@@ -1,0 +1,143 @@
+"""Devices, their names, and the default one."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+from typing import Any, final
+
+from .backend import Backend, NativeTable
+from .dtypes import DType, as_dtype, complex128, float64
+
+# Backends register here, by the part of a device's name before the colon.
+OPENERS: dict[str, Callable[[str], Backend]] = {}
+_opened: dict[str, "Device"] = {}
+
+
+@final
+class Device:
+    """Where an array's memory lives. There is one object per device.
+
+    Parameters
+    ----------
+    name
+        ``"cpu"``, ``"cuda"`` (the same as ``"cuda:0"``), ``"cuda:1"`` and so on, or one of the simulated devices
+        ``"sim:gpu"``, ``"sim:float32"`` and ``"sim:lazy"``. Every ``device=`` takes a `Device` or its name.
+
+    Examples
+    --------
+    >>> xp.zeros(2).device == xp.Device("cpu")
+    True
+    """
+
+    __module__ = "xparray"
+    __slots__ = ("_backend", "_ops", "_array_type")
+    _backend: Backend
+    _ops: NativeTable
+    _array_type: type
+
+    def __new__(cls, name: "str | Device", /) -> "Device":
+        if isinstance(name, Device):
+            return name
+        if not isinstance(name, str):
+            raise TypeError(f"device: expected an xp.Device or its name, such as 'cpu', got {name!r}.")
+        if name not in _opened:
+            opener = OPENERS.get(name.partition(":")[0])
+            if opener is None:
+                raise unknown_device(name)
+            device = object.__new__(cls)
+            backend = device._backend = opener(name)
+            device._ops, device._array_type = backend.ops, backend.array_type
+            _opened[name] = _opened.setdefault(backend.name, device)
+        return _opened[name]
+
+    def __repr__(self) -> str:
+        return f"xparray.Device({self._backend.name!r})"
+
+    def __str__(self) -> str:
+        return self._backend.name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Device, (self._backend.name,)
+
+
+def unknown_device(name: str) -> ValueError:
+    return ValueError(
+        f"device: there is no device named {name!r}.\n"
+        "Use 'cpu', 'cuda', 'cuda:N', 'sim:gpu', 'sim:float32' or 'sim:lazy'."
+    )
+
+
+_default: ContextVar[Device | None] = ContextVar("xparray_device", default=None)
+
+
+@cache
+def _process_default() -> Device:
+    try:
+        return Device(os.environ.get("XPARRAY_DEVICE") or "cpu")
+    except Exception as error:
+        error.add_note("That device was asked for by the environment variable XPARRAY_DEVICE.")
+        raise
+
+
+def current_device() -> Device:
+    return _default.get() or _process_default()
+
+
+def as_device(device: Device | str | None) -> Device:
+    """Check a ``device=`` argument, where None means the default device."""
+    if device is None:
+        return _default.get() or _process_default()
+    return device if type(device) is Device else Device(device)
+
+
+@contextmanager
+def default_device(device: Device | str) -> Iterator[Device]:
+    """Create arrays on `device` inside a ``with`` block, in this thread or task only.
+
+    The process default is ``XPARRAY_DEVICE``, else ``"cpu"``. A GPU is never picked, or given up, silently.
+
+    Examples
+    --------
+    >>> with xp.default_device("sim:gpu"):
+    ...     xp.zeros(2).device
+    xparray.Device('sim:gpu')
+    """
+    chosen = Device(device)
+    token = _default.set(chosen)
+    try:
+        yield chosen
+    finally:
+        _default.reset(token)
+
+
+def synchronize(device: Device | str | None = None) -> None:
+    """Wait until the work queued on `device` (by default, the default device) has finished."""
+    as_device(device)._backend.synchronize()
+
+
+def dtype_on(function: str, dtype: object, device: Device) -> DType:
+    """Check a ``dtype=`` argument, and that `device` has that dtype."""
+    checked = dtype if type(dtype) is DType else as_dtype(function, dtype)
+    if checked in device._backend.supported:
+        return checked
+    if checked is not dtype:
+        return within_precision(checked, device)
+    raise ValueError(
+        f"{function}: device '{device}' has no {checked._name}.\n"
+        "Take the dtype from an input, or from xp.__array_namespace_info__().default_dtypes(device=...)."
+    )
+
+
+def within_precision(dtype: DType, device: Device) -> DType:
+    """A dtype that we chose ourselves, narrowed to what `device` has."""
+    backend = device._backend
+    return backend.default_real if dtype is float64 else backend.default_complex if dtype is complex128 else dtype
+
+
+def mixed_devices(function: str, a: Device, b: Device) -> ValueError:
+    return ValueError(
+        f"{function}: the arrays are on different devices, '{a}' and '{b}'.\n"
+        "Move one first, y.to_device(x.device), or create it there with device=x.device."
+    )

@@ -1,0 +1,123 @@
+"""Checks of axes, shapes and integer arguments, and broadcasting."""
+
+import operator
+from typing import Any
+
+Shape = tuple[int, ...]
+MAX_DIMENSIONS = 64
+_ALL_AXES = [tuple(range(ndim)) for ndim in range(MAX_DIMENSIONS + 1)]
+
+
+def as_int(function: str, name: str, value: Any) -> int:
+    if type(value) is int:
+        return value
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{function}: {name} must be an int, got {value!r}.")
+    return operator.index(value)
+
+
+def as_count(function: str, name: str, value: Any) -> int:
+    count = as_int(function, name, value)
+    if count < 0:
+        raise ValueError(f"{function}: {name} must not be negative, got {count}.")
+    return count
+
+
+def as_ints(function: str, name: str, values: Any) -> tuple[int, ...]:
+    """Check an argument that must be a tuple of ints."""
+    if type(values) is tuple:
+        for value in values:
+            if type(value) is not int:
+                break
+        else:
+            return values
+    # Lists are taken too: every array library does, and SciPy and scikit-learn pass them.
+    elif not isinstance(values, tuple | list):
+        remedy = f"\nWrite ({values},)." if isinstance(values, int) else ""
+        raise TypeError(f"{function}: {name} must be a tuple of ints, got {values!r}.{remedy}")
+    return tuple(as_int(function, f"each entry of {name}", value) for value in values)
+
+
+def int_or_ints(function: str, name: str, values: Any) -> tuple[int, ...]:
+    return as_ints(function, name, values) if isinstance(values, (tuple, list)) else (as_int(function, name, values),)
+
+
+def as_shape(function: str, shape: Any, name: str = "shape") -> Shape:
+    """Check a tuple of sizes."""
+    sizes = as_ints(function, name, shape)
+    for size in sizes:
+        if size < 0:
+            raise ValueError(f"{function}: {name} must have no negative entry, got {sizes}.")
+    if len(sizes) > MAX_DIMENSIONS:
+        raise ValueError(f"{function}: at most {MAX_DIMENSIONS} dimensions are supported, got {len(sizes)}.")
+    return sizes
+
+
+def as_axis(function: str, axis: Any, ndim: int) -> int:
+    """Check one axis and count it from the front."""
+    position: int = axis if type(axis) is int else as_int(function, "axis", axis)
+    if -ndim <= position < ndim:
+        return position + ndim if position < 0 else position
+    # NumPy's AxisError is both an IndexError and a ValueError, and libraries catch either.
+    from numpy.exceptions import AxisError
+
+    remedy = f"Use an axis from {-ndim} to {ndim - 1}." if ndim else "A 0-d array has no axes: leave axis out."
+    raise AxisError(f"{function}: axis {position} is out of range for {ndim} dimensions.\n{remedy}")
+
+
+def as_axes(function: str, axis: Any, ndim: int) -> tuple[int, ...]:
+    """Check None (every axis), an axis or a tuple of distinct axes. Keeps their order."""
+    if axis is None:
+        return _ALL_AXES[ndim]
+    if type(axis) is int and 0 <= axis < ndim:
+        return (axis,)
+    axes = tuple([as_axis(function, each, ndim) for each in int_or_ints(function, "axis", axis)])
+    if len(set(axes)) != len(axes):
+        raise ValueError(f"{function}: the same axis appears twice in {axis}.")
+    return axes
+
+
+def broadcast(*shapes: Shape) -> Shape:
+    """The shape that `shapes` broadcast to."""
+    result: Shape = ()
+    for shape in shapes:
+        if shape == result or not shape:
+            continue
+        longer, shorter = (list(shape), result) if len(shape) > len(result) else (list(result), shape)
+        for position, size in enumerate(shorter, len(longer) - len(shorter)):
+            if longer[position] == 1:
+                longer[position] = size
+            elif size != 1 and size != longer[position]:
+                raise ValueError(
+                    f"shapes {' and '.join(map(str, shapes))} do not broadcast.\n"
+                    "Axes are matched from the last; add one of size 1 where needed, as in x[:, None]."
+                )
+        result = tuple(longer)
+    return result
+
+
+def broadcasts_to(shape: Shape, target: Shape) -> bool:
+    return shape == target or (
+        len(shape) <= len(target) and all(size in (1, wanted) for size, wanted in zip(shape[::-1], target[::-1]))
+    )
+
+
+def with_size(shape: Shape, axis: int, size: int) -> Shape:
+    return shape[:axis] + (size,) + shape[axis + 1 :]
+
+
+def reduced(shape: Shape, axes: tuple[int, ...], keepdims: bool) -> Shape:
+    if keepdims:
+        return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
+    return tuple(size for axis, size in enumerate(shape) if axis not in axes)
+
+
+def inverse_permutation(axes: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(sorted(range(len(axes)), key=axes.__getitem__))
+
+
+def as_slice(selected: range) -> slice:
+    """The slice that picks the positions in `selected`."""
+    if not selected:
+        return slice(0, 0)
+    return slice(selected.start, None if selected.stop < 0 else selected.stop, selected.step)
