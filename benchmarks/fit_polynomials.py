@@ -2,14 +2,14 @@
 
     python benchmarks/fit_polynomials.py
 
-rewrites xparray/_compiler/vecmath/coefficients.py. Each polynomial is a weighted minimax fit (Remez exchange on a
+rewrites xparray/_compiler/vecmath/coefficients.py. Each polynomial or ratio is a weighted minimax fit (Remez exchange on a
 grid, in mpmath), weighted so that the error is relative to the result of the routine that uses it.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +17,10 @@ import mpmath as mp
 import numpy as np
 
 Real = Any  # mpmath has no annotations
+Grid = list[tuple[Real, Real, Real]]  # x, target, weight
 OUTPUT = Path(__file__).resolve().parents[1] / "xparray/_compiler/vecmath/coefficients.py"
 GRID_POINTS_PER_TERM = 30
-mp.mp.dps = 70
+mp.mp.dps = 100
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Fit:
     high: float | dict[int, float]
     terms: dict[int, int]
     stored_bits: int | None = None
+    denominator_degree: dict[int, int] = field(default_factory=dict)
 
 
 def alternating_extrema(errors: list[Real], count: int) -> list[int]:
@@ -48,26 +50,54 @@ def alternating_extrema(errors: list[Real], count: int) -> list[int]:
     return peaks
 
 
-def weighted_errors(coefficients: list[Real], grid: list[tuple[Real, Real, Real]]) -> list[Real]:
-    return [weight * (mp.polyval(coefficients[::-1], x) - target) for x, target, weight in grid]
+def denominator(coefficients: list[Real], terms: int, x: Real) -> Real:
+    return mp.polyval([*coefficients[terms:][::-1], 1], x)
 
 
-def remez(grid: list[tuple[Real, Real, Real]], terms: int) -> list[Real]:
-    reference = [int((i + 0.4) / (terms + 1) * len(grid)) for i in range(terms + 1)]
+def evaluate(coefficients: list[Real], terms: int, x: Real) -> Real:
+    """P(x) / Q(x). The first `terms` coefficients are P's; any others are Q's after its constant 1."""
+    return mp.polyval(coefficients[:terms][::-1], x) / denominator(coefficients, terms, x)
+
+
+def weighted_errors(coefficients: list[Real], terms: int, grid: Grid) -> list[Real]:
+    return [weight * (evaluate(coefficients, terms, x) - target) for x, target, weight in grid]
+
+
+def linearised(coefficients: list[Real], terms: int, x: Real, target: Real, weight: Real) -> list[Real]:
+    """The row of weight (P(x) - target Q(x)) / Q(x) = 0, holding the divisor fixed; the right-hand side comes last."""
+    scale = weight / denominator(coefficients, terms, x)
+    powers = [scale * x**k for k in range(len(coefficients) + 1)]
+    return [*powers[:terms], *(-target * p for p in powers[1 : len(coefficients) - terms + 1]), scale * target]
+
+
+def least_squares(grid: Grid, terms: int, unknowns: int) -> list[Real]:
+    """A start for the exchange (Sanathanan and Koerner's iteration)."""
+    coefficients = [mp.mpf(0)] * unknowns
+    for _ in range(1 if unknowns == terms else 6):
+        *columns, right = zip(*(linearised(coefficients, terms, *point) for point in grid[::5]))
+        normal = mp.matrix([[mp.fdot(a, b) for a in columns] for b in columns])
+        coefficients = list(mp.lu_solve(normal, [mp.fdot(a, right) for a in columns]))
+    return coefficients
+
+
+def remez(grid: Grid, terms: int, unknowns: int) -> list[Real]:
+    coefficients = least_squares(grid, terms, unknowns)
     for _ in range(40):
-        points = [grid[i] for i in reference]
-        rows = [[x**k for k in range(terms)] + [(-1) ** i / weight] for i, (x, _, weight) in enumerate(points)]
-        *coefficients, level = mp.lu_solve(mp.matrix(rows), mp.matrix([target for _, target, _ in points]))
-        errors = weighted_errors(coefficients, grid)
-        if max(map(abs, errors)) < 1.01 * abs(level):
+        errors = weighted_errors(coefficients, terms, grid)
+        reference = alternating_extrema(errors, unknowns + 1)
+        if len(reference) <= unknowns:
+            break
+        if max(map(abs, errors)) < 1.01 * min(abs(errors[i]) for i in reference):
             return coefficients
-        reference = alternating_extrema(errors, terms + 1)
-    raise RuntimeError("remez: no convergence; narrow the interval or use fewer terms")
+        rows = [linearised(coefficients, terms, *grid[i]) for i in reference]
+        system = mp.matrix([[*row[:-1], (-1) ** i] for i, row in enumerate(rows)])
+        *coefficients, _ = mp.lu_solve(system, [row[-1] for row in rows])
+    raise RuntimeError("remez: no convergence; change the interval or the number of terms")
 
 
-def round_coefficients(exact: list[Real], grid: list[tuple[Real, Real, Real]], bits: int) -> list[float]:
-    """Round from the lowest order up, letting the higher orders absorb each rounding error."""
-    basis = np.array([[float(weight * x**k) for k in range(len(exact))] for x, _, weight in grid])
+def round_coefficients(exact: list[Real], terms: int, grid: Grid, bits: int) -> list[float]:
+    """Round one at a time, letting those that remain absorb each rounding error."""
+    basis = np.array([linearised(exact, terms, *point)[:-1] for point in grid], dtype=float)
     norms = np.linalg.norm(basis, axis=0)
     pending, rounded = list(exact), []
     for k in range(len(exact)):
@@ -81,11 +111,13 @@ def round_coefficients(exact: list[Real], grid: list[tuple[Real, Real, Real]], b
 def solve(fit: Fit, bits: int) -> tuple[list[float], float]:
     """The rounded coefficients, lowest order first, and their error in units of the format's unit roundoff."""
     low, high = mp.mpf(fit.low), mp.mpf(fit.high[bits] if isinstance(fit.high, dict) else fit.high)
-    count = GRID_POINTS_PER_TERM * (fit.terms[bits] + 1)
+    terms = fit.terms[bits]
+    unknowns = terms + fit.denominator_degree.get(bits, 0)
+    count = GRID_POINTS_PER_TERM * (unknowns + 1)
     nodes = [low + (high - low) * (1 - mp.cospi(mp.mpf(2 * i + 1) / (2 * count))) / 2 for i in range(count)]
     grid = [(x, *fit.sample(x)) for x in nodes]
-    rounded = round_coefficients(remez(grid, fit.terms[bits]), grid, fit.stored_bits or bits)
-    error = max(map(abs, weighted_errors([mp.mpf(c) for c in rounded], grid)))
+    rounded = round_coefficients(remez(grid, terms, unknowns), terms, grid, fit.stored_bits or bits)
+    error = max(map(abs, weighted_errors([mp.mpf(c) for c in rounded], terms, grid)))
     return rounded, float(error) * 2.0 ** (24 if bits == 32 else 53)
 
 
@@ -100,9 +132,11 @@ def series(function: Callable[[Real], Real], head: Callable[[Real], Real], power
     return sample
 
 
-def erf_exponent(x: Real) -> tuple[Real, Real]:
-    tail = mp.erfc(x)
-    return -mp.log(tail) / x - 1, x * tail / (1 - tail)
+def erf_root(z: Real) -> tuple[Real, Real]:
+    x = mp.sqrt(z)
+    value = mp.erf(x)
+    g = 2 * mp.sin(mp.asin(value) / 3)
+    return g / x - 1, x * 1.5 * (1 - g * g) / value
 
 
 def erfc_factor(centred: Real) -> tuple[Real, Real]:
@@ -140,7 +174,15 @@ FITS = [
     Fit("COT", "r cot(r) = 1 + r^2 P(r^2)", series(lambda r: r * mp.cot(r), one, 2), 0, 0.63, {32: 4, 64: 9}),
     Fit("ASIN", "asin(s) = s + s^3 P(s^2)", series(mp.asin, same, 3), 0, 0.25, {32: 5, 64: 12}),
     Fit("ATAN", "atan(t) = t + t^3 P(t^2)", series(mp.atan, same, 3), 0, 1, {32: 8, 64: 19}),
-    Fit("ERF", "erf(x) = -expm1(-x - x P(x))", erf_exponent, 0, {32: 4, 64: 6}, {32: 8, 64: 22}),
+    Fit(
+        "ERF",
+        "erf(x) = (3 g - g^3) / 2, g = x + x P(x^2) / Q(x^2)",
+        erf_root,
+        0,
+        {32: 16, 64: 5.93**2},
+        {32: 4, 64: 10},
+        denominator_degree={32: 4, 64: 9},
+    ),
     Fit(
         "ERFC",
         "(1 + 2 x) exp(x^2) erfc(x) = 1 + t P(t - 1/2), t = x / (x + 3)",
@@ -171,6 +213,13 @@ def constants() -> list[str]:
     return [*lines, *(f"    0x{word:016X}," for word in words), ")"]
 
 
+def table(name: str, polynomials: dict[int, list[float]]) -> list[str]:
+    lines = [f"{name}: dict[int, tuple[float, ...]] = {{"]
+    for bits, coefficients in polynomials.items():
+        lines += [f"    {bits}: (", *(f"        {c!r}," for c in coefficients), "    ),"]
+    return [*lines, "}"]
+
+
 def main() -> None:
     lines = [
         '"""Written by benchmarks/fit_polynomials.py; do not edit.',
@@ -183,12 +232,16 @@ def main() -> None:
         *constants(),
     ]
     for fit in FITS:
-        lines += ["", f"# {fit.formula}", f"{fit.name}: dict[int, tuple[float, ...]] = {{"]
-        for bits in fit.terms:
+        lines += ["", f"# {fit.formula}"]
+        numerators, denominators = {}, {}
+        for bits, terms in fit.terms.items():
             coefficients, error = solve(fit, bits)
             print(f"{fit.name:9} float{bits} {len(coefficients):2} terms, error {error:.2g}", flush=True)
-            lines += [f"    {bits}: (  # error {error:.2g}", *(f"        {c!r}," for c in coefficients), "    ),"]
-        lines.append("}")
+            lines.append(f"# float{bits} error: {error:.2g}")
+            numerators[bits], denominators[bits] = coefficients[:terms], [1.0, *coefficients[terms:]]
+        lines += table(fit.name, numerators)
+        if fit.denominator_degree:
+            lines += table(f"{fit.name}_DENOMINATOR", denominators)
     OUTPUT.write_text("\n".join(lines) + "\n")
 
 

@@ -1,7 +1,7 @@
 """Accuracy and throughput of the vector math routines.
 
     python benchmarks/ulp.py [NAME ...]               largest error on seeded samples, in ULP
-    python benchmarks/ulp.py --exhaustive [NAME ...]  the same over every float32 (one-argument routines; slow)
+    python benchmarks/ulp.py --dense [NAME ...]       the same, adding every float32 with 1/64 <= |x| < 16
     python benchmarks/ulp.py --speed [NAME ...]       nanoseconds per element, beside NumPy
 
 The tests use the same kernels, samples and references with fewer points.
@@ -11,6 +11,7 @@ import argparse
 import ctypes
 import ctypes.util
 import functools
+import itertools
 import math
 import sys
 import timeit
@@ -25,6 +26,14 @@ from xparray._compiler import vecmath
 EXACT = ("floor_divide", "nextafter", "remainder")
 APPROXIMATE = tuple(sorted(vecmath.NAMES - set(EXACT)))
 BINARY = (*EXACT, "atan2", "hypot", "logaddexp", "pow")
+# Where timings draw their arguments, if not from -4 to 4. Later ranges reach underflow or a rare path.
+SPEED_DOMAINS = {
+    **{name: [(-1, 1)] for name in ("acos", "asin", "atanh")},
+    **{name: [(1, 9)] for name in ("acosh", "log", "log10", "log1p", "log2", "pow")},
+    "exp": [(-4, 4), (-1e4, -200)],
+    "sin": [(-4, 4), (1e20, 1e22)],
+    "logaddexp": [(0, 4), (-4, 4)],
+}
 HAS_LONG_DOUBLE = np.finfo(np.longdouble).nmant >= 63
 
 
@@ -235,9 +244,10 @@ def samples(name, bits, count, seed=0):
     return tuple(np.concatenate(column, dtype=info.dtype) for column in zip(*pairs))
 
 
-def every_float32():
-    for start in range(0, 2**32, 2**16):
-        yield (np.arange(start, start + 2**16, dtype=np.uint32).view(np.float32),)
+def dense_float32(size=2**14):
+    for start in range(*np.array([1 / 64, 16], np.float32).view(np.int32), size):
+        x = np.arange(start, start + size, dtype=np.int32).view(np.float32)
+        yield (np.concatenate([x, -x]),)
 
 
 def largest_errors(name, bits, batches):
@@ -252,15 +262,16 @@ def largest_errors(name, bits, batches):
     return worst
 
 
-def print_accuracy(names, count, exhaustive):
+def print_accuracy(names, count, dense):
     print("| Routine | float32 | float32, no FMA | float64 | float64, no FMA |\n|---|---|---|---|---|")
     overall = 0.0
     for name in names:
         worst = []
         for bits in (32, 64):
             batches = (samples(name, bits, 100_000, seed) for seed in range(-(-count // 100_000)))
-            complete = exhaustive and bits == 32 and name not in BINARY
-            worst += largest_errors(name, bits, every_float32() if complete else batches)
+            if dense and bits == 32 and name not in BINARY:
+                batches = itertools.chain(batches, dense_float32())
+            worst += largest_errors(name, bits, batches)
         error, point = max(worst)
         overall = max(overall, error)
         note = f" worst at {point}" if error > 3.5 else ""
@@ -269,33 +280,33 @@ def print_accuracy(names, count, exhaustive):
 
 
 def nanoseconds(call, size):
-    return min(timeit.repeat(call, number=3, repeat=30)) / 3 / size * 1e9
+    return min(timeit.repeat(call, number=1, repeat=50)) / size * 1e9
 
 
+@np.errstate(all="ignore")
 def print_speed(names, size=16_384):
-    columns = [f"float{bits}, {label}" for bits in (32, 64) for label in ("256 bits", "512 bits", "NumPy")]
-    print(f"| Routine | {' | '.join(columns)} |\n|---|{'---|' * len(columns)}")
-    domains = {"asin": (-1, 1), "acos": (-1, 1), "atanh": (-1, 1), "acosh": (1, 9), "logaddexp": (-4, 4)}
-    for name in names:
-        low, high = domains.get(name, (0.01, 9) if name.startswith(("log", "pow")) else (-4, 4))
+    widths = (256, 512, 1024)
+    columns = [f"float{bits}, {label}" for bits in (32, 64) for label in (*(f"{w} bits" for w in widths), "NumPy")]
+    print(f"| Routine | Arguments | {' | '.join(columns)} |\n|---|---|{'---|' * len(columns)}")
+    for name, (low, high) in [(name, domain) for name in names for domain in SPEED_DOMAINS.get(name, [(-4, 4)])]:
         times = []
         for bits in (32, 64):
             # Rows are padded so that loads and stores do not share their offset within a page.
             rows = np.random.default_rng(0).uniform(low, high, (3, size + 200)).astype(f"float{bits}")
             out, x, y = (row[-row.ctypes.data % 64 // row.itemsize :][:size] for row in rows)
-            for width in (256, 512):
+            for width in widths:
                 kernel = Kernel(name, bits, width // bits, True)
                 call = functools.partial(kernel.loop, out.ctypes.data, x.ctypes.data, y.ctypes.data, size)
                 times.append(nanoseconds(call, size))
             times.append(nanoseconds(functools.partial(native(name), *(x, y)[: 1 + (name in BINARY)], out=out), size))
-        print(f"| `{name}` | {' | '.join(f'{time:.2f}' for time in times)} |", flush=True)
+        print(f"| `{name}` | {low:g} to {high:g} | {' | '.join(f'{time:.2f}' for time in times)} |", flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", metavar="NAME")
     parser.add_argument("--samples", type=int, default=2_000_000, help="points per routine and dtype")
-    parser.add_argument("--exhaustive", action="store_true")
+    parser.add_argument("--dense", action="store_true")
     parser.add_argument("--speed", action="store_true")
     options = parser.parse_args()
     known = sorted(vecmath.NAMES) if options.speed else APPROXIMATE
@@ -303,7 +314,7 @@ def main():
         parser.error(f"cannot measure {', '.join(sorted(unknown))}; choose from {', '.join(known)}")
     if options.speed:
         print_speed(options.names or known)
-    elif print_accuracy(options.names or known, options.samples, options.exhaustive) > 4:
+    elif print_accuracy(options.names or known, options.samples, options.dense) > 4:
         sys.exit("ulp: an error is above 4 ULP")
 
 

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import platform
 import re
 
 import llvmlite.binding as llvm
@@ -165,6 +166,14 @@ def test_lanes_are_independent(name, bits):
     expected = kernel(name, bits, fma)(*arguments)[order]
     for lanes in (1, 2, 4, 8, 16, 32) if name in ("sin", "log") else (1, 4):
         assert_identical(kernel(name, bits, fma, lanes)(*shuffled), expected, shuffled)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="runs x86 code")
+@pytest.mark.parametrize("name", ["exp", "log", "sin", "pow", "floor_divide"])
+def test_sse2_code_gives_the_same_bits(name):
+    arguments = ulp.samples(name, 64, 4000)
+    baseline = ulp.Kernel(name, 64, 4, False, cpu="x86-64")
+    assert_identical(baseline(*arguments), kernel(name, 64, False)(*arguments), arguments)
 
 
 @pytest.mark.parametrize(

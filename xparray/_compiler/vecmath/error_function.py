@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
-from .arithmetic import at_most, exact_product, exact_sum, nearest_multiple, polynomial
-from .coefficients import ERF, ERFC
-from .exponential import LOG_2, expm1_reduced, reduce, scale
-from .ir import Float, copysign, mul_add, select
+from .arithmetic import at_most, exact_product, exact_sum, flip_sign, horner, polynomial, sign_of
+from .coefficients import ERF, ERF_DENOMINATOR, ERFC
+from .exponential import expm1_reduced, reduce, scale
+from .ir import Float, mul_add, select
 
 # erf rounds to 1 from here on.
-_ERF_LIMIT = {32: 4.0, 64: 6.0}
+_ERF_LIMIT = {32: 4.0, 64: 5.93}
 # erfc rounds to 0 here, and the square is the lower limit of `clamp_exponent`.
 _ERFC_LIMIT = {32: 10.3, 64: 27.33}
 
 
 def erf(x: Float) -> Float:
-    """1 - exp(-g), with a polynomial for g = -log(erfc|x|): one formula for the whole range."""
+    """(3 g - g^3) / 2 for a rational g.
+
+    A rational erf would carry several ULP of rounding noise where it nears 1. The cubic is flat at g = 1, so it
+    damps that noise, needs far less accuracy of g there, and cannot exceed 1.
+    """
     a = at_most(abs(x), _ERF_LIMIT[x.bits])
-    g = mul_add(a, polynomial(a, ERF[x.bits], serial=2), a)
-    n, exponent = nearest_multiple(g, -1 / LOG_2, x.format.bias)
-    power = (exponent << x.format.fraction_bits).as_float()
-    return copysign(mul_add(power, expm1_reduced(mul_add(n, -LOG_2, -g)), power - 1.0), x)
+    z = a * a
+    g = mul_add(a, horner(z, ERF[x.bits]) / horner(z, ERF_DENOMINATOR[x.bits]), a)
+    return flip_sign(mul_add(g, mul_add(g * g, -0.5, 0.5), g), sign_of(x))
 
 
 def erfc(x: Float) -> Float:
