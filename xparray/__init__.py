@@ -122,6 +122,7 @@ from ._api.transcendental import (
 )
 from ._api.transfer import to_native, to_numpy
 from ._api.utility import all, any, diff
+from ._compiler.jit import jit
 from ._core.devices import Device, default_device, synchronize
 from ._core.dtypes import (
     DType,
@@ -226,6 +227,7 @@ __all__ = [
     "isfinite",
     "isinf",
     "isnan",
+    "jit",
     "less",
     "less_equal",
     "linspace",

@@ -76,6 +76,8 @@ class Trace:
     def __init__(self, recorder: Recorder | None = None, snapshot: bool = False) -> None:
         self.recorder, self.snapshot = recorder, snapshot
         self.outside: dict[int, tuple[Array, Slot]] = {}
+        # By `id`, outside arrays that already have a slot because they are arguments.
+        self.aliases: dict[int, Slot] = {}
         self.journal: list[tuple[Slot, Value, int, int]] = []
         self._constants: list[weakref.ref[Array]] = []
 
@@ -111,11 +113,13 @@ class Trace:
         known = self.outside.get(id(array))
         if known is not None:
             return known[1]
-        if self.recorder is not None:
-            value = self.recorder.capture(array)
+        if id(array) in self.aliases:
+            slot = self.aliases[id(array)]
+        elif self.recorder is not None:
+            slot = Slot(self.recorder.capture(array), self)
         else:
-            value = Concrete(array._device._ops["copy"](data) if self.snapshot else data, array._dtype, array._device)
-        slot = Slot(value, self)
+            data = array._device._ops["copy"](data) if self.snapshot else data
+            slot = Slot(Concrete(data, array._dtype, array._device), self)
         slot.outside = True
         self.outside[id(array)] = array, slot
         return slot
@@ -190,7 +194,8 @@ class Trace:
     def roll_back(self, mark: int) -> None:
         """Undo the writes made since the journal had `mark` entries."""
         while len(self.journal) > mark:
-            slot, slot.value, slot.seen, slot.clock = self.journal.pop()
+            slot, value, seen, clock = self.journal.pop()
+            slot.value, slot.seen, slot.clock = value, seen, clock
 
     def write_back(self, function: str) -> None:
         """Store the final values of written outside arrays, which must be concrete by now."""

@@ -1,0 +1,237 @@
+"""`jit`: the cache of traced calls around a function."""
+
+import functools
+import sys
+import types
+import warnings
+from collections.abc import Callable
+from typing import Any, Generic, ParamSpec, TypeVar
+
+from .._api import tracing
+from .._api.array import Array
+from .._api.transfer import copy_of
+from .._core import tree
+from .._core.devices import current_device
+from .._core.dtypes import DType
+from .._core.overlap import check_writes
+from .._core.strictness import caller_stacklevel, current_level
+from .._core.values import TRACING, this_thread
+from .arguments import (
+    NotStatic,
+    for_tracing,
+    is_native,
+    leaf_names,
+    not_static,
+    static_key,
+    structure_key,
+    wrap_natives,
+)
+from .recording import Recording, record
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_CACHE_SIZE = 128
+_TRACES_BEFORE_WARNING = 10
+_new = object.__new__
+
+
+def _remember(cache: dict[Any, list[Any]], key: Any, entry: Any) -> None:
+    cache[key] = [entry, *cache.get(key, ())[:3]]
+    for oldest in list(cache)[:-_CACHE_SIZE]:
+        cache.pop(oldest, None)
+
+
+class _Compiled:
+    """A recording, compiled for one layout of its inputs."""
+
+    def __init__(self, recording: Recording, arguments: list[Array]) -> None:
+        from .pipeline import compile_recording
+
+        self.recording = recording
+        arrays = arguments + recording.captured
+        self.program = compile_recording(recording, [array._data.strides for array in arrays])
+        self.run = self.program.run
+        self.captured = [array._data for array in recording.captured]
+        self.devices = [array._device for array in arrays]
+        self.types = [(node.dtype, node.device) for node in recording.outputs]
+        self.always_fits = not (recording.shared or recording.snapshots or (recording.writes and recording.captured))
+        self.returns_one_array = len(recording.result[0].nodes) == 1 and len(self.types) == 1
+
+    def call(self, payloads: list[Any], as_native: bool) -> Any:
+        payloads += self.captured
+        if self.recording.writes:
+            check_writes("jit", payloads, self.devices, self.recording.writes)
+        results = self.run(*payloads)
+        if not as_native:
+            for position, (dtype, device) in enumerate(self.types):
+                array = _new(Array)
+                array._data = results[position]
+                array._dtype = dtype
+                array._device = device
+                results[position] = array
+        if self.returns_one_array:
+            return results[0]
+        structure, leaves = self.recording.result
+        supply = iter(results)
+        return tree.unflatten(structure, [next(supply) if leaf is Array else leaf for leaf in leaves])
+
+
+class Jitted(Generic[P, R]):
+    """A function wrapped by `jit`."""
+
+    def __init__(self, function: Callable[P, R]) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._function = function
+        self._compiled: dict[Any, list[_Compiled]] = {}
+        self._recordings: dict[Any, list[Recording]] = {}
+        self._traces = 0
+        self._last_signature: list[Any] = []
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> Any:
+        name = getattr(self, "__qualname__", "")
+        found = functools.reduce(
+            lambda holder, part: getattr(holder, part, None), name.split("."), sys.modules.get(self.__module__)
+        )
+        return name if found is self else (jit, (self._function,))  # type: ignore[comparison-overlap]
+
+    def __repr__(self) -> str:
+        return f"xparray.jit({self._function!r})"
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        if TRACING and this_thread.trace is not None:
+            return self._inline(args, kwargs)  # type: ignore[no-any-return]
+        compiled, payloads, as_native = self._look_up(args, kwargs)
+        return compiled.call(payloads, as_native)  # type: ignore[no-any-return]
+
+    def explain(self, /, *args: P.args, **kwargs: P.kwargs) -> str:
+        """Describe the steps that a call with these arguments would run: kernels, what was not fused, and why.
+
+        The function is traced and compiled if need be, but not run.
+        """
+        if tracing.active() is not None:
+            raise RuntimeError("explain: a jitted function is inlined under xp.jit or xp.grad.\nCall explain outside.")
+        return self._look_up(args, kwargs)[0].program.explain()
+
+    def _look_up(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[_Compiled, list[Any], bool]:
+        leaves: Any = args
+        as_native = False
+        shape_of_call = None
+        try:
+            for arg in args:
+                if type(arg) is not Array:
+                    break
+            else:
+                if not kwargs:
+                    shape_of_call = ()
+            if shape_of_call is None:
+                leaves, structure = tree.flatten((args, kwargs))
+                shape_of_call = structure_key(structure)
+            key = [current_level(), current_device(), shape_of_call]
+            seen: dict[int, Array] = {}
+            payloads = []
+            for leaf in leaves:
+                if type(leaf) is not Array:
+                    if is_native(leaf):
+                        leaves, as_native = wrap_natives(leaves)
+                        args, kwargs = tree.unflatten(structure, leaves)
+                        return (*self._look_up(args, kwargs)[:2], as_native)
+                    key.append(static_key(leaf))
+                elif id(leaf) in seen:
+                    key.append(list(seen).index(id(leaf)))
+                else:
+                    seen[id(leaf)] = leaf
+                    data = leaf._data
+                    payloads.append(data)
+                    key.append((leaf._dtype, leaf._device, data.shape, data.strides))
+        except NotStatic as error:
+            raise self._refusal(error.args[0], args, kwargs) from None
+        for compiled in self._compiled.get(tuple(key), ()):
+            if compiled.always_fits or compiled.recording.fits(list(seen.values())):
+                return compiled, payloads, False
+        return self._compile(key, list(seen.values()), args, kwargs), payloads, False
+
+    def _refusal(self, value: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> TypeError:
+        leaves, structure = tree.flatten((args, kwargs))
+        names = [name for name, leaf in zip(leaf_names(self._function, structure), leaves) if leaf is value]
+        return not_static(value, f"the argument {names[0]}" if names else "an argument")
+
+    def _compile(self, key: list[Any], arrays: list[Array], args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Compiled:
+        # Strides change the code, but not the trace.
+        signature = [each[:3] if type(each) is tuple and each and type(each[0]) is DType else each for each in key]
+        recording = next((each for each in self._recordings.get(tuple(signature), ()) if each.fits(arrays)), None)
+        if recording is None:
+            leaves, structure = tree.flatten((args, kwargs))
+            recording = record(self._function, leaves, structure)
+            _remember(self._recordings, tuple(signature), recording)
+            self._count_trace(signature, structure)
+        compiled = _Compiled(recording, arrays)
+        _remember(self._compiled, tuple(key), compiled)
+        return compiled
+
+    def _count_trace(self, signature: list[Any], structure: tree.Structure) -> None:
+        previous, self._last_signature = self._last_signature, signature
+        self._traces += 1
+        # xparray's own routines meet many shapes by design, and their callers could do nothing about it.
+        if self._traces != _TRACES_BEFORE_WARNING or str(self.__module__).startswith("xparray."):
+            return
+        names = leaf_names(self._function, structure)
+        if len(previous) == len(signature) and previous[2] == signature[2]:
+            changed = [name for name, old, new in zip(names, previous[3:], signature[3:]) if old != new]
+        else:
+            changed = [f"the structure of {', '.join(dict.fromkeys(name.split('.')[0] for name in names))}"]
+        warnings.warn(
+            f"jit: {getattr(self, '__name__', 'the function')} has been traced {self._traces} times; the last time "
+            f"because {', '.join(changed) or 'the default device, strictness or closed-over data'} changed.\n"
+            "Pass changing numbers as 0-d arrays, xp.asarray(value), and keep shapes fixed.",
+            stacklevel=caller_stacklevel(),
+        )
+
+    def _inline(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        trace = this_thread.trace
+        leaves, structure = tree.flatten((args, kwargs))
+        as_native = False
+        if any(is_native(leaf) or for_tracing(leaf) is not leaf for leaf in leaves):
+            leaves, as_native = wrap_natives(leaves)
+            args, kwargs = tree.unflatten(structure, map(for_tracing, leaves))
+        mark = len(trace.journal)
+        try:
+            result = self._function(*args, **kwargs)
+        except BaseException:
+            trace.roll_back(mark)
+            raise
+        return tree.map(lambda leaf: _inlined_result(leaf, as_native) if type(leaf) is Array else leaf, result)
+
+
+def _inlined_result(array: Array, as_native: bool) -> Any:
+    if as_native:
+        try:
+            return tracing.read(array, "jit").copy()
+        except (TypeError, ValueError):
+            pass  # It depends on a traced array that the function closed over.
+    return copy_of(array)
+
+
+def jit(f: Callable[P, R], /) -> Jitted[P, R]:
+    """Compile a function written in the array API standard into fused, threaded vector code.
+
+    The function is traced once for each combination of shapes, dtypes, devices and non-array arguments. It then gives
+    the eager answer, writes to arrays included, or raises. Arguments and results may be trees (see `xparray.tree`).
+    If all the array arguments are NumPy or CuPy arrays, so are the results.
+
+    Python side effects happen only while tracing, and rebinding a name that `f` closed over is not seen.
+
+    Examples
+    --------
+    >>> @xp.jit
+    ... def norm(x, y):
+    ...     return xp.sqrt(x * x + y * y)
+    >>> norm(xp.asarray([3.0, 5.0]), xp.asarray([4.0, 12.0]))
+    Array([ 5., 13.], dtype=float64)
+    """
+    if not callable(f):
+        raise TypeError(f"jit: expected a function, got {type(f).__name__}.")
+    return Jitted(f)
