@@ -72,12 +72,16 @@ case("maximum minimum", ulps=1)(_binary)  # either zero will do
 case("nextafter")(lambda d: call(*d.operands(same_dtype=True)))
 
 
+def _to_quarters(x):
+    if isinstance(x, np.ndarray) and x.dtype.kind == "f":
+        return np.asarray(np.round(x * 4) / 4)
+    return round(x * 4) / 4 if isinstance(x, float) else x
+
+
 @case("floor_divide remainder")
 def _quotient(d):
     # Quarters divide without the rounding on which floor(x1 / x2) and Python's // differ.
-    x1, x2 = (
-        np.asarray(np.round(x * 4) / 4) if np.result_type(x).kind == "f" and np.ndim(x) else x for x in d.operands()
-    )
+    x1, x2 = map(_to_quarters, d.operands())
     return _with_second((x1, x2), lambda x: np.where((x == 0) | (x == -1), 3, x))
 
 

@@ -76,7 +76,7 @@ def suite_environment(device, scratch):
         "XPARRAY_DEVICE": device,
         "XPARRAY_STRICTNESS": "raise",
         "PYTHONPATH": os.pathsep.join(map(os.path.abspath, search_path)),
-        "PYTHONPYCACHEPREFIX": str(scratch / "bytecode"),
+        "PYTHONDONTWRITEBYTECODE": "1",
         "HYPOTHESIS_STORAGE_DIRECTORY": str(scratch / "hypothesis"),
     }
 

@@ -183,7 +183,7 @@ FUNCTIONS = {**UNARY, **BINARY} | _table(
     ("matmul linalg.matmul linalg.outer", _BINARY, NUMERIC),
     ("matrix_transpose linalg.matrix_transpose", _UNARY, ANY),
     ("tensordot linalg.tensordot", "x1, x2, /, *, axes=2", NUMERIC),
-    ("vecdot linalg.vecdot", "x1, x2, /, *, axis=-1", FLOATING),
+    ("vecdot linalg.vecdot", "x1, x2, /, *, axis=-1", NUMERIC),  # the official suite demands integers
     ("linalg.cholesky", "x, /, *, upper=False", FLOATING),
     ("linalg.cross", "x1, x2, /, *, axis=-1", NUMERIC),
     ("linalg.det linalg.inv linalg.slogdet", _UNARY, FLOATING),

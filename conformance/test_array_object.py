@@ -182,3 +182,5 @@ def test_inspection():
         assert INFO.dtypes(kind=kind) == {name: getattr(xp, name) for name in names}
     with refused(ValueError, "dtypes", "'float'", "real floating"):
         INFO.dtypes(kind="float")
+    with refused(TypeError, "dtypes", "float32"):
+        INFO.dtypes(kind=xp.float32)

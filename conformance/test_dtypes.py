@@ -87,9 +87,10 @@ def test_a_scalar_or_numpy_array_is_refused_beside_the_elementwise_operands():
         with refused(TypeError, name):
             function_named(name)(np.ones((), facts.accepts[-1]).item())
     for name, facts in BINARY.items():
-        x, foreign = ones(2, facts.accepts[-1]), np.ones(2, facts.accepts[-1])
+        dtype = facts.accepts[0]  # not float64 or complex128, whose NumPy scalars are Python scalars too
+        x, foreign, scalar = ones(2, dtype), np.ones(2, dtype), np.ones(2, dtype)[0]
         for function in filter(None, (function_named(name), OPERATORS.get(name))):
-            for operands in ((x, foreign), (foreign, x), (x, foreign[0]), (foreign[0], x)):
+            for operands in ((x, foreign), (foreign, x), (x, scalar), (scalar, x)):
                 with pytest.raises(TypeError):
                     function(*operands)
 

@@ -46,7 +46,7 @@ def test_the_shape_never_changes(name):
 
 @pytest.mark.parametrize("name", IN_PLACE)
 def test_other_refusals_leave_the_target_alone(name):
-    dtype = "float64" if name == "divide" else "int8"
+    dtype = "float32" if name == "divide" else "int8"
     x = array(START, dtype)
     for other in ([1, 1], np.ones((2, 2), dtype), np.ones((), dtype)[()], None, "1", 10**400):
         with pytest.raises((TypeError, OverflowError)):

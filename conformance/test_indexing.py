@@ -155,7 +155,7 @@ def test_iteration():
     assert [int(element) for element in xp.arange(3)] == [0, 1, 2]
     assert list(xp.zeros(0)) == []
     for shape in ((), (2, 2)):
-        with refused(TypeError, "__iter__"):
+        with refused(TypeError, "iter"):
             list(xp.zeros(shape))
 
 
@@ -177,10 +177,10 @@ BAD_KEYS = {
     "before the start": (lambda: (0, -4), "-4"),
     "huge": (lambda: (0, 2**70), str(2**70)),
     "slice past the end": (lambda: (0, slice(4)), "4"),
-    "float": (lambda: (0, 1.0), "float"),
+    "float": (lambda: (0, 1.0), "1.0"),
     "float bound": (lambda: (0, slice(1.0)), "1.0"),
-    "string": (lambda: (0, "a"), "str"),
-    "bool beside an integer": (lambda: (0, True), "bool"),
+    "string": (lambda: (0, "a"), "'a'"),
+    "bool beside an integer": (lambda: (0, True), "True"),
     "list": (lambda: ([0, 1], [0, 1]), "asarray"),
     "nested tuple": (lambda: ((0, 1), 0), "asarray"),
     "NumPy array": (lambda: (np.array([0, 1]), 0), "asarray"),

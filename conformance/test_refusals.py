@@ -43,6 +43,9 @@ REFUSALS = [
     # Scalars
     ("pow(ints, -1)", ValueError, "-1", "xp.astype"),
     ("bitwise_left_shift(ints, -1)", ValueError, "-1"),
+    ("floor_divide(ints, 0)", ZeroDivisionError, "0", "xp.astype"),
+    ("remainder(ints, 0)", ZeroDivisionError, "0", "xp.astype"),
+    ("clip(vector, 2.0, 1.0)", ValueError, "2.0", "1.0"),
     ("clip(ints, 0.5)", TypeError, "float", "int64", "xp.astype"),
     ("full(2, 2.75, dtype=xp.int64)", TypeError, "float", "int64"),
     ("full(2, 1j, dtype=xp.float64)", TypeError, "complex", "float64"),

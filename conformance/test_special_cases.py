@@ -198,8 +198,9 @@ def test_accumulation_is_successive_arithmetic(dtype):
 
 @pytest.mark.parametrize("dtype", COMPLEX)
 def test_the_parts_of_a_complex_mean_are_independent(dtype):
-    x = array([[complex(nan, 1), 3j], [complex(1, nan), 3]], dtype)
-    assert_array(evaluate(xp.mean, x, axis=1), [complex(nan, 2), complex(2, nan)], dtype)
+    for edge in (nan, inf, -inf):
+        x = array([[complex(edge, 1), 3j], [complex(1, edge), 3]], dtype)
+        assert_array(evaluate(xp.mean, x, axis=1), [complex(edge, 2), complex(2, edge)], dtype)
 
 
 @pytest.mark.parametrize("dtype", FLOATING)

@@ -67,7 +67,7 @@ class Array:
     @property
     def size(self) -> int:
         """The number of elements."""
-        return math.prod(self._data.shape)  # type: ignore[no-any-return]
+        return math.prod(self._data.shape)
 
     @property
     def T(self) -> Array:
@@ -134,7 +134,9 @@ class Array:
         return float(transfer.element(self, "float", "biuf", keeps_magnitude=True))
 
     def __complex__(self, /) -> complex:
-        return complex(transfer.element(self, "complex", "biufc", keeps_magnitude=True))
+        number = transfer.element(self, "complex", "biufc", keeps_magnitude=True)
+        # The standard takes a real NaN to NaN + NaN j.
+        return complex(number, number) if type(number) is float and math.isnan(number) else complex(number)
 
     def __repr__(self) -> str:
         return transfer.describe(self)
@@ -155,7 +157,7 @@ class Array:
         if state[0] != _PICKLE_FORMAT:
             raise ValueError(f"pickle: this array has format {state[0]}, which needs a newer xparray.")
         _, self._dtype, self._device, host = state
-        self._data = self._device._backend.adopt(np.require(host, self._dtype._numpy, "AW"))
+        self._data = self._device._backend.adopt(np.require(host, self._dtype._numpy, ["ALIGNED", "WRITEABLE"]))
 
     # Indexing
 

@@ -7,7 +7,7 @@ from typing import Any
 from .._core.dtypes import COMPLEX_FLOATING, FLOATING, NUMERIC, REAL, REAL_FLOATING, REAL_OF
 from .._core.ops import Elementwise, Op, same_shape
 from .._core.promotion import PROMOTED, admit, fit_scalar, plain_number, promote, promote_scalar
-from .._core.shapes import broadcast
+from .._core.shapes import broadcast, common_shape
 from .array import Array, Operand, RealOperand
 from .dispatch import accepted, apply, apply_many, as_operand, binary, cast, operand_array, require_array, unary
 from .transfer import copy_of
@@ -18,6 +18,14 @@ def _check_exponent(function: str, exponent: Any) -> None:
         raise ValueError(
             f"{function}: an integer array to the negative power {exponent} is unspecified in the array API standard.\n"
             "Cast the base first: xp.astype(x1, xp.float64)."
+        )
+
+
+def _check_divisor(function: str, divisor: Any) -> None:
+    if type(divisor) is int and not divisor:
+        raise ZeroDivisionError(
+            f"{function}: dividing an integer array by 0 is unspecified in the array API standard.\n"
+            "Test the divisor first, or cast for infinities and NaNs: xp.astype(x1, xp.float64)."
         )
 
 
@@ -59,7 +67,7 @@ def divide(x1: Operand, x2: Operand, /) -> Array:
     return binary(DIVIDE, x1, x2)
 
 
-FLOOR_DIVIDE = Elementwise("floor_divide", REAL)
+FLOOR_DIVIDE = Elementwise("floor_divide", REAL, check_scalar=_check_divisor)
 
 
 def floor_divide(x1: RealOperand, x2: RealOperand, /) -> Array:
@@ -67,7 +75,7 @@ def floor_divide(x1: RealOperand, x2: RealOperand, /) -> Array:
     return binary(FLOOR_DIVIDE, x1, x2)
 
 
-REMAINDER = Elementwise("remainder", REAL)
+REMAINDER = Elementwise("remainder", REAL, check_scalar=_check_divisor)
 
 
 def remainder(x1: RealOperand, x2: RealOperand, /) -> Array:
@@ -175,7 +183,12 @@ NEXTAFTER = Elementwise("nextafter", REAL_FLOATING)
 
 
 def nextafter(x1: RealOperand, x2: RealOperand, /) -> Array:
-    """The representable value next to `x1` in the direction of `x2`."""
+    """The representable value next to `x1` in the direction of `x2`. Two arrays must have one dtype."""
+    if type(x1) is Array and type(x2) is Array and {x1._dtype, x2._dtype} == REAL_FLOATING.members:
+        raise TypeError(
+            f"nextafter: x1 is {x1._dtype._name} and x2 is {x2._dtype._name}; the standard needs one dtype.\n"
+            "Cast the direction first: xp.astype(x2, x1.dtype)."
+        )
     return binary(NEXTAFTER, x1, x2)
 
 
@@ -269,6 +282,8 @@ def clip(x: Array, /, min: RealOperand | None = None, max: RealOperand | None = 
 
 
 def _clip_between(x: Array, low: Any, high: Any) -> Array:
+    if type(low) is Array or type(high) is Array:
+        common_shape("clip", [each.shape for each in (x, low, high) if type(each) is Array])
     if low is None:
         return copy_of(x) if high is None else minimum(x, high)
     if high is None:

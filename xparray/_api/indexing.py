@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from .._core.dtypes import INTEGER, int64
+from .._core.dtypes import INTEGER
 from .._core.ops import Op
 from .._core.shapes import as_axis, broadcast, with_size
 from .array import Array
-from .dispatch import accepted, apply_many, cast, require_array
-from .views import GATHER, iota, moved
+from .dispatch import accepted, apply_many, require_array
+from .views import GATHER, as_indices, iota, moved
 
 
 def required_axis(function: str, axis: int | None, ndim: int) -> int:
@@ -46,7 +46,7 @@ def take(x: Array, indices: Array, /, *, axis: int | None = None) -> Array:
             f"take: indices must be 1-D, got shape {indices.shape}.\n"
             "Flatten them with xp.reshape(indices, (-1,)) and reshape the result."
         )
-    return apply_many(TAKE, (x, cast(indices, int64)), x._dtype, required_axis("take", axis, x.ndim))
+    return apply_many(TAKE, (x, as_indices(indices)), x._dtype, required_axis("take", axis, x.ndim))
 
 
 def take_along_axis(x: Array, indices: Array, /, *, axis: int = -1) -> Array:
@@ -71,7 +71,7 @@ def take_along_axis(x: Array, indices: Array, /, *, axis: int = -1) -> Array:
     except ValueError:
         raise ValueError(mismatch) from None
     grid = [
-        cast(indices, int64) if each == axis else iota(size, x._device, each, x.ndim)
+        as_indices(indices) if each == axis else iota(size, x._device, each, x.ndim)
         for each, size in enumerate(x.shape)
     ]
     return apply_many(GATHER, (x, *grid), x._dtype)

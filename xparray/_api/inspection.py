@@ -49,6 +49,8 @@ class Info:
         """The dtypes that `device` has, by name, optionally only those of `kind` (see `isdtype`)."""
         supported = as_device(device)._backend.supported
         kinds = kind if isinstance(kind, tuple) else (kind,)
+        if kind is not None and not all(isinstance(each, str) for each in kinds):
+            raise TypeError(f"dtypes: kind must be a name such as 'integral', or a tuple of names, got {kind!r}.")
         return {
             name: dtype
             for name, dtype in BY_NAME.items()

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from .._core.dtypes import FLOATING, NUMERIC
 from .._core.ops import Op
-from .._core.shapes import Shape, as_axes, as_count, as_int, broadcast
+from .._core.shapes import Shape, as_axes, as_count, as_int, broadcast, common_shape
 from .array import Array
 from .dispatch import apply, apply_many, promoted, require_array
 from .elementwise import conj
@@ -27,7 +27,7 @@ MATMUL = Op("matmul", _matmul_shape, NUMERIC)
 
 
 def matmul(x1: Array, x2: Array, /) -> Array:
-    """The matrix product ``x1 @ x2``. Leading axes broadcast; a 1-D operand is a row on the left, a column on the right.
+    """The matrix product ``x1 @ x2``. Leading axes broadcast. A 1-D `x1` is a row, and a 1-D `x2` a column.
 
     Examples
     --------
@@ -90,7 +90,7 @@ VECDOT = Op("vecdot", accepts=FLOATING, decompose=_vecdot)
 
 
 def vecdot(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:
-    """Dot products of floating-point vectors along `axis`, counted from the end. `x1` is conjugated.
+    """Dot products of vectors along `axis`, counted from the end. `x1` is conjugated.
 
     The other axes broadcast.
     """
@@ -104,8 +104,5 @@ def vecdot(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:
         raise ValueError(f"vecdot: axis must be from {-ndim} to -1 for shapes {x1.shape} and {x2.shape}, got {axis}.")
     if x1.shape[axis] != x2.shape[axis]:
         raise ValueError(f"vecdot: shapes {x1.shape} and {x2.shape} differ along axis {axis}, which is not broadcast.")
-    try:
-        broadcast(x1.shape, x2.shape)
-    except ValueError as error:
-        raise ValueError(f"vecdot: {error}") from None
+    common_shape("vecdot", (x1.shape, x2.shape))
     return apply_many(VECDOT, (x1, x2), x1._dtype, axis)

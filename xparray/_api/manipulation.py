@@ -10,20 +10,13 @@ from .._core.devices import within_precision
 from .._core.dtypes import INTEGER, DType, int64
 from .._core.ops import Op
 from .._core.promotion import promote
-from .._core.shapes import Shape, as_axes, as_axis, as_count, as_ints, as_shape, broadcast, int_or_ints, with_size
+from .._core.shapes import Shape, as_axes, as_axis, as_count, as_ints, as_shape, common_shape, int_or_ints, with_size
 from . import tracing
 from .array import Array
 from .dispatch import accepted, apply, apply_many, cast, not_an_array, require_array, require_values, same_device
 from .indexing import take
 from .transfer import copy_of
 from .views import BROADCAST_TO, CONCAT, RESHAPE, along, broadcasted, iota, moved, permuted, reshaped, sliced, whole
-
-
-def _common_shape(function: str, shapes: Sequence[Shape]) -> Shape:
-    try:
-        return broadcast(*shapes)
-    except ValueError as error:
-        raise ValueError(f"{function}: {error}") from None
 
 
 def broadcast_shapes(*shapes: tuple[int, ...]) -> tuple[int, ...]:
@@ -34,7 +27,7 @@ def broadcast_shapes(*shapes: tuple[int, ...]) -> tuple[int, ...]:
     >>> xp.broadcast_shapes((3, 1), (4,))
     (3, 4)
     """
-    return _common_shape("broadcast_shapes", [as_shape("broadcast_shapes", shape) for shape in shapes])
+    return common_shape("broadcast_shapes", [as_shape("broadcast_shapes", shape) for shape in shapes])
 
 
 def broadcast_arrays(*arrays: Array) -> tuple[Array, ...]:
@@ -43,7 +36,7 @@ def broadcast_arrays(*arrays: Array) -> tuple[Array, ...]:
         require_array("broadcast_arrays", array)
     if arrays:
         same_device("broadcast_arrays", arrays)
-    shape = _common_shape("broadcast_arrays", [array.shape for array in arrays])
+    shape = common_shape("broadcast_arrays", [array.shape for array in arrays])
     return tuple(broadcasted(array, shape) for array in arrays)
 
 

@@ -14,7 +14,7 @@ from .._core.promotion import admit
 from .._core.shapes import Shape, as_axes, reduced, with_size
 from .array import Array
 from .dispatch import accepted, apply, apply_many, cast, require_array, scalar_array
-from .elementwise import sqrt
+from .elementwise import imag, real, sqrt
 from .indexing import required_axis
 from .views import CONCAT, broadcasted
 
@@ -118,7 +118,18 @@ def _all_nan(x: Array, axes: tuple[int, ...], keepdims: bool) -> Array:
 
 
 def _mean(x: Array, axes: tuple[int, ...], keepdims: bool, count: int) -> Array:
-    return apply(SUM, x, x._dtype, axes, keepdims) / count
+    total = apply(SUM, x, x._dtype, axes, keepdims)
+    return _from_parts(real(total) / count, imag(total) / count) if x._dtype._kind == "c" else total / count
+
+
+def _from_parts(re: Array, im: Array) -> Array:
+    """``re + im * 1j``, without the NaN real part that the product has where `im` is not finite."""
+    from .searching import where
+
+    imaginary = where(im != im, complex(0, math.nan), im * 1j)
+    for infinity in (math.inf, -math.inf):
+        imaginary = where(im == infinity, complex(0, infinity), imaginary)
+    return re + imaginary
 
 
 MEAN = Op("mean", accepts=FLOATING, decompose=_mean)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from .._core.dtypes import DType, int64
+from .._core.dtypes import DType
 from .._core.ops import Op
 from .._core.promotion import PROMOTED, WITH_SCALAR, fit_scalar
 from .._core.shapes import Shape, as_slice, broadcast, broadcasts_to
@@ -13,7 +13,7 @@ from .._core.strictness import non_portable
 from .._core.values import TRACING
 from . import tracing
 from .array import Array
-from .dispatch import apply, apply_many, as_operand, cast, operand_array, require_values, require_writable
+from .dispatch import apply, apply_many, as_operand, operand_array, require_values, require_writable
 from .keys import Key, as_mask, parse
 from .searching import nonzero, where
 from .transfer import copy_of
@@ -23,6 +23,7 @@ from .views import (
     SCATTER_SET,
     SLICE,
     Selection,
+    as_indices,
     broadcasted,
     gather_shape,
     moved,
@@ -72,12 +73,13 @@ def indexed_view(function: str, x: Array, key: Key) -> tuple[Array, list[Array],
     shape stands.
     """
     sizes = iter(x.shape)
-    basic, axes, indices = [], [], []
+    basic: list[Any] = []
+    axes, indices = [], []
     for item in key.items:
         size = 1 if item is None else next(sizes)
         if type(item) is Array:
             axes.append(len(basic) - sum(type(earlier) is int for earlier in basic))
-            indices.append(cast(item, int64))
+            indices.append(as_indices(item))
         basic.append(range(size) if type(item) is Array else item)
     try:
         common = broadcast(*[index.shape for index in indices])
@@ -185,6 +187,8 @@ def _assign_masked(x: Array, mask: Array, value: Any) -> None:
             trace.write(x, trace.value(where(chosen, value, x)))
         else:
             require_writable("__setitem__", x)
+            if x._dtype is mask._dtype:  # the mask may be a view of x, and must be read before x changes
+                chosen = copy_of(chosen)
             x._device._ops["where_into"](*[tracing.read(each, "__setitem__") for each in (x, value, chosen)])
         return
     if mask.size:

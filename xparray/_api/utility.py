@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from .._core.dtypes import NUMERIC, bool_
 from .._core.ops import Op
-from .._core.shapes import as_axes, as_axis, as_count, reduced
+from .._core.shapes import as_axes, as_axis, as_count, reduced, with_size
 from .array import Array
 from .dispatch import accepted, apply, require_array, same_device
 from .manipulation import concat
@@ -50,8 +50,13 @@ def diff(
                     f"diff: {name} is {edge._dtype._name} and x is {x._dtype._name}; the standard needs one dtype.\n"
                     f"Cast it first: xp.astype({name}, x.dtype)."
                 )
+            if edge.ndim != x.ndim or with_size(edge.shape, axis, 0) != with_size(x.shape, axis, 0):
+                raise ValueError(
+                    f"diff: {name} of shape {edge.shape} must match x of shape {x.shape} off axis {axis}.\n"
+                    f"Stretch it first: xp.broadcast_to({name}, {with_size(x.shape, axis, 1)})."
+                )
     parts = [accepted("diff", part, NUMERIC) for part in (prepend, x, append) if part is not None]
     x = concat(parts, axis=axis) if len(parts) > 1 else parts[0] if n else copy_of(parts[0])
-    for _ in range(n):
+    for _ in range(min(n, x.shape[axis] + 1)):
         x = along(x, axis, slice(1, None)) - along(x, axis, slice(None, -1))
     return x

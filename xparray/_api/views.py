@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from .._core.devices import Device
-from .._core.dtypes import int64
+from .._core.dtypes import int64, uint64
 from .._core.ops import Op, same_shape
 from .._core.shapes import Shape, broadcast, broadcasts_to, inverse_permutation, with_size
 from .array import Array
-from .dispatch import apply, apply_many, create
+from .dispatch import apply, apply_many, cast, create
+from .elementwise import minimum
 
 Selection = tuple[range, ...]  # the positions taken along each axis
 
@@ -75,6 +76,11 @@ SLICE_SET = Op("slice_set", same_shape)
 GATHER = Op("gather", gather_shape)
 SCATTER_SET = Op("scatter_set", same_shape)
 SCATTER_ADD = Op("scatter_add", same_shape)
+
+
+def as_indices(indices: Array) -> Array:
+    """An integer array as int64. A uint64 too large for that stays out of range, rather than turning negative."""
+    return cast(minimum(indices, int64._max) if indices._dtype is uint64 else indices, int64)
 
 
 def iota(size: int, device: Device, axis: int = 0, ndim: int = 1) -> Array:

@@ -1,6 +1,7 @@
 """Checks of axes, shapes and integer arguments, and broadcasting."""
 
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 Shape = tuple[int, ...]
@@ -94,6 +95,14 @@ def broadcast(*shapes: Shape) -> Shape:
                 )
         result = tuple(longer)
     return result
+
+
+def common_shape(function: str, shapes: Sequence[Shape]) -> Shape:
+    """`broadcast`, with `function` named in the error."""
+    try:
+        return broadcast(*shapes)
+    except ValueError as error:
+        raise ValueError(f"{function}: {error}") from None
 
 
 def broadcasts_to(shape: Shape, target: Shape) -> bool:
