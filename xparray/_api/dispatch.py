@@ -200,12 +200,13 @@ def create(op: Op, dtype: DType, device: Device, *params: Any) -> Array:
     return result
 
 
-def require_values(function: str, x: Array) -> None:
+def require_values(
+    function: str, x: Array, remedy: str = "Keep the shape fixed, for example with xp.where(mask, x, fill)."
+) -> None:
     """Refuse a value-dependent shape on a lazy device."""
     if x._device._backend.lazy:
         raise ValueError(
-            f"{function}: the result's shape depends on values, which device '{x._device}' does not know.\n"
-            "Keep the shape fixed, for example with xp.where(mask, x, fill)."
+            f"{function}: the result's shape depends on values, which device '{x._device}' does not know.\n{remedy}"
         )
 
 

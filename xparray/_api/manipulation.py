@@ -46,7 +46,7 @@ def broadcast_to(x: Array, /, shape: tuple[int, ...]) -> Array:
     return apply(BROADCAST_TO, x, x._dtype, as_shape("broadcast_to", shape))
 
 
-def _joinable(function: str, arrays: Sequence[Array]) -> tuple[Sequence[Array], DType]:
+def joinable(function: str, arrays: Sequence[Array]) -> tuple[Sequence[Array], DType]:
     """Check arrays that are to be joined, and cast them to their common dtype."""
     if not isinstance(arrays, (tuple, list)):
         raise TypeError(f"{function}: expected a tuple or list of arrays, got {type(arrays).__name__}.\nUse list(...).")
@@ -55,7 +55,7 @@ def _joinable(function: str, arrays: Sequence[Array]) -> tuple[Sequence[Array], 
     dtype, mixed = None, False
     for array in arrays:
         if type(array) is not Array:
-            raise not_an_array(function, array, "each entry")
+            raise not_an_array(function, array, "arrays[i]")
         if dtype is None:
             dtype = array._dtype
         elif array._dtype is not dtype:
@@ -66,7 +66,7 @@ def _joinable(function: str, arrays: Sequence[Array]) -> tuple[Sequence[Array], 
 
 def concat(arrays: tuple[Array, ...] | list[Array], /, *, axis: int | None = 0) -> Array:
     """Join arrays along an existing axis, on which alone their shapes may differ. ``axis=None`` flattens them first."""
-    parts, dtype = _joinable("concat", arrays)
+    parts, dtype = joinable("concat", arrays)
     if axis is None:
         parts, axis = [reshaped(part, (part.size,)) for part in parts], 0
     return apply_many(CONCAT, parts, dtype, as_axis("concat", axis, parts[0]._data.ndim))
@@ -98,7 +98,7 @@ def stack(arrays: tuple[Array, ...] | list[Array], /, *, axis: int = 0) -> Array
     Array([[1, 3],
            [2, 4]], dtype=int64)
     """
-    parts, dtype = _joinable("stack", arrays)
+    parts, dtype = joinable("stack", arrays)
     axis = as_axis("stack", axis, parts[0]._data.ndim + 1)
     shape = parts[0]._data.shape
     for part in parts:

@@ -25,6 +25,11 @@ def copy_of(x: Array) -> Array:
     return tracing.from_native(x._device._ops["copy"](tracing.read(x, "copy")), x._dtype, x._device)
 
 
+def fresh(view: Array) -> Array:
+    """A view of a temporary as a result, which a trace then knows to share memory with nothing."""
+    return view if tracing.active() is None else copy_of(view)
+
+
 def to_device(x: Array, device: Device, stream: Any = None) -> Array:
     if stream is not None and x._device._backend.in_host_memory and device._backend.in_host_memory:
         raise ValueError(f"to_device: device '{device}' has no streams, got stream={stream!r}.\nLeave stream out.")

@@ -1,5 +1,7 @@
 """The CPU backend: NumPy, reached through ufuncs and methods rather than its Python wrappers."""
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,10 @@ from .natives import Axes, Natives
 
 _add_reduce = np.add.reduce
 _DLPACK_CPU = (1, 0)
+
+
+def _by_element(function: Callable[[float], float], x: Native) -> Native:
+    return np.fromiter(map(function, x.ravel().tolist()), x.dtype, x.size).reshape(x.shape)
 
 
 class NumpyNatives(Natives):
@@ -28,6 +34,13 @@ class NumpyNatives(Natives):
 
     def min(self, x: Native, axes: Axes, keepdims: bool) -> Native:
         return np.minimum.reduce(x, axes, None, None, keepdims)
+
+    # NumPy has neither. `xparray.extra` puts compiled kernels in front of these for large arrays.
+    def erf(self, x: Native) -> Native:
+        return _by_element(math.erf, x)
+
+    def erfc(self, x: Native) -> Native:
+        return _by_element(math.erfc, x)
 
     def vecdot(self, x1: Native, x2: Native, axis: int) -> Native:
         return np.vecdot(x1, x2, axis=axis)

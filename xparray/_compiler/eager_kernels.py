@@ -1,0 +1,47 @@
+"""Compiled code behind the eager CPU functions that NumPy lacks."""
+
+import threading
+from collections.abc import Callable
+
+import numpy as np
+
+from .._api import tracing
+from .._api.array import Array
+from .._core.backend import Native
+from .._core.devices import Device
+from .._core.dtypes import FROM_NUMPY
+from .jit import jit
+
+# Arrays go through in blocks of this many elements, so that one kernel serves every shape.
+# Smaller ones are not worth the wait for a compiler.
+BLOCK = 1 << 14
+
+
+class _ThreadState(threading.local):
+    in_kernel = False
+
+
+def accelerate(function: Callable[[Array], Array]) -> None:
+    """Make the host's native function for a unary primitive run a compiled kernel on large arrays."""
+    cpu = Device("cpu")
+    by_element = cpu._ops[function.__name__]
+    kernel = jit(function)
+    state = _ThreadState()
+
+    def native(x: Native) -> Native:
+        # A kernel that could not be compiled runs natively, and so comes back here.
+        if x.size < BLOCK or state.in_kernel:
+            return by_element(x)
+        flat = np.require(x, requirements="CA").reshape(-1)
+        result, dtype = np.empty_like(flat), FROM_NUMPY[x.dtype]
+        state.in_kernel = True
+        try:
+            with tracing.suspended():
+                for start in (*range(0, flat.size - BLOCK, BLOCK), flat.size - BLOCK):
+                    block = slice(start, start + BLOCK)
+                    result[block] = kernel(tracing.from_native(flat[block], dtype, cpu))._data
+        finally:
+            state.in_kernel = False
+        return result.reshape(x.shape)
+
+    cpu._ops[function.__name__] = native
