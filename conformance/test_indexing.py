@@ -31,11 +31,11 @@ def test_every_slice_of_one_axis(size):
                 assert_array(x, [-1 if value in values[key] else value for value in values], "int64")
             else:
                 with pytest.raises(IndexError):
-                    x.__getitem__(key)
+                    x[key]
                 with pytest.raises(IndexError):
-                    x.__getitem__((..., key))
+                    x[..., key]
                 with pytest.raises(IndexError):
-                    x.__setitem__(key, -1)
+                    x[key] = -1
                 assert_array(x, values, "int64")
 
 
@@ -209,19 +209,22 @@ def test_refused_keys(name):
 
 def test_index_arrays_are_checked():
     x = xp.zeros((2, 3))
+    reads = {
+        "__getitem__": lambda x, indices: x[0, indices],
+        "take": lambda x, indices: xp.take(x, indices, axis=1),
+        "take_along_axis": lambda x, indices: xp.take_along_axis(x, indices[None, :]),
+    }
     outside = [array([0, 3]), array([-4, 0]), array([2**64 - 1], "uint64")]
     for indices in outside:
-        for read in (
-            lambda x, indices: x[0, indices],
-            lambda x, indices: xp.take(x, indices, axis=1),
-            lambda x, indices: xp.take_along_axis(x, indices[None, :]),
-        ):
+        for name, read in reads.items():
+            with refused(IndexError, name):
+                read(x, indices)
             with pytest.raises(IndexError):
                 evaluate(read, x, indices)
     with pytest.raises(IndexError):
-        x.__getitem__((array([0, 1]), array([0, 1, 2])))
+        x[array([0, 1]), array([0, 1, 2])]
     with pytest.raises(ValueError):
-        x.__getitem__((0, slice(None, None, 0)))
+        x[0, ::0]
 
 
 def test_refused_values_leave_the_target_alone():

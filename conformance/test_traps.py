@@ -131,6 +131,7 @@ def test_ranges():
     assert_array(evaluate(xp.linspace, 0.1, 0.7, 7)[::6], [0.1, 0.7])
     assert_array(evaluate(xp.linspace, 2, 5, 1), [2.0])
     assert_array(evaluate(xp.linspace, 0, 2**70, 2), [0, 2.0**70])
+    assert_array(evaluate(xp.linspace, -1e308, 1e308, 3), [-1e308, 0, 1e308])
     assert_array(evaluate(xp.eye, 2, k=2**70), np.zeros((2, 2)))
     assert_array(evaluate(xp.tril, xp.ones((2, 2)), k=2**70), np.ones((2, 2)))
     assert_array(evaluate(xp.roll, xp.arange(3), 3 * 2**70 + 1), [2, 0, 1])

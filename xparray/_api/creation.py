@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cmath
 import math
 from typing import Any, Literal
 
@@ -91,6 +92,11 @@ def _full_of(function: str, shape: Shape, fill_value: Any, dtype: DType | None, 
         problem = "fill_value must be a Python scalar in the array API standard, got a 0-d array."
         non_portable(TypeError, function, problem, "Use xp.asarray(xp.broadcast_to(value, shape), copy=True).")
         fill_value = to_device(fill_value, device)
+    elif not isinstance(fill_value, int | float | complex) and getattr(fill_value, "ndim", None) != 0:
+        raise TypeError(
+            f"{function}: fill_value must be a Python scalar, got {type(fill_value).__name__}.\n"
+            "To repeat several values, use xp.asarray(xp.broadcast_to(xp.asarray(values), shape), copy=True)."
+        )
     value = as_operand(function, fill_value, device)
     if isinstance(value, Array):
         return copy_of(broadcasted(cast(value, dtype or value._dtype), shape))
@@ -229,7 +235,12 @@ def linspace(
             "Use a floating-point dtype of their kind, and xp.astype afterwards."
         )
     count = as_count("linspace", "num", num)
-    return create(LINSPACE, dtype, device, kind(ends[0]), kind(ends[1]), count, bool(endpoint), dtype._numpy)
+    first, last = (kind(fit_scalar("linspace", end, float64) if type(end) is int else end) for end in ends)
+    if cmath.isinf(last - first) and cmath.isfinite(first) and cmath.isfinite(last):
+        # Only the distance overflows, and halving is exact.
+        halves = linspace(first / 2, last / 2, count, dtype=dtype, device=device, endpoint=endpoint)
+        return halves + halves
+    return create(LINSPACE, dtype, device, first, last, count, bool(endpoint), dtype._numpy)
 
 
 def _diagonal_offsets(rows: int, columns: int, device: Device) -> Array:

@@ -7,7 +7,7 @@ from .._core.ops import Op
 from .._core.shapes import as_axis, broadcast, with_size
 from .array import Array
 from .dispatch import accepted, apply_many, require_array
-from .views import GATHER, as_indices, iota, moved
+from .views import GATHER, as_indices, iota, moved, picked
 
 
 def required_axis(function: str, axis: int | None, ndim: int) -> int:
@@ -46,7 +46,7 @@ def take(x: Array, indices: Array, /, *, axis: int | None = None) -> Array:
             f"take: indices must be 1-D, got shape {indices.shape}.\n"
             "Flatten them with xp.reshape(indices, (-1,)) and reshape the result."
         )
-    return apply_many(TAKE, (x, as_indices(indices)), x._dtype, required_axis("take", axis, x.ndim))
+    return picked("take", TAKE, (x, as_indices(indices)), required_axis("take", axis, x.ndim))
 
 
 def take_along_axis(x: Array, indices: Array, /, *, axis: int = -1) -> Array:
@@ -74,4 +74,4 @@ def take_along_axis(x: Array, indices: Array, /, *, axis: int = -1) -> Array:
         as_indices(indices) if each == axis else iota(size, x._device, each, x.ndim)
         for each, size in enumerate(x.shape)
     ]
-    return apply_many(GATHER, (x, *grid), x._dtype)
+    return picked("take_along_axis", GATHER, (x, *grid))

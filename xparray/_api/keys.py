@@ -9,7 +9,7 @@ import numpy as np
 
 from .._core.devices import mixed_devices
 from .._core.dtypes import bool_
-from .._core.shapes import Shape
+from .._core.shapes import Shape, may_be_index
 from .._core.strictness import non_portable
 from .array import Array
 
@@ -29,7 +29,7 @@ class Key(NamedTuple):
 def _slice_bound(function: str, bound: Any) -> int | None:
     if bound is None or type(bound) is int:
         return bound
-    if not hasattr(bound, "__index__"):
+    if not may_be_index(bound):
         raise IndexError(
             f"{function}: slice bounds must be integers or None, got {bound!r}.\nConvert it with int(...)."
         )

@@ -21,7 +21,7 @@ from .dispatch import (
     same_device,
 )
 from .statistical import SUM, require_elements
-from .views import GATHER, as_indices, reshaped
+from .views import GATHER, as_indices, picked, reshaped
 
 
 def _extreme_shape(shape: Shape, axis: int, keepdims: bool) -> Shape:
@@ -112,7 +112,7 @@ def searchsorted(
         same_device("searchsorted", (x1, sorter))
         if sorter.shape != x1.shape:
             raise ValueError(f"searchsorted: sorter must have the shape of x1, {x1.shape}, got {sorter.shape}.")
-        x1 = apply_many(GATHER, (x1, as_indices(sorter)), x1._dtype)
+        x1 = picked("searchsorted", GATHER, (x1, as_indices(sorter)))
     return apply_many(SEARCHSORTED, (cast(x1, dtype), operand_array(needles, dtype, device)), int64, side)
 
 

@@ -27,6 +27,7 @@ from .views import (
     broadcasted,
     gather_shape,
     moved,
+    picked,
     reshaped,
     with_slice,
 )
@@ -110,7 +111,7 @@ def get(x: Array, key: Any) -> Array:
     checked = parse("__getitem__", x, key)
     if checked.has_arrays:
         view, indices, common, place = indexed_view("__getitem__", x, checked)
-        gathered = apply_many(GATHER, (view, *indices), x._dtype)
+        gathered = picked("__getitem__", GATHER, (view, *indices))
         return moved(gathered, range(len(common)), range(place, place + len(common)))
     view = _basic_view(x, checked.items)
     # One element is a copy, as NumPy's scalars are, so that `x[i], x[j] = x[j], x[i]` swaps.

@@ -83,6 +83,14 @@ def as_indices(indices: Array) -> Array:
     return cast(minimum(indices, int64._max) if indices._dtype is uint64 else indices, int64)
 
 
+def picked(function: str, op: Op, arrays: Sequence[Array], *params: Any) -> Array:
+    """Apply an op that reads its first operand at the indices in the others."""
+    try:
+        return apply_many(op, arrays, arrays[0]._dtype, *params)
+    except IndexError as error:
+        raise IndexError(f"{function}: {error}\nBring the indices into range first, with xp.clip or %.") from None
+
+
 def iota(size: int, device: Device, axis: int = 0, ndim: int = 1) -> Array:
     """The int64 values ``0..size-1``, laid along `axis` of `ndim` axes."""
     return reshaped(create(IOTA, int64, device, size), with_size((1,) * ndim, axis, size))

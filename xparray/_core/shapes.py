@@ -9,10 +9,15 @@ MAX_DIMENSIONS = 64
 _ALL_AXES = [tuple(range(ndim)) for ndim in range(MAX_DIMENSIONS + 1)]
 
 
+def may_be_index(value: Any) -> bool:
+    """Arrays of every shape have ``__index__``, but only 0-d ones can mean an integer."""
+    return hasattr(value, "__index__") and not getattr(value, "ndim", 0)
+
+
 def as_int(function: str, name: str, value: Any) -> int:
     if type(value) is int:
         return value
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
+    if isinstance(value, bool) or not may_be_index(value):
         raise TypeError(f"{function}: {name} must be an int, got {value!r}.")
     return operator.index(value)
 
