@@ -4,7 +4,7 @@ import importlib as _importlib
 import typing as _typing
 from math import e, inf, nan, pi
 
-from . import tree
+from . import fft, linalg, tree
 from ._api import beyond as _beyond  # noqa: F401
 from ._api.array import Array
 from ._api.conversion import asarray, from_dlpack
@@ -96,6 +96,17 @@ from ._api.manipulation import (
     unstack,
 )
 from ._api.searching import argmax, argmin, count_nonzero, nonzero, searchsorted, where
+from ._api.sets import (
+    UniqueAllResult,
+    UniqueCountsResult,
+    UniqueInverseResult,
+    isin,
+    unique_all,
+    unique_counts,
+    unique_inverse,
+    unique_values,
+)
+from ._api.sorting import argsort, sort
 from ._api.statistical import cumulative_prod, cumulative_sum, max, mean, min, prod, std, sum, var
 from ._api.transcendental import (
     acos,
@@ -152,6 +163,9 @@ __all__ = [
     "DType",
     "Device",
     "PortabilityWarning",
+    "UniqueAllResult",
+    "UniqueCountsResult",
+    "UniqueInverseResult",
     "__array_api_version__",
     "__array_namespace_info__",
     "abs",
@@ -163,6 +177,7 @@ __all__ = [
     "arange",
     "argmax",
     "argmin",
+    "argsort",
     "asarray",
     "asin",
     "asinh",
@@ -204,6 +219,7 @@ __all__ = [
     "expand_dims",
     "expm1",
     "eye",
+    "fft",
     "finfo",
     "flip",
     "float32",
@@ -225,11 +241,13 @@ __all__ = [
     "int8",
     "isdtype",
     "isfinite",
+    "isin",
     "isinf",
     "isnan",
     "jit",
     "less",
     "less_equal",
+    "linalg",
     "linspace",
     "log",
     "log10",
@@ -276,6 +294,7 @@ __all__ = [
     "signbit",
     "sin",
     "sinh",
+    "sort",
     "sqrt",
     "square",
     "squeeze",
@@ -301,6 +320,10 @@ __all__ = [
     "uint32",
     "uint64",
     "uint8",
+    "unique_all",
+    "unique_counts",
+    "unique_inverse",
+    "unique_values",
     "unstack",
     "var",
     "vecdot",

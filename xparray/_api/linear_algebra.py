@@ -81,6 +81,25 @@ def tensordot(x1: Array, x2: Array, /, *, axes: int | tuple[Sequence[int], Seque
     return apply_many(TENSORDOT, (x1, x2), x1._dtype, pairs)
 
 
+def vector_axis(function: str, x1: Array, x2: Array, axis: int) -> int:
+    """Check the axis along which two stacks hold vectors of one length, and count it from the end."""
+    axis = as_int(function, "axis", axis)
+    ndim = min(x1.ndim, x2.ndim)
+    # A non-negative axis is unambiguous when both have as many dimensions, and SciPy relies on that.
+    if 0 <= axis < ndim and x1.ndim == x2.ndim:
+        axis -= ndim
+    if not -ndim <= axis < 0:
+        raise ValueError(
+            f"{function}: axis must be from {-ndim} to -1 for shapes {x1.shape} and {x2.shape}, got {axis}."
+        )
+    if x1.shape[axis] != x2.shape[axis]:
+        raise ValueError(
+            f"{function}: shapes {x1.shape} and {x2.shape} differ along axis {axis}, which is not broadcast."
+        )
+    common_shape(function, (x1.shape, x2.shape))
+    return axis
+
+
 def _vecdot(x1: Array, x2: Array, axis: int) -> Array:
     products = (conj(x1) if x1._dtype._kind == "c" else x1) * x2
     return apply(SUM, products, x1._dtype, (axis + products.ndim,), False)
@@ -95,14 +114,4 @@ def vecdot(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:
     The other axes broadcast.
     """
     x1, x2 = promoted("vecdot", x1, x2, NUMERIC)
-    axis = as_int("vecdot", "axis", axis)
-    ndim = min(x1.ndim, x2.ndim)
-    # A non-negative axis is unambiguous when both have as many dimensions, and SciPy relies on that.
-    if 0 <= axis < ndim and x1.ndim == x2.ndim:
-        axis -= ndim
-    if not -ndim <= axis < 0:
-        raise ValueError(f"vecdot: axis must be from {-ndim} to -1 for shapes {x1.shape} and {x2.shape}, got {axis}.")
-    if x1.shape[axis] != x2.shape[axis]:
-        raise ValueError(f"vecdot: shapes {x1.shape} and {x2.shape} differ along axis {axis}, which is not broadcast.")
-    common_shape("vecdot", (x1.shape, x2.shape))
-    return apply_many(VECDOT, (x1, x2), x1._dtype, axis)
+    return apply_many(VECDOT, (x1, x2), x1._dtype, vector_axis("vecdot", x1, x2, axis))

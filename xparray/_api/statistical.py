@@ -29,7 +29,7 @@ def require_elements(function: str, shape: Shape, axes: Iterable[int]) -> None:
         )
 
 
-def _accumulator(function: str, x: Array, dtype: DType | None) -> DType:
+def accumulator(function: str, x: Array, dtype: DType | None) -> DType:
     """The dtype in which a sum or product is taken."""
     if type(x) is not Array or x._dtype not in NUMERIC.members:
         require_array(function, x)
@@ -69,7 +69,7 @@ def sum(x: Array, /, *, axis: Axis = None, dtype: DType | None = None, keepdims:
     >>> xp.sum(xp.asarray([[1, 2], [3, 4]], dtype=xp.int8), axis=0)
     Array([4, 6], dtype=int64)
     """
-    dtype = _accumulator("sum", x, dtype)
+    dtype = accumulator("sum", x, dtype)
     return apply(SUM_AS, x, dtype, as_axes("sum", axis, x._data.ndim), bool(keepdims), dtype._numpy)
 
 
@@ -79,7 +79,7 @@ PROD_AS = _widening(PROD)
 
 def prod(x: Array, /, *, axis: Axis = None, dtype: DType | None = None, keepdims: bool = False) -> Array:
     """The product of a numeric array over `axis`, or over all of it. The arguments are those of `sum`."""
-    dtype = _accumulator("prod", x, dtype)
+    dtype = accumulator("prod", x, dtype)
     return apply(PROD_AS, x, dtype, as_axes("prod", axis, x._data.ndim), bool(keepdims), dtype._numpy)
 
 
@@ -189,7 +189,7 @@ def std(x: Array, /, *, axis: Axis = None, correction: int | float = 0.0, keepdi
 
 
 def _scan(op: Op, identity: int, x: Array, axis: int | None, dtype: DType | None, include_initial: bool) -> Array:
-    dtype = _accumulator(op.name, x, dtype)
+    dtype = accumulator(op.name, x, dtype)
     axis = required_axis(op.name, axis, x.ndim)
     running = apply(op, cast(x, dtype), dtype, axis)
     if not include_initial:

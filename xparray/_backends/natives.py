@@ -10,11 +10,14 @@ import numpy as np
 
 from .._core.backend import Native
 from .._core.shapes import Shape, as_slice
+from .fourier import FourierNatives
+from .linalg import LinalgNatives
+from .ordering import OrderingNatives
 
 Axes = tuple[int, ...]
 
 
-class Natives:
+class Natives(FourierNatives, LinalgNatives, OrderingNatives):
     """Creation, shape, indexing and reduction functions over the array library `lib`."""
 
     def __init__(self, lib: Any) -> None:

@@ -1,0 +1,217 @@
+"""The Fourier transform extension. `xparray.fft` publishes it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from .._core.devices import Device, as_device, dtype_on
+from .._core.dtypes import COMPLEX_FLOATING, COMPLEX_OF, FLOATING, REAL_FLOATING, REAL_OF, DType
+from .._core.ops import OPS, Op, same_shape
+from .._core.promotion import plain_number
+from .._core.shapes import Shape, as_axes, as_axis, as_int, as_ints, with_size
+from .array import Array
+from .creation import zeros
+from .dispatch import accepted, apply, cast, require_array
+from .elementwise import conj
+from .manipulation import concat, roll
+from .views import along, iota
+
+Norm = Literal["backward", "ortho", "forward"]
+Axes = tuple[int, ...]
+_OPPOSITE: dict[str, Norm] = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
+
+# All four are (x; sizes, axes, norm). There is at least one axis, and `sizes` are the signal's lengths along `axes`.
+# The operand has exactly those sizes, except that a half spectrum has `size // 2 + 1` along the last of `axes`.
+FFTN = Op("fftn", same_shape, COMPLEX_FLOATING)
+IFFTN = Op("ifftn", same_shape, COMPLEX_FLOATING)
+RFFTN = Op("rfftn", lambda shape, sizes, axes, norm: with_size(shape, axes[-1], sizes[-1] // 2 + 1), REAL_FLOATING)
+IRFFTN = Op("irfftn", lambda shape, sizes, axes, norm: with_size(shape, axes[-1], sizes[-1]), COMPLEX_FLOATING)
+
+
+def _result_dtype(op: Op, x: Array) -> DType:
+    return REAL_OF[x._dtype] if op is IRFFTN else COMPLEX_OF[x._dtype]
+
+
+def _resize_and_transform(x: Array, name: str, sizes: Shape, axes: Axes, norm: Norm) -> Array:
+    op = OPS[name]
+    for axis, size in zip(axes, (*sizes[:-1], sizes[-1] // 2 + 1) if op is IRFFTN else sizes):
+        missing = size - x.shape[axis]
+        if missing > 0:
+            x = concat([x, zeros(with_size(x.shape, axis, missing), dtype=x._dtype, device=x._device)], axis=axis)
+        else:
+            x = along(x, axis, slice(size))
+    return apply(op, x, _result_dtype(op, x), sizes, axes, norm)
+
+
+# One of the four, by name, on an operand that may need trimming or padding.
+TRANSFORM = Op("fourier_transform", decompose=_resize_and_transform)
+
+
+def _checked(function: str, op: Op, x: Array, norm: Norm) -> Array:
+    require_array(function, x)
+    if not isinstance(norm, str) or norm not in _OPPOSITE:
+        raise ValueError(f"{function}: norm must be 'backward', 'ortho' or 'forward', got {norm!r}.")
+    if x._dtype._kind == "f" and op is not RFFTN:
+        raise TypeError(
+            f"{function}: expected a complex floating-point dtype, got {x._dtype._name}.\n"
+            f"Cast it first: xp.astype(x, xp.{COMPLEX_OF[x._dtype]._name}). For a real signal, see xp.fft.rfft."
+        )
+    return accepted(function, x, op.accepts)
+
+
+def _transform(function: str, op: Op, x: Array, given: Sequence[int | None], axes: Axes, norm: Norm) -> Array:
+    natural = [x.shape[axis] for axis in axes]
+    if op is IRFFTN:
+        natural[-1] = 2 * (natural[-1] - 1)
+    sizes = tuple(default if size is None else size for size, default in zip(given, natural))
+    if min(sizes) < 1:
+        raise ValueError(
+            f"{function}: a transform needs at least one point, got sizes {sizes} along axes {axes} of shape {x.shape}."
+        )
+    if not x.size:
+        return _resize_and_transform(x, op.name, sizes, axes, norm)
+    return apply(TRANSFORM, x, _result_dtype(op, x), op.name, sizes, axes, norm)
+
+
+def _along_one(function: str, op: Op, x: Array, n: int | None, axis: int, norm: Norm) -> Array:
+    x = _checked(function, op, x, norm)
+    size = None if n is None else as_int(function, "n", n)
+    return _transform(function, op, x, (size,), (as_axis(function, axis, x.ndim),), norm)
+
+
+def _listed(values: Any) -> Any:
+    return tuple(values) if isinstance(values, Sequence) else values
+
+
+def _along_many(op: Op, x: Array, s: Sequence[int] | None, axes: Sequence[int] | None, norm: Norm) -> Array:
+    function = op.name
+    x = _checked(function, op, x, norm)
+    if s is not None and axes is None:
+        raise ValueError(f"{function}: s is given without axes.\nSay which axes the sizes belong to, with axes=.")
+    chosen = as_axes(function, None if axes is None else as_ints(function, "axes", _listed(axes)), x.ndim)
+    sizes = (-1,) * len(chosen) if s is None else as_ints(function, "s", _listed(s))
+    if len(sizes) != len(chosen):
+        raise ValueError(f"{function}: s and axes must be equally long, got {s} and {axes}.")
+    if not chosen:
+        if op in (RFFTN, IRFFTN):
+            raise ValueError(f"{function}: there must be an axis to transform, got axes={axes} for shape {x.shape}.")
+        return +x
+    return _transform(function, op, x, [None if size == -1 else size for size in sizes], chosen, norm)
+
+
+def fft(x: Array, /, *, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Array:
+    """The discrete Fourier transform of a complex array along `axis`.
+
+    Parameters
+    ----------
+    n
+        The length to which `x` is first trimmed, or padded with zeros.
+    norm
+        Which direction is divided by the length: ``"backward"``, ``"forward"``, or with ``"ortho"`` both, by its root.
+
+    Examples
+    --------
+    >>> xp.fft.fft(xp.asarray([1 + 0j, 1]))
+    Array([2.+0.j, 0.+0.j], dtype=complex128)
+    """
+    return _along_one("fft", FFTN, x, n, axis, norm)
+
+
+def ifft(x: Array, /, *, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Array:
+    """The inverse of `fft`, with the same arguments."""
+    return _along_one("ifft", IFFTN, x, n, axis, norm)
+
+
+def rfft(x: Array, /, *, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Array:
+    """The ``n // 2 + 1`` terms of non-negative frequency in the transform of a real array. See `fft`."""
+    return _along_one("rfft", RFFTN, x, n, axis, norm)
+
+
+def irfft(x: Array, /, *, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Array:
+    """The inverse of `rfft`: a real signal of length `n`, which is by default even, ``2 * (x.shape[axis] - 1)``."""
+    return _along_one("irfft", IRFFTN, x, n, axis, norm)
+
+
+def hfft(x: Array, /, *, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Array:
+    """The real spectrum of a signal with Hermitian symmetry, of which `x` is the first half. `n` is as for `irfft`."""
+    return _along_one("hfft", IRFFTN, conj(_checked("hfft", IRFFTN, x, norm)), n, axis, _OPPOSITE[norm])
+
+
+def ihfft(x: Array, /, *, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Array:
+    """The inverse of `hfft`: the first ``n // 2 + 1`` samples of the signal whose spectrum is the real `x`."""
+    return conj(_along_one("ihfft", RFFTN, _checked("ihfft", RFFTN, x, norm), n, axis, _OPPOSITE[norm]))
+
+
+def fftn(
+    x: Array, /, *, s: Sequence[int] | None = None, axes: Sequence[int] | None = None, norm: Norm = "backward"
+) -> Array:
+    """`fft` along each of `axes`, or along all. `s` needs `axes`, and gives each one's length, or -1 to keep it."""
+    return _along_many(FFTN, x, s, axes, norm)
+
+
+def ifftn(
+    x: Array, /, *, s: Sequence[int] | None = None, axes: Sequence[int] | None = None, norm: Norm = "backward"
+) -> Array:
+    """The inverse of `fftn`, with the same arguments."""
+    return _along_many(IFFTN, x, s, axes, norm)
+
+
+def rfftn(
+    x: Array, /, *, s: Sequence[int] | None = None, axes: Sequence[int] | None = None, norm: Norm = "backward"
+) -> Array:
+    """`rfft` of a real array along the last of `axes`, then `fft` along the others. See `fftn`."""
+    return _along_many(RFFTN, x, s, axes, norm)
+
+
+def irfftn(
+    x: Array, /, *, s: Sequence[int] | None = None, axes: Sequence[int] | None = None, norm: Norm = "backward"
+) -> Array:
+    """The inverse of `rfftn`. `s` gives the result's lengths; the last defaults to an even one, as in `irfft`."""
+    return _along_many(IRFFTN, x, s, axes, norm)
+
+
+def _frequencies(function: str, n: int, d: float, dtype: DType | None, device: Device | str | None) -> Array:
+    n, spacing, device = as_int(function, "n", n), plain_number(d), as_device(device)
+    if not isinstance(spacing, int | float) or isinstance(spacing, bool):
+        raise TypeError(f"{function}: d must be a Python float, got {d!r}.\nConvert it with float().")
+    if n < 1 or not spacing:
+        raise ValueError(f"{function}: needs n of at least 1 and a spacing other than 0, got n={n} and d={d}.")
+    dtype = device._backend.default_real if dtype is None else dtype_on(function, dtype, device)
+    if dtype not in REAL_FLOATING.members:
+        raise TypeError(f"{function}: expected a real floating-point dtype, got {dtype._name}.")
+    cycles = iota(n // 2 + 1, device) if function == "rfftfreq" else (iota(n, device) + n // 2) % n - n // 2
+    return cast(cast(cycles, device._backend.default_real) * (1.0 / (n * spacing)), dtype)
+
+
+def fftfreq(n: int, /, *, d: float = 1.0, dtype: DType | None = None, device: Device | str | None = None) -> Array:
+    """The frequency of each term of `fft`, for `n` samples that are `d` apart.
+
+    Examples
+    --------
+    >>> xp.fft.fftfreq(4, d=0.5)
+    Array([ 0. ,  0.5, -1. , -0.5], dtype=float64)
+    """
+    return _frequencies("fftfreq", n, d, dtype, device)
+
+
+def rfftfreq(n: int, /, *, d: float = 1.0, dtype: DType | None = None, device: Device | str | None = None) -> Array:
+    """The frequency of each of the ``n // 2 + 1`` terms of `rfft`, for `n` samples that are `d` apart."""
+    return _frequencies("rfftfreq", n, d, dtype, device)
+
+
+def _shifted(function: str, x: Array, axes: int | Sequence[int] | None, direction: int) -> Array:
+    # The check is all that is wanted: where integers are let through, they keep their dtype.
+    accepted(function, x, FLOATING)
+    chosen = as_axes(function, _listed(axes), x.ndim)
+    return roll(x, tuple(direction * (x.shape[axis] // 2) for axis in chosen), axis=chosen)
+
+
+def fftshift(x: Array, /, *, axes: int | Sequence[int] | None = None) -> Array:
+    """Roll a floating-point spectrum so that zero frequency lies in the middle of `axes`, or of every axis."""
+    return _shifted("fftshift", x, axes, 1)
+
+
+def ifftshift(x: Array, /, *, axes: int | Sequence[int] | None = None) -> Array:
+    """The inverse of `fftshift`. The two differ along axes of odd length."""
+    return _shifted("ifftshift", x, axes, -1)

@@ -1,0 +1,109 @@
+"""The linear algebra extension's norms. `xparray.linalg` publishes them."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Literal
+
+from .._core.dtypes import FLOATING, REAL_FLOATING, REAL_OF
+from .._core.ops import Elementwise, Op
+from .._core.promotion import plain_number
+from .._core.shapes import as_axes, reduced
+from .array import Array
+from .creation import zeros
+from .decompositions import matrices, svdvals
+from .dispatch import accepted, apply, cast, unary
+from .elementwise import imag, real
+from .searching import count_nonzero, where
+from .statistical import MAX, MIN, require_elements, sum
+from .views import reshaped
+
+Axes = tuple[int, ...]
+
+# The square root, except that its gradient at 0 is 0, as a norm's should be.
+NORM_ROOT = Elementwise("norm_root", REAL_FLOATING)
+
+
+def _sum_of_squares(x: Array, axes: Axes, keepdims: bool) -> Array:
+    squares = real(x) * real(x) + imag(x) * imag(x) if x._dtype._kind == "c" else x * x
+    return sum(squares, axis=axes, keepdims=keepdims)
+
+
+SUM_OF_SQUARES = Op("sum_of_squares", accepts=FLOATING, decompose=_sum_of_squares)
+
+
+def _euclidean(x: Array, axes: Axes, keepdims: bool) -> Array:
+    return unary(NORM_ROOT, apply(SUM_OF_SQUARES, x, REAL_OF[x._dtype], axes, keepdims))
+
+
+def _extreme(function: str, sizes: Array, axes: Axes, keepdims: bool, largest: bool) -> Array:
+    if largest and not sizes.size:
+        return zeros(reduced(sizes.shape, axes, keepdims), dtype=sizes._dtype, device=sizes._device)
+    require_elements(function, sizes.shape, axes)
+    return apply(MAX if largest else MIN, sizes, sizes._dtype, axes, keepdims)
+
+
+def _power(sizes: Array, exponent: float) -> Array:
+    """``sizes ** exponent``, with no warning and no infinite gradient where a size is 0."""
+    if exponent >= 1:
+        return sizes**exponent
+    is_zero = sizes == 0
+    return where(is_zero, 0.0 if exponent > 0 else math.inf, where(is_zero, 1.0, sizes) ** exponent)
+
+
+def _as_order(order: Any) -> float | None:
+    number = plain_number(order)
+    return float(number) if isinstance(number, int | float) and not isinstance(number, bool) else None
+
+
+def vector_norm(
+    x: Array, /, *, axis: int | tuple[int, ...] | None = None, keepdims: bool = False, ord: int | float = 2
+) -> Array:
+    """The norm ``sum(abs(x) ** ord) ** (1 / ord)`` over `axis`, or over the whole array, in a real dtype.
+
+    An `ord` of ``inf`` or ``-inf`` gives the largest or smallest magnitude, and 0 counts the nonzero elements.
+
+    Examples
+    --------
+    >>> xp.linalg.vector_norm(xp.asarray([3.0, -4.0]))
+    Array(5., dtype=float64)
+    """
+    x = accepted("vector_norm", x, FLOATING)
+    axes, keepdims, order = as_axes("vector_norm", axis, x.ndim), bool(keepdims), _as_order(ord)
+    if order is None or math.isnan(order):
+        raise ValueError(f"vector_norm: ord must be a real number or an infinity, got {ord!r}.")
+    if order == 2:
+        return _euclidean(x, axes, keepdims)
+    if order == 0:
+        return cast(count_nonzero(x, axis=axes, keepdims=keepdims), REAL_OF[x._dtype])
+    if order == 1:
+        return sum(abs(x), axis=axes, keepdims=keepdims)
+    if math.isinf(order):
+        return _extreme("vector_norm", abs(x), axes, keepdims, order > 0)
+    return _power(sum(_power(abs(x), order), axis=axes, keepdims=keepdims), 1 / order)
+
+
+def matrix_norm(
+    x: Array, /, *, keepdims: bool = False, ord: int | float | Literal["fro", "nuc"] | None = "fro"
+) -> Array:
+    """The norm of each matrix, in a real dtype.
+
+    Parameters
+    ----------
+    ord
+        ``"fro"`` or None for the Frobenius norm, and ``"nuc"`` for the sum of the singular values. 1, 2 and ``inf``
+        give the largest absolute column sum, singular value and absolute row sum; their negatives give the smallest.
+    """
+    x = matrices("matrix_norm", x)
+    axes, order = (x.ndim - 2, x.ndim - 1), _as_order(ord)
+    name = ord if isinstance(ord, str) else None
+    if ord is None or name == "fro":
+        return _euclidean(x, axes, bool(keepdims))
+    if name == "nuc":
+        norm = sum(svdvals(x), axis=-1)
+    elif order is not None and abs(order) in (1, 2, math.inf):
+        sizes = svdvals(x) if abs(order) == 2 else sum(abs(x), axis=-2 if abs(order) == 1 else -1)
+        norm = _extreme("matrix_norm", sizes, axes[:1], False, order > 0)
+    else:
+        raise ValueError(f"matrix_norm: ord must be 'fro', 'nuc', 1, 2, inf, -1, -2 or -inf, got {ord!r}.")
+    return reshaped(norm, reduced(x.shape, axes, keepdims))

@@ -1,0 +1,36 @@
+"""Sorting functions."""
+
+from __future__ import annotations
+
+from .._core.dtypes import REAL, int64
+from .._core.ops import Op, same_shape
+from .._core.shapes import as_axis
+from .array import Array
+from .dispatch import accepted, apply
+
+# Both are (x; axis, descending, stable).
+ARGSORT = Op("argsort", same_shape, REAL)
+SORT = Op("sort", same_shape, REAL)
+
+
+def argsort(x: Array, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Array:
+    """The indices that sort a real-valued array along `axis`. NaN counts as largest.
+
+    With `stable`, equal values keep their order, also when `descending`.
+
+    Examples
+    --------
+    >>> xp.argsort(xp.asarray([7, 0, 7, 9]), descending=True)
+    Array([3, 0, 2, 1], dtype=int64)
+    """
+    x = accepted("argsort", x, REAL)
+    return apply(ARGSORT, x, int64, as_axis("argsort", axis, x._data.ndim), bool(descending), bool(stable))
+
+
+def sort(x: Array, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Array:
+    """A copy of a real-valued array, sorted along `axis`. NaN counts as largest.
+
+    With `stable`, 0.0 and -0.0 keep their order.
+    """
+    x = accepted("sort", x, REAL)
+    return apply(SORT, x, x._dtype, as_axis("sort", axis, x._data.ndim), bool(descending), bool(stable))
