@@ -2,7 +2,8 @@
 
     python benchmarks/ulp.py [NAME ...]               largest error on seeded samples, in ULP
     python benchmarks/ulp.py --dense [NAME ...]       the same, adding every float32 with 1/64 <= |x| < 16
-    python benchmarks/ulp.py --speed [NAME ...]       nanoseconds per element, beside NumPy
+    python benchmarks/ulp.py --speed [NAME ...]       nanoseconds per element (float32 / float64), beside NumPy
+    python benchmarks/ulp.py --peers [NAME ...]       the same for the commonest routines, adding PyTorch and JAX
 
 The tests use the same kernels, samples and references with fewer points.
 """
@@ -13,6 +14,7 @@ import ctypes.util
 import functools
 import itertools
 import math
+import os
 import sys
 import timeit
 
@@ -34,6 +36,8 @@ SPEED_DOMAINS = {
     "sin": [(-4, 4), (1e20, 1e22)],
     "logaddexp": [(0, 4), (-4, 4)],
 }
+TIMED_SIZE, TIMED_WIDTHS = 65_536, (256, 512, 1024)
+PEER_NAMES = ("asin", "cos", "erf", "exp", "log", "sin", "tanh")
 HAS_LONG_DOUBLE = np.finfo(np.longdouble).nmant >= 63
 
 
@@ -279,27 +283,46 @@ def print_accuracy(names, count, dense):
     return overall
 
 
-def nanoseconds(call, size):
-    return min(timeit.repeat(call, number=1, repeat=50)) / size * 1e9
+def peer_calls(name, x):
+    """The same function in PyTorch and in jitted JAX. The process is held to one core."""
+    import jax
+    import torch
+
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    torch.set_num_threads(1)
+    jax.config.update("jax_enable_x64", True)
+    tensor, array, jitted = torch.from_numpy(x), jax.numpy.asarray(x), jax.jit(getattr(jax.lax, name))
+    return [
+        functools.partial(getattr(torch, name), tensor, out=tensor.clone()),
+        lambda: jitted(array).block_until_ready(),
+    ]
+
+
+def timed_calls(name, bits, domain, peers):
+    # Rows are padded so that loads and stores do not share their offset within a page.
+    rows = np.random.default_rng(0).uniform(*domain, (3, TIMED_SIZE + 200)).astype(f"float{bits}")
+    out, x, y = (row[-row.ctypes.data % 64 // row.itemsize :][:TIMED_SIZE] for row in rows)
+    pointers = [array.ctypes.data for array in (out, x, y)]
+    kernels = [Kernel(name, bits, width // bits, True) for width in TIMED_WIDTHS]
+    calls = [lambda kernel=kernel: kernel.loop(*pointers, TIMED_SIZE) for kernel in kernels]
+    calls.append(functools.partial(native(name), *(x, y)[: 1 + (name in BINARY)], out=out))
+    return calls + (peer_calls(name, x) if peers else [])
 
 
 @np.errstate(all="ignore")
-def print_speed(names, size=16_384):
-    widths = (256, 512, 1024)
-    columns = [f"float{bits}, {label}" for bits in (32, 64) for label in (*(f"{w} bits" for w in widths), "NumPy")]
+def print_speed(names, peers):
+    cases = [(name, domain) for name in names for domain in SPEED_DOMAINS.get(name, [(-4, 4)])]
+    calls = [[timed_calls(name, bits, domain, peers) for bits in (32, 64)] for name, domain in cases]
+    # Rounds visit everything in turn, so that a slow spell of the machine favours nobody.
+    rounds = [
+        [[[min(timeit.repeat(call, number=1, repeat=2)) for call in group] for group in row] for row in calls]
+        for _ in range(30)
+    ]
+    columns = [f"{width} bits" for width in TIMED_WIDTHS] + ["NumPy"] + ["PyTorch", "JAX"] * peers
     print(f"| Routine | Arguments | {' | '.join(columns)} |\n|---|---|{'---|' * len(columns)}")
-    for name, (low, high) in [(name, domain) for name in names for domain in SPEED_DOMAINS.get(name, [(-4, 4)])]:
-        times = []
-        for bits in (32, 64):
-            # Rows are padded so that loads and stores do not share their offset within a page.
-            rows = np.random.default_rng(0).uniform(low, high, (3, size + 200)).astype(f"float{bits}")
-            out, x, y = (row[-row.ctypes.data % 64 // row.itemsize :][:size] for row in rows)
-            for width in widths:
-                kernel = Kernel(name, bits, width // bits, True)
-                call = functools.partial(kernel.loop, out.ctypes.data, x.ctypes.data, y.ctypes.data, size)
-                times.append(nanoseconds(call, size))
-            times.append(nanoseconds(functools.partial(native(name), *(x, y)[: 1 + (name in BINARY)], out=out), size))
-        print(f"| `{name}` | {low:g} to {high:g} | {' | '.join(f'{time:.2f}' for time in times)} |", flush=True)
+    for (name, (low, high)), times in zip(cases, np.min(rounds, axis=0) / TIMED_SIZE * 1e9):
+        cells = " | ".join(f"{single:.2f} / {double:.2f}" for single, double in times.T)
+        print(f"| `{name}` | {low:g} to {high:g} | {cells} |")
 
 
 def main():
@@ -308,12 +331,13 @@ def main():
     parser.add_argument("--samples", type=int, default=2_000_000, help="points per routine and dtype")
     parser.add_argument("--dense", action="store_true")
     parser.add_argument("--speed", action="store_true")
+    parser.add_argument("--peers", action="store_true")
     options = parser.parse_args()
-    known = sorted(vecmath.NAMES) if options.speed else APPROXIMATE
+    known = PEER_NAMES if options.peers else sorted(vecmath.NAMES) if options.speed else APPROXIMATE
     if unknown := set(options.names) - set(known):
         parser.error(f"cannot measure {', '.join(sorted(unknown))}; choose from {', '.join(known)}")
-    if options.speed:
-        print_speed(options.names or known)
+    if options.speed or options.peers:
+        print_speed(options.names or known, options.peers)
     elif print_accuracy(options.names or known, options.samples, options.dense) > 4:
         sys.exit("ulp: an error is above 4 ULP")
 

@@ -381,25 +381,32 @@ def patch_each_lane(value: Float, mask: Mask, body: Callable[..., Float], *argum
 def _lane_loop(symbol: str, scalar: str, value: Float, arity: int) -> str:
     vector, element, lanes = value.type, value.element(), value.function.lanes
     parameters = ", ".join(f"{vector} %x{i}" for i in range(arity))
-    extracts = "\n".join(f"  %a{i} = extractelement {vector} %x{i}, i32 %lane" for i in range(arity))
+    spills = "\n".join(f"  %m{i} = alloca {vector}\n  store {vector} %x{i}, ptr %m{i}" for i in range(arity))
+    loads = "\n".join(
+        f"  %p{i} = getelementptr {element}, ptr %m{i}, i64 %lane\n  %a{i} = load {element}, ptr %p{i}"
+        for i in range(arity)
+    )
     # Lane 0 is the lowest bit of a packed mask on little-endian targets, which all of ours are.
     return f"""define internal {vector} @{symbol}(i{lanes} %mask, {vector} %usual, {parameters}) #1 {{
 entry:
+{spills}
+  %values = alloca {vector}
+  store {vector} %usual, ptr %values
   %all = zext i{lanes} %mask to i64
   br label %loop
 loop:
   %left = phi i64 [%all, %entry], [%rest, %loop]
-  %values = phi {vector} [%usual, %entry], [%patched, %loop]
-  %lowest = call i64 @llvm.cttz.i64(i64 %left, i1 true)
-  %lane = trunc i64 %lowest to i32
-{extracts}
+  %lane = call i64 @llvm.cttz.i64(i64 %left, i1 true)
+{loads}
   %result = call {element} @{scalar}({", ".join(f"{element} %a{i}" for i in range(arity))})
-  %patched = insertelement {vector} %values, {element} %result, i32 %lane
+  %slot = getelementptr {element}, ptr %values, i64 %lane
+  store {element} %result, ptr %slot
   %below = sub i64 %left, 1
   %rest = and i64 %left, %below
   %again = icmp ne i64 %rest, 0
   br i1 %again, label %loop, label %done
 done:
+  %patched = load {vector}, ptr %values
   ret {vector} %patched
 }}
 """

@@ -44,20 +44,23 @@ def _turns(magnitude: Float) -> Int:
     return factor * ((high << 64) | middle) + ((factor * low) >> 64)
 
 
+def _negate_in_second_half(x: Float, fraction: Int) -> Float:
+    """-x if a 128-bit fraction is a half or more. A scalar select would be an unpredictable branch."""
+    return flip_sign(x, (fraction >> 127).resized(x.bits) << (x.bits - 1))
+
+
 def _radians(half_turns: Int, x: Float) -> Float:
     """pi times a signed 128-bit fraction, in the format of x; NaN where x is infinite."""
-    negative = half_turns < 0
-    magnitude = select(negative, 0 - half_turns, half_turns)
+    magnitude = half_turns ^ half_turns.binary("ashr", 127)
     high, low = (magnitude >> 64).resized(64), magnitude.resized(64)
     zeros = high.leading_zeros()  # under 64: no float is within 2^-63 half turns of a multiple of pi / 2
     product = high.intrinsic("fshl", low, zeros).resized(128) * _PI_FIXED_POINT
     angle = (product >> 65).resized(64).cast("sitofp", Float, 64) * (((1023 - 61) - zeros) << 52).as_float()
-    return select(negative, -angle, angle).resized(x.bits) + (x - x)
+    return _negate_in_second_half(angle.resized(x.bits), half_turns) + (x - x)
 
 
 def _angle_with_same_sine(turns: Int, x: Float) -> Float:
-    angle = _radians(turns << 1, x)
-    return select(turns + _QUARTER_TURN < 0, -angle, angle)
+    return _negate_in_second_half(_radians(turns << 1, x), turns + _QUARTER_TURN)
 
 
 def _reduce_large_sin(magnitude: Float) -> Float:
