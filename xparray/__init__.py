@@ -133,6 +133,8 @@ from ._api.transcendental import (
 )
 from ._api.transfer import to_native, to_numpy
 from ._api.utility import all, any, diff
+from ._autodiff.custom import custom_vjp
+from ._autodiff.transforms import grad, jacobian, stop_gradient, value_and_grad, vjp
 from ._compiler.jit import jit
 from ._core.devices import Device, default_device, synchronize
 from ._core.dtypes import (
@@ -208,6 +210,7 @@ __all__ = [
     "count_nonzero",
     "cumulative_prod",
     "cumulative_sum",
+    "custom_vjp",
     "default_device",
     "diff",
     "divide",
@@ -229,6 +232,7 @@ __all__ = [
     "from_dlpack",
     "full",
     "full_like",
+    "grad",
     "greater",
     "greater_equal",
     "hypot",
@@ -244,6 +248,7 @@ __all__ = [
     "isin",
     "isinf",
     "isnan",
+    "jacobian",
     "jit",
     "less",
     "less_equal",
@@ -300,6 +305,7 @@ __all__ = [
     "squeeze",
     "stack",
     "std",
+    "stop_gradient",
     "strictness",
     "subtract",
     "sum",
@@ -325,8 +331,10 @@ __all__ = [
     "unique_inverse",
     "unique_values",
     "unstack",
+    "value_and_grad",
     "var",
     "vecdot",
+    "vjp",
     "where",
     "zeros",
     "zeros_like",
