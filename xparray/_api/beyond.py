@@ -2,6 +2,7 @@
 
 from .._core.dtypes import BOOLEAN, REAL_FLOATING, bool_
 from .._core.ops import Elementwise, Op
+from . import tracing
 from .array import Array
 from .dispatch import accepted, apply, unary
 
@@ -50,3 +51,14 @@ def check(cond: Array | bool, message: str) -> None:
         raise ValueError(message)
     if cond is not True:
         apply(CHECK, accepted("check", cond, BOOLEAN, "cond"), bool_, message)
+
+
+def is_tracing() -> bool:
+    """Whether the calling thread is inside a function that `jit` or `grad` is tracing.
+
+    Examples
+    --------
+    >>> xp.extra.is_tracing(), xp.jit(xp.extra.is_tracing)()
+    (False, True)
+    """
+    return tracing.active() is not None
