@@ -91,7 +91,10 @@ class Array:
         return sys.modules["xparray"]
 
     def to_device(self, device: Device | str, /, *, stream: int | Any | None = None) -> Array:
-        """A copy on `device`, or this array if it is already there."""
+        """A copy on `device`, or this array if it is already there.
+
+        A copy to or from a GPU is queued on `stream`, a CuPy stream or a stream's handle, or else on the current one.
+        """
         return transfer.to_device(self, Device(device), stream)
 
     # Ways out
@@ -113,13 +116,20 @@ class Array:
         """The DLPack device type and id."""
         return self._device._backend.dlpack_device()
 
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        """The memory of an array on a GPU, for Numba, CuPy and their like. Other arrays lack this attribute."""
+        if self._device._backend.in_host_memory:
+            raise AttributeError(f"An array on '{self._device}' has no __cuda_array_interface__.")
+        return self._device._backend.cuda_array_interface(tracing.read(self, "__cuda_array_interface__"))
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> HostArray:
         if not self._device._backend.exposes_buffer:
             raise TypeError(
                 f"numpy.asarray: an array on '{self._device}' is not converted to NumPy implicitly.\n"
                 "Use xp.to_numpy(x)."
             )
-        return np.array(tracing.read(self, "numpy.asarray"), dtype=dtype, copy=copy)
+        return np.array(tracing.read(self, "numpy.asarray").view(), dtype=dtype, copy=copy)
 
     def __bool__(self, /) -> bool:
         return bool(transfer.element(self, "bool", "biufc", keeps_magnitude=False))

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from .._core.backend import Native
+from .._core.backend import HostArray, Native
 from .._core.devices import Device, as_device, dtype_on, within_precision
-from .._core.dtypes import FROM_NUMPY, DType
+from .._core.dtypes import FROM_NUMPY, DType, bool_, int64
 from .._core.values import Concrete, Scalar
-from . import tracing
+from . import foreign, tracing
 from .array import Array
-from .dispatch import cast
+from .dispatch import cast, same_device
+from .foreign import SEQUENCES, needs_copy
+from .manipulation import stack
 from .transfer import copy_of, to_device
 
-
-def _needs_copy(function: str, reason: str) -> ValueError:
-    return ValueError(f"{function}: copy=False, but {reason} needs a copy.\nLeave copy=None.")
+_PYTHON_NUMBERS = (int, float, complex, range)
+_DLPACK_HOST_TYPES = (1, 3)  # plain and pinned host memory
 
 
 def adopted(data: Native, dtype: DType, device: Device, shared: bool) -> Array:
@@ -42,32 +44,169 @@ def _from_array(function: str, x: Array, dtype: DType | None, device: Device | s
     if dtype is x._dtype and device is x._device:
         return copy_of(x) if copy else x
     if copy is False:
-        raise _needs_copy(function, "a change of dtype or device")
+        raise needs_copy(function, "a change of dtype or device")
     if dtype in x._device._backend.supported:
         return to_device(cast(x, dtype), device)
     return cast(to_device(x, device), dtype)
 
 
+def _from_host(
+    function: str, host: HostArray, dtype: DType | None, device: Device, copy: bool | None, shared: bool
+) -> Array:
+    """An array from NumPy's. `shared` says that the caller can still reach the memory of `host`."""
+    dtype = dtype_on(function, foreign.dtype_of(function, host) if dtype is None else dtype, device)
+    backend = device._backend
+    reason = foreign.copy_reason(host, dtype)
+    if copy is False and (reason or not backend.exposes_buffer):
+        raise needs_copy(function, reason or f"moving data to '{device}'")
+    # A simulated device takes a copy, as the move to a real one does.
+    if reason or (shared and backend.in_host_memory and (copy or not backend.exposes_buffer)):
+        host, shared = foreign.converted(function, host, dtype), False
+    # The view keeps an assignment to the caller's `shape` or `dtype` from reaching the payload.
+    return adopted(backend.adopt(host.view() if shared else host), dtype, device, shared and backend.in_host_memory)
+
+
+def _is_on_accelerator(obj: Any) -> bool:
+    if isinstance(obj, np.ndarray):
+        return False
+    if hasattr(obj, "__dlpack_device__"):
+        return obj.__dlpack_device__()[0] not in _DLPACK_HOST_TYPES
+    return hasattr(obj, "__cuda_array_interface__")
+
+
+def _from_accelerator(function: str, obj: Any, dtype: DType | None, device: Device | None, copy: bool | None) -> Array:
+    """An array from another library's array that is not in host memory. A `device` of None means its own."""
+    if device is None or not device._backend.in_host_memory or not hasattr(obj, "__dlpack__"):
+        raise BufferError(
+            f"{function}: this {type(obj).__name__} is on a device that xparray cannot use.\n"
+            "Copy it to the host, with device='cpu'."
+        )
+    if copy is False:
+        raise needs_copy(function, "moving data to the host")
+    return _from_host(function, np.from_dlpack(obj, device="cpu"), dtype, device, None, shared=False)
+
+
+def _number_dtype(types: set[type], device: Device) -> DType | None:
+    """The standard's dtype for Python numbers of these types, or None if one is anything else."""
+    rank = 0 if types else 2
+    for each in types:
+        if not issubclass(each, _PYTHON_NUMBERS) or issubclass(each, np.generic):
+            return None
+        rank = max(rank, 0 if each is bool else 3 if issubclass(each, complex) else 2 if issubclass(each, float) else 1)
+    return (bool_, int64, device._backend.default_real, device._backend.default_complex)[rank]
+
+
+def _is_library_array(kind: type) -> bool:
+    """Whether instances need our own conversion, where NumPy's would lose a mask, a device or a trace."""
+    return kind is not np.ndarray and hasattr(kind, "__array__") and not issubclass(kind, np.generic)
+
+
+def _leaves(obj: Any) -> Iterator[Any]:
+    if isinstance(obj, SEQUENCES):
+        for item in obj:
+            yield from _leaves(item)
+    else:
+        yield obj
+
+
+def _stacked(obj: Any, dtype: DType | None, device: Device | None) -> Array:
+    """Nested sequences with arrays among their leaves, joined on the device and without reading values."""
+    leaves = list(_leaves(obj))
+    ours = [leaf for leaf in leaves if type(leaf) is Array]
+    target = same_device("asarray", ours) if device is None and ours else as_device(device)
+    if dtype is None:
+        kinds = [
+            leaf if type(leaf) in (bool, int, float, complex) else asarray(leaf, device=target)._dtype._numpy
+            for leaf in leaves
+        ]
+        dtype = within_precision(FROM_NUMPY[np.result_type(*kinds)], target)
+
+    def join(part: Any) -> Array:
+        if not isinstance(part, SEQUENCES) or not part:
+            return asarray(part, dtype=dtype, device=target)
+        rows = [join(item) for item in part]
+        if any(row.shape != rows[0].shape for row in rows):
+            raise foreign.ragged()
+        return stack(rows)
+
+    return join(obj)
+
+
+def _from_python(obj: Any, dtype: DType | None, device: Device | None) -> Array:
+    types = foreign.leaf_types(obj) if isinstance(obj, SEQUENCES) else {type(obj)}
+    target = as_device(device)
+    implied = _number_dtype(types, target)
+    if implied is None and any(map(_is_library_array, types)):
+        return _stacked(obj, dtype, device)
+    dtype = implied if dtype is None else dtype_on("asarray", dtype, target)
+    # NumPy's cast of a string to bool asks only whether it is empty, so strings keep their dtype until ours.
+    host = foreign.from_python(obj, None if implied is None and dtype is bool_ else dtype)
+    if dtype is None and host.dtype.kind in "fO" and all(issubclass(each, int | np.integer) for each in types):
+        host = foreign.from_python(obj, int64)  # NumPy rounds integers that share no dtype to float64
+    return _from_host("asarray", host, dtype, target, None, shared=False)
+
+
+def _check_copy(function: str, copy: Any) -> bool | None:
+    if not isinstance(copy, bool | np.bool_):
+        raise TypeError(f"{function}: copy must be True, False or None, got {copy!r}.")
+    return bool(copy)
+
+
 def asarray(
     obj: Any, /, *, dtype: DType | None = None, device: Device | str | None = None, copy: bool | None = None
 ) -> Array:
-    """Convert an array, a buffer, a Python scalar or nested sequences of scalars."""
+    """Convert an array of any library, a buffer, a Python scalar, or nested sequences of scalars or arrays.
+
+    Parameters
+    ----------
+    dtype
+        Any cast may be asked for. By default an array keeps its dtype, and Python numbers get bool, int64, or the
+        device's default real or complex dtype.
+    device
+        By default an xparray array stays where it is, and host data goes to the default device.
+    copy
+        None shares memory where it can, and a read-only source stays read-only. True always copies. False raises
+        ValueError rather than copy.
+
+    Examples
+    --------
+    >>> xp.asarray([[1, 2], [3, 4.5]])
+    Array([[1. , 2. ],
+           [3. , 4.5]], dtype=float64)
+    """
+    if copy is not None:
+        copy = _check_copy("asarray", copy)
     if type(obj) is Array:
+        if dtype is None and device is None and not copy:
+            return obj
         return _from_array("asarray", obj, dtype, device, copy)
-    device = as_device(device)
-    dtype = None if dtype is None else dtype_on("asarray", dtype, device)
-    is_python = isinstance(obj, bool | int | float | complex | list | tuple | range)
-    host = np.array(obj, dtype=dtype and dtype._numpy, copy=copy)
-    dtype = FROM_NUMPY[host.dtype]
-    if is_python:
-        dtype = within_precision(dtype, device)
-        host = host.astype(dtype._numpy, copy=False)
-    dtype_on("asarray", dtype, device)
-    return adopted(device._backend.adopt(host), dtype, device, shared=not is_python and not copy)
+    target = None if device is None else as_device(device)
+    if isinstance(obj, SEQUENCES + _PYTHON_NUMBERS) and not isinstance(obj, np.generic):
+        if copy is False:
+            raise needs_copy("asarray", f"reading a Python {type(obj).__name__}")
+        return _from_python(obj, dtype, target)
+    if _is_on_accelerator(obj):
+        return _from_accelerator("asarray", obj, dtype, target, copy)
+    host = foreign.host_view(obj, dtype, copy)
+    return _from_host("asarray", host, dtype, as_device(target), copy, shared=not isinstance(obj, np.generic))
 
 
 def from_dlpack(x: object, /, *, device: Device | str | None = None, copy: bool | None = None) -> Array:
-    """An array from any object that has ``__dlpack__``, sharing its memory where it can."""
+    """An array from any object that has ``__dlpack__``, on the same device unless `device` says otherwise.
+
+    `copy` is as for `asarray`. BufferError is raised if the producer cannot export its data.
+    """
+    if copy is not None:
+        copy = _check_copy("from_dlpack", copy)
     if type(x) is Array:
         return _from_array("from_dlpack", x, None, device, copy)
-    return asarray(np.from_dlpack(x), device=device or "cpu", copy=copy)  # type: ignore[arg-type]
+    if not hasattr(x, "__dlpack__"):
+        raise AttributeError(f"from_dlpack: a {type(x).__name__} has no __dlpack__ method.\nUse xp.asarray(x).")
+    target = None if device is None else as_device(device)
+    if _is_on_accelerator(x):
+        return _from_accelerator("from_dlpack", x, None, target, copy)
+    try:
+        host = np.from_dlpack(x)
+    except (BufferError, RuntimeError) as error:
+        raise BufferError(f"from_dlpack: the data cannot be shared ({error}).\nTry xp.asarray(x, dtype=...).") from None
+    return _from_host("from_dlpack", host, None, target or Device("cpu"), copy, shared=True)

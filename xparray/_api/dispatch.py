@@ -14,13 +14,19 @@ from .._core.devices import Device, mixed_devices, within_precision
 from .._core.dtypes import FROM_NUMPY, Category, DType, float32
 from .._core.ops import Elementwise, Op, same_shape
 from .._core.promotion import Number, admit, fit_scalar, plain_number, promote, promote_scalar
-from .._core.shapes import broadcasts_to
+from .._core.shapes import Shape, broadcasts_to
 from .._core.strictness import non_portable
 from .._core.values import TRACING, Scalar, Value, bind, this_thread
 from .array import Array
 from .tracing import Slot, escaped, from_native, read_only, unwrap, wrap
 
 _new = object.__new__
+
+# Python ints that plainly fit each dtype. Small bounds keep the test quick.
+_PLAIN_INTS = {
+    dtype: range(max(dtype._min, -(2**24)), min(dtype._max, 2**24)) if dtype._kind in "biu" else range(-(2**24), 2**24)
+    for dtype in FROM_NUMPY.values()
+}
 
 # Its parameter is the NumPy dtype.
 ASTYPE = Op("astype", same_shape)
@@ -96,7 +102,18 @@ def may_handle_operator(other: object) -> bool:
 
 
 def scalar_array(number: Number, dtype: DType, device: Device) -> Array:
-    return wrap(Scalar(number, dtype, device))
+    if TRACING:
+        return wrap(Scalar(number, dtype, device))
+    return from_native(device._ops["full"]((), dtype._numpy.type(number), dtype._numpy), dtype, device)
+
+
+def plain_operand(operand: object, dtype: DType) -> int | float | None:
+    """`operand` ready for a native function, if it is a Python scalar that plainly suits `dtype`; else None."""
+    if type(operand) is float:
+        return operand if dtype._kind == "f" else None
+    if type(operand) is int and operand in _PLAIN_INTS[dtype]:
+        return operand if dtype._kind in "iu" else float(operand) if dtype._kind == "f" else None
+    return None
 
 
 def operand_array(operand: Array | Number, dtype: DType, device: Device) -> Array:
@@ -165,14 +182,24 @@ def apply(op: Op, x: Array, dtype: DType, *params: Any) -> Array:
 
 def apply_many(op: Op, arrays: Sequence[Array], dtype: DType, *params: Any) -> Array:
     """Apply an op to several checked arrays. Their devices are checked here."""
-    device = same_device(op.name, arrays)
+    device = arrays[0]._device
+    natives = []
+    for array in arrays:
+        if array._device is not device:
+            raise mixed_devices(op.name, device, array._device)
+        natives.append(array._data)
     if TRACING and this_thread.trace is not None:
         return this_thread.trace.apply(op, arrays, dtype, device, params)  # type: ignore[no-any-return]
+    natives += params
     try:
-        data = device._ops[op.name](*[array._data for array in arrays], *params)
+        data = device._ops[op.name](*natives)
     except Exception as error:
         _explain(op, arrays, params, error)
-    return from_native(data if type(data) is device._array_type else device._backend.adopt(data), dtype, device)
+    result = _new(Array)
+    result._data = data if type(data) is device._array_type else device._backend.adopt(data)
+    result._dtype = dtype
+    result._device = device
+    return result
 
 
 def apply_multi(op: Op, arrays: Sequence[Array], dtypes: tuple[DType, ...], *params: Any) -> tuple[Array, ...]:
@@ -238,27 +265,25 @@ def binary(op: Elementwise, x1: Any, x2: Any, is_operator: bool = False) -> Arra
     """Apply an elementwise op. The commonest operands are recognised here; all others go the general way."""
     if TRACING:
         return _binary_in_general(op, x1, x2, is_operator)
+    left: Any = None
+    right: Any = None
     try:
-        if type(x2) is Array:
-            device = x2._device
-            right = x2._data
-            if type(x1) is Array and x1._device is device:
-                dtype = op.pairs[x1._dtype][x2._dtype]
-                left = x1._data
-            elif type(x1) is float and x2._dtype._kind == "f":
-                dtype = op.results[x2._dtype]
-                left = x1
-            else:
-                raise KeyError
-        elif type(x2) is float and type(x1) is Array and x1._dtype._kind == "f":
-            dtype = op.results[x1._dtype]
-            device, left, right = x1._device, x1._data, x2
-        else:
-            dtype = None
+        if type(x1) is Array:
+            device, left = x1._device, x1._data
+            if type(x2) is not Array:
+                dtype = op.results[x1._dtype]
+                right = x2 if type(x2) is float and x1._dtype._kind == "f" else plain_operand(x2, x1._dtype)
+            elif x2._device is device:
+                dtype, right = op.pairs[x1._dtype][x2._dtype], x2._data
+        elif type(x2) is Array:
+            dtype, device, right = op.results[x2._dtype], x2._device, x2._data
+            left = x1 if type(x1) is float and x2._dtype._kind == "f" else plain_operand(x1, x2._dtype)
     except KeyError:
-        dtype = None
-    if dtype is None:
+        left = None
+    if left is None or right is None:
         return _binary_in_general(op, x1, x2, is_operator)
+    if type(right) is int and op.check_scalar is not None:
+        op.check_scalar(op.name, right)
     try:
         data = device._ops[op.name](left, right)
     except Exception as error:
@@ -319,15 +344,28 @@ def require_writable(function: str, x: Array) -> None:
         raise read_only(function)
 
 
+def matching_operand(operand: Any, x: Array, shape: Shape) -> Any:
+    """`operand` ready for a native function, if it can plainly be written to a `shape` of `x`; else None."""
+    if type(operand) is not Array:
+        return plain_operand(operand, x._dtype)
+    if operand._dtype is x._dtype and operand._device is x._device and operand._data.shape in (shape, ()):
+        return operand._data
+    return None
+
+
 def in_place(op: Elementwise, x: Array, other: Any) -> Array:
-    _, other, dtype, device = _checked_pair(op, x, other)
-    _check_in_place(op.name, x, dtype, other._data.shape if type(other) is Array else ())
-    # An integer power can fail halfway through, at a negative exponent.
-    if (TRACING and this_thread.trace is not None) or (op.name == "pow" and dtype._kind == "i"):
-        return overwrite(op.name, x, _combine(op, x, other, dtype, device))
+    right = None if TRACING or x._dtype not in op.results else matching_operand(other, x, x._data.shape)
+    if right is None:
+        _, other, dtype, device = _checked_pair(op, x, other)
+        _check_in_place(op.name, x, dtype, other._data.shape if type(other) is Array else ())
+        if TRACING and this_thread.trace is not None:
+            return overwrite(op.name, x, _combine(op, x, other, dtype, device))
+        right = other._data if type(other) is Array else other
+    elif type(right) is int and op.check_scalar is not None:
+        op.check_scalar(op.name, right)
     require_writable(op.name, x)
     try:
-        device._ops[op.name](x._data, other._data if type(other) is Array else other, x._data)
+        x._device._ops[op.name](x._data, right, x._data)
     except Exception as error:
         _explain(op, (x, other), (), error)
     return x

@@ -78,6 +78,40 @@ def _check_index_array(function: str, x: Array, item: Array) -> None:
         )
 
 
+def is_plain(items: tuple[Any, ...], shape: Shape) -> bool:
+    """Whether an index is valid and made of Python ints, forward slices, None and ``...`` alone.
+
+    Every backend then takes it as it stands. Whatever this turns down is for `parse` to accept or refuse.
+    """
+    axis, has_ellipsis = 0, False
+    for item in items:
+        if item is None:
+            continue
+        if item is ...:
+            skipped = len(shape) - len(items) + 1
+            for other in items:
+                skipped += other is None
+            if has_ellipsis or skipped < 0:
+                return False
+            axis, has_ellipsis = axis + skipped, True
+            continue
+        if axis == len(shape):
+            return False
+        size = shape[axis]
+        axis += 1
+        if type(item) is slice:
+            start, stop, step = item.start, item.stop, item.step
+            if not (
+                (start is None or (type(start) is int and -size <= start <= size))
+                and (stop is None or (type(stop) is int and -size <= stop <= size))
+                and (step is None or (type(step) is int and 0 < step <= size))
+            ):
+                return False
+        elif type(item) is not int or not -size <= item < size:
+            return False
+    return axis == len(shape)
+
+
 def as_mask(function: str, x: Array, key: Any) -> Array | None:
     """The boolean array that `key` consists of, checked against `x`, or None if it is another kind of index."""
     mask = key[0] if type(key) is tuple and len(key) == 1 else key

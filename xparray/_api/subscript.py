@@ -13,8 +13,8 @@ from .._core.strictness import non_portable
 from .._core.values import TRACING
 from . import tracing
 from .array import Array
-from .dispatch import apply, apply_many, as_operand, operand_array, require_values, require_writable
-from .keys import Key, as_mask, parse
+from .dispatch import apply, apply_many, as_operand, matching_operand, operand_array, require_values, require_writable
+from .keys import Key, as_mask, is_plain, parse
 from .searching import nonzero, where
 from .transfer import copy_of
 from .views import (
@@ -91,17 +91,21 @@ def indexed_view(function: str, x: Array, key: Key) -> tuple[Array, list[Array],
 
 
 def get(x: Array, key: Any) -> Array:
+    items = key if type(key) is tuple else (key,)
     data = x._data
-    if type(key) is slice and not TRACING and key.step is None and data.ndim == 1:
-        start, stop, size = key.start, key.stop, data.shape[0]
-        if (start is None or (type(start) is int and -size <= start <= size)) and (
-            stop is None or (type(stop) is int and -size <= stop <= size)
-        ):
-            result = _new(Array)
-            result._data = data[key]
-            result._dtype = x._dtype
-            result._device = x._device
-            return result
+    if TRACING or not is_plain(items, data.shape):
+        return _get_in_general(x, key)
+    part = data[key]
+    if not part.ndim and ... not in items:
+        part = x._device._ops["copy"](data[(*items, ...)])
+    result = _new(Array)
+    result._data = part
+    result._dtype = x._dtype
+    result._device = x._device
+    return result
+
+
+def _get_in_general(x: Array, key: Any) -> Array:
     mask = as_mask("__getitem__", x, key)
     if mask is not None:
         require_values("__getitem__", x)
@@ -212,6 +216,12 @@ def _is_view_of(trace: tracing.Trace, value: Any, x: Array, selected: Selection,
 
 
 def assign(x: Array, key: Any, value: Any) -> None:
+    if not TRACING and is_plain(key if type(key) is tuple else (key,), x._data.shape):
+        native = matching_operand(value, x, x._data[key].shape if type(value) is Array else ())
+        if native is not None:
+            require_writable("__setitem__", x)
+            x._device._ops["assign_into"](x._data, key, native)
+            return
     mask = as_mask("__setitem__", x, key)
     value = stored_value("__setitem__", x, value)
     if mask is not None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from .._core.backend import Native
 from .._core.shapes import Shape, as_slice
+from .corrections import CorrectedNatives
 from .fourier import FourierNatives
 from .linalg import LinalgNatives
 from .ordering import OrderingNatives
@@ -17,7 +18,7 @@ from .ordering import OrderingNatives
 Axes = tuple[int, ...]
 
 
-class Natives(FourierNatives, LinalgNatives, OrderingNatives):
+class Natives(CorrectedNatives, FourierNatives, LinalgNatives, OrderingNatives):
     """Creation, shape, indexing and reduction functions over the array library `lib`."""
 
     def __init__(self, lib: Any) -> None:
@@ -59,7 +60,7 @@ class Natives(FourierNatives, LinalgNatives, OrderingNatives):
         return x.astype(dtype)
 
     def to_device(self, x: Native, source: Any) -> Native:
-        return self.lib.array(source._backend.to_host(x))
+        return self.lib.array(source._backend.to_host(x), copy=source._backend.in_host_memory or None)
 
     # Views
 

@@ -10,18 +10,51 @@ from numpy.lib.array_utils import byte_bounds
 
 from .._core.backend import Backend, HostArray, Native, NativeTable
 from .._core.devices import unknown_device
+from .._core.shapes import Shape
 from .natives import Axes, Natives
 
 _add_reduce = np.add.reduce
 _DLPACK_CPU = (1, 0)
+_SHORT_SORT = 256  # up to this many elements, a stable sort is as quick as repairing an unstable one
 
 
 def _by_element(function: Callable[[float], float], x: Native) -> Native:
     return np.fromiter(map(function, x.ravel().tolist()), x.dtype, x.size).reshape(x.shape)
 
 
+def _square_root_as_power(x: Native, out: Native) -> Native:
+    """``x ** 0.5``, which unlike a square root is +0 at -0 and +inf at -inf."""
+    least = np.minimum.reduce(x, None, initial=1)
+    if least > 0:
+        return np.sqrt(x, out)
+    root = np.sqrt(x if least > -np.inf else np.where(x == -np.inf, np.inf, x), out)
+    root += 0.0
+    return root
+
+
 class NumpyNatives(Natives):
     clip = clip_by_arrays = _clip
+    astype = staticmethod(np.ndarray.astype)
+    reshape = staticmethod(np.ndarray.reshape)
+    permute_dims = staticmethod(np.ndarray.transpose)
+
+    def full(self, shape: Shape, value: Any, dtype: Any) -> Native:
+        result = np.empty(shape, dtype)
+        result[...] = value
+        return result
+
+    def ones(self, shape: Shape, dtype: Any) -> Native:
+        return self.full(shape, 1, dtype)
+
+    def stack(self, *arguments: Any) -> Native:
+        return super().stack(*arguments) if arguments[-1] else np.array(arguments[:-1])
+
+    def repeat_each(self, x: Native, counts: Native, axis: int) -> Native:
+        if counts.size and counts.min() < 0:
+            raise ValueError(f"repeat: repeats must not be negative, got {counts.min()}.")
+        return x.repeat(counts, axis)
+
+    repeat_by_counts = repeat_each
 
     def sum(self, x: Native, axes: Axes, keepdims: bool) -> Native:
         return _add_reduce(x, axes, x.dtype, None, keepdims)
@@ -45,10 +78,54 @@ class NumpyNatives(Natives):
     def vecdot(self, x1: Native, x2: Native, axis: int) -> Native:
         return np.vecdot(x1, x2, axis=axis)
 
+    def sort(self, x: Native, axis: int, descending: bool, stable: bool) -> Native:
+        result = x.copy()
+        ascending = np.flip(result, axis) if descending else result
+        kind = x.dtype.kind
+        if not stable or kind not in "fc":
+            ascending.sort(axis)
+        elif x.size <= _SHORT_SORT or kind == "c":
+            ascending.sort(axis, "stable")
+        else:
+            # The unstable sort is several times quicker, and only the signs of zeros can tell the difference.
+            ascending.sort(axis)
+            if not x.all():
+                source, target = x.swapaxes(axis, -1), result.swapaxes(axis, -1)
+                target[target == 0] = source[source == 0]
+        return result
+
     def pow(self, x1: Native, x2: Native, out: Native = None) -> Native:
-        if type(x2) is float and x2 == 2:
-            return np.square(x1, out)
+        # NumPy takes a square root wherever the exponent 0.5 stays the same along its inner loop.
+        if type(x2) is not np.ndarray:
+            if x2 == 2:
+                return np.square(x1, out)
+            if x1.dtype.kind == "f" and 0 < x2 < 1 and x1.dtype.type(x2) == 0.5:
+                return _square_root_as_power(x1, out)
+        elif x2.dtype.kind == "f":
+            may_repeat = x2.size == 1 or 0 in x2.strides or getattr(x1, "shape", ()) not in (x2.shape, ())
+            if may_repeat and (halves := x2 == 0.5).any() and not np.iscomplexobj(x1):
+                x1 = np.asarray(x1, np.result_type(x1, x2))
+                x1 = np.where(halves & ((x1 == 0) | (x1 == -np.inf)), np.abs(x1), x1)
+        elif x2.dtype.kind == "i" and x2.size and x2.min() < 0:
+            raise ValueError(
+                f"pow: an integer to the negative power {x2.min()} is unspecified in the array API standard.\n"
+                "Cast both operands first, with xp.astype(x, xp.float64)."
+            )
         return np.power(x1, x2, out)
+
+    def floor_divide(self, x1: Native, x2: Native, out: Native = None) -> Native:
+        dtype = np.result_type(x1, x2)
+        if dtype.kind != "f":
+            return np.floor_divide(x1, x2, out)
+        x1, x2 = np.asarray(x1, dtype), np.asarray(x2, dtype)
+        infinite = np.isinf(x1) | np.isinf(x2)
+        if not infinite.any():
+            return np.floor_divide(x1, x2, out)
+        # NumPy follows Python, where inf // 2 is NaN and 3 // -inf is -1. The standard takes the plain quotient.
+        result = np.empty(infinite.shape, dtype)
+        np.floor_divide(x1, x2, result, where=~infinite)
+        np.divide(x1, x2, result, where=infinite)
+        return np.positive(result, out)
 
 
 class NumpyBackend(Backend):
