@@ -14,7 +14,7 @@ from .._api.creation import zeros
 from .._api.transfer import copy_of
 from .._core import tree
 from .._core.values import Value
-from .forward import Frozen, describe, matching_cotangents
+from .forward import ValueTree, describe, matching_cotangents
 from .rules import General, Step
 from .scope import current_scope, independent
 from .tape import Tape, Tracked
@@ -91,7 +91,7 @@ class CustomVjp(Generic[P, R]):
         fwd, bwd = self._passes
         nondiff = sorted(positions_among(self._label, "nondiff_argnums", self._nondiff, len(args)))
         options = self._constant(tape, "an argument in nondiff_argnums", [args[at] for at in nondiff])
-        split = [Frozen.of(arg).without_level(tape) for at, arg in enumerate(args) if at not in nondiff]
+        split = [ValueTree.of(arg).without_level(tape) for at, arg in enumerate(args) if at not in nondiff]
         output, residuals = self._run_forward(tape, fwd, args)
         # A rule must not keep the arguments' memory alive, and needs only their outline.
         outlines = [_outline(argument) for argument, _ in split]
@@ -100,8 +100,8 @@ class CustomVjp(Generic[P, R]):
         tracked = tape.add_general(_CALL_BACKWARD, sources, (), (backward,), tuple(output.values))
         return output.rebuilt(map(tracing.wrap, tracked))
 
-    def _run_forward(self, tape: Tape, fwd: Callable[..., Any], args: tuple[Any, ...]) -> tuple[Frozen, Frozen]:
-        arguments = Frozen.of(args).without_level(tape)[0]
+    def _run_forward(self, tape: Tape, fwd: Callable[..., Any], args: tuple[Any, ...]) -> tuple[ValueTree, ValueTree]:
+        arguments = ValueTree.of(args).without_level(tape)[0]
         copies = [tracing.wrap(value) for value in arguments.values]
         originals = [leaf for leaf in tree.leaves(args) if type(leaf) is Array]
         # Arrays without a gradient go in as they are, so that `fwd` can advance a generator or a counter.
@@ -116,22 +116,22 @@ class CustomVjp(Generic[P, R]):
             raise TypeError(f"{self._label}: fwd must return the pair (result, residuals), got {describe(pair)}.")
         return self._constant(tape, "fwd's result", pair[0]), self._constant(tape, "a residual", pair[1])
 
-    def _constant(self, tape: Tape, role: str, held: Any) -> Frozen:
-        frozen = Frozen.of(held)
-        if any(value.level >= tape.level for value in frozen.values):
+    def _constant(self, tape: Tape, role: str, given: Any) -> ValueTree:
+        held = ValueTree.of(given)
+        if any(value.level >= tape.level for value in held.values):
             raise ValueError(
                 f"{self._label}: {role} depends on a differentiated array for which bwd gives no gradient.\n"
                 "Pass that array as an ordinary argument, or cut its gradient on purpose with xp.stop_gradient."
             )
-        return frozen
+        return held
 
     def _run_backward(
         self,
         bwd: Callable[..., Any],
-        options: Frozen,
-        residuals: Frozen,
-        output: Frozen,
-        arguments: list[Frozen],
+        options: ValueTree,
+        residuals: ValueTree,
+        output: ValueTree,
+        arguments: list[ValueTree],
         cotangents: list[Value | None],
     ) -> list[Value | None]:
         filled = (
@@ -167,17 +167,17 @@ def _call_backward(g: list[Array | None], step: Step, backward: Callable[..., li
 _CALL_BACKWARD = General(_call_backward, operands=False, result=False)
 
 
-def _thawed(frozen: Frozen) -> Any:
-    return frozen.rebuilt(map(tracing.wrap, frozen.values))
+def _thawed(held: ValueTree) -> Any:
+    return held.rebuilt(map(tracing.wrap, held.values))
 
 
-def _outline(frozen: Frozen) -> Frozen:
+def _outline(held: ValueTree) -> ValueTree:
     def outline(value: Value) -> Value:
         empty = Value()
         empty.shape, empty.dtype, empty.device = value.shape, value.dtype, value.device
         return empty
 
-    return Frozen(frozen.structure, [outline(leaf) if isinstance(leaf, Value) else leaf for leaf in frozen.leaves])
+    return ValueTree(held.structure, [outline(leaf) if isinstance(leaf, Value) else leaf for leaf in held.leaves])
 
 
 def _unshared(result: Any, arguments: list[Array]) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 from .._api import tracing
@@ -28,14 +29,14 @@ def describe(leaf: object) -> str:
     return "None" if leaf is None else f"a value of type {type(leaf).__name__}"
 
 
-class Frozen(NamedTuple):
+class ValueTree(NamedTuple):
     """A tree with values in place of its arrays, which later writes and the end of the trace leave alone."""
 
     structure: tree.Structure
     leaves: list[Any]
 
     @classmethod
-    def of(cls, held: Any) -> Frozen:
+    def of(cls, held: Any) -> ValueTree:
         leaves, structure = tree.flatten(held)
         return cls(structure, [tracing.unwrap(leaf) if type(leaf) is Array else leaf for leaf in leaves])
 
@@ -47,10 +48,10 @@ class Frozen(NamedTuple):
         """The tree, with the next of `arrays` for each value."""
         return tree.unflatten(self.structure, [next(arrays) if isinstance(x, Value) else x for x in self.leaves])
 
-    def without_level(self, tape: Tape) -> tuple[Frozen, list[int | None]]:
+    def without_level(self, tape: Tape) -> tuple[ValueTree, list[int | None]]:
         """The tree below `tape`'s level, and where on the tape each leaf was."""
         pairs = [tape.split(leaf) if isinstance(leaf, Value) else (leaf, None) for leaf in self.leaves]
-        return Frozen(self.structure, [leaf for leaf, _ in pairs]), [place for _, place in pairs]
+        return ValueTree(self.structure, [leaf for leaf, _ in pairs]), [place for _, place in pairs]
 
 
 def _checked_argument(function: str, argument: Any, position: int) -> Any:
@@ -75,6 +76,19 @@ def _checked_argument(function: str, argument: Any, position: int) -> Any:
             f"them have gradients.\n{remedy}"
         )
     return argument
+
+
+def _frozen_leaves(structure: tree.Structure) -> Iterator[bool]:
+    """For each leaf, whether a container above it names that child in ``__frozen_children__(static)``, as modules do."""
+    pending = [False]
+    for node in structure.nodes:
+        frozen = pending.pop()
+        if node is None:
+            yield frozen
+            continue
+        cls, keys, static, count = node
+        names = cls.__frozen_children__(static) if hasattr(cls, "__frozen_children__") else ()
+        pending += [frozen or key in names for key in reversed(keys or range(count))]
 
 
 def _is_same_leaf(before: Any, after: Any) -> bool:
@@ -106,9 +120,9 @@ class Forward:
     `checked_output` may refuse or convert the function's result.
     """
 
-    output: Frozen
+    output: ValueTree
     output_places: list[int | None]
-    aux: Frozen
+    aux: ValueTree
 
     def __init__(
         self,
@@ -153,13 +167,19 @@ class Forward:
                 "Return (result, aux), or leave has_aux out."
             )
         output, aux = result if has_aux else (result, None)
-        self.output, self.output_places = Frozen.of(checked_output(output)).without_level(tape)
-        self.aux = Frozen.of(aux).without_level(tape)[0]
+        self.output, self.output_places = ValueTree.of(checked_output(output)).without_level(tape)
+        self.aux = ValueTree.of(aux).without_level(tape)[0]
 
     def _put_stand_ins(self, trace: tracing.Trace, tape: Tape, args: list[Any], positions: Sequence[int]) -> None:
         """Replace each distinct differentiated array by a tracked view, through which writes reach the original."""
         flat = [tree.flatten(_checked_argument(self._function, args[at], at)) for at in positions]
-        originals = {id(leaf): leaf for leaves, _ in flat for leaf in leaves if is_differentiable(leaf)}
+        frozen = {id(leaf) for leaves, structure in flat for leaf in compress(leaves, _frozen_leaves(structure))}
+        originals = {
+            id(leaf): leaf
+            for leaves, _ in flat
+            for leaf in leaves
+            if is_differentiable(leaf) and id(leaf) not in frozen
+        }
         places = {key: place for place, key in enumerate(originals)}
         stand_ins = {
             key: trace.view(array, tape.track(trace.value(array)), PERMUTE_DIMS, (tuple(range(array.ndim)),))
@@ -179,21 +199,21 @@ class Forward:
             for step, g in zip(self.inputs, found)
         ]
 
-    def as_arguments(self, per_input: Sequence[Value]) -> list[Frozen]:
+    def as_arguments(self, per_input: Sequence[Value]) -> list[ValueTree]:
         """For each differentiated argument, a tree like it of its inputs' values, with None for other leaves."""
         return [
-            Frozen(structure, [None if place is None else per_input[place] for place in places])
+            ValueTree(structure, [None if place is None else per_input[place] for place in places])
             for structure, places in self._arguments
         ]
 
 
-def deliver(scope: Scope, trees: Sequence[Frozen], still_used: Iterable[Value] = ()) -> list[Any]:
+def deliver(scope: Scope, trees: Sequence[ValueTree], still_used: Iterable[Value] = ()) -> list[Any]:
     """Finish the call, and give `trees` with arrays in them."""
     arrays = iter(scope.finish([value for each in trees for value in each.values], still_used))
     return [each.rebuilt(arrays) for each in trees]
 
 
-def matching_cotangents(function: str, role: str, like: Frozen, given: Any) -> list[Array | None]:
+def matching_cotangents(function: str, role: str, like: ValueTree, given: Any) -> list[Array | None]:
     """Check that `given` is a cotangent for each floating-point leaf of `like`. None stands for zeros."""
     if given is None:
         return [None] * len(like.leaves)

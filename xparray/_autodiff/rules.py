@@ -1,4 +1,4 @@
-"""The derivative table, and the two forms that a rule takes.
+"""The derivative table, and the forms that a rule takes.
 
 A rule maps the cotangent ``g`` of an op's result to those of its operands, in ordinary array code, so that it can be
 compiled and differentiated in turn. `backward` sums what it gives over broadcast axes and casts it to the operand's
@@ -8,7 +8,7 @@ dtype. The cotangent of a complex ``z`` is ``dL/dRe(z) + 1j * dL/dIm(z)``.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from .._api.array import Array
 from .._api.tracing import wrap
@@ -73,8 +73,14 @@ class General:
         self.keeps_operands, self.keeps_result = operands, result
 
 
+class Substitute(NamedTuple):
+    """In place of a rule: ``function(*operands, *params)`` computes the result from other ops, which have rules."""
+
+    function: Callable[..., Array]
+
+
 # None marks an op whose results are constant between jumps, or are not floating-point.
-RULES: dict[Op, Pointwise | General | None] = {}
+RULES: dict[Op, Pointwise | General | Substitute | None] = {}
 
 
 def rule(

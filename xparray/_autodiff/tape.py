@@ -8,13 +8,13 @@ from typing import Any
 
 from .._api.elementwise import MULTIPLY, SIGN, SQUARE
 from .._api.linear_algebra import MATMUL
-from .._api.tracing import escaped
+from .._api.tracing import escaped, unwrap, wrap
 from .._api.views import PERMUTE_DIMS, RESHAPE, SLICE, whole
 from .._core.backend import Native
 from .._core.devices import Device
 from .._core.ops import Op
 from .._core.values import DTypes, Value, bind
-from .rules import RULES, General, Pointwise, Step
+from .rules import RULES, General, Pointwise, Step, Substitute
 
 # A tape that starts later is nested deeper, if the two are open together.
 _levels = itertools.count(1)
@@ -34,6 +34,9 @@ class Tracked(Value):
         tape = self.tape
         if not tape.is_open:
             raise escaped()
+        rule = RULES[op]
+        if type(rule) is Substitute:
+            return unwrap(rule.function(*map(wrap, args), *params))
         level = self.level
         operands: list[Any] = []
         sources: list[int | None] = []
@@ -46,12 +49,6 @@ class Tracked(Value):
                 operands.append(arg)
                 sources.append(None)
         result = bind(op, tuple(operands), params, dtype, device)
-        try:
-            rule = RULES[op]
-        except KeyError:
-            raise NotImplementedError(
-                f"{op.name}: this op has no derivative.\nGive it one with xp.custom_vjp, or use xp.stop_gradient."
-            ) from None
         if rule is None or (type(result) is not tuple and result.dtype._kind not in "fc"):
             return result
         if type(rule) is Pointwise:

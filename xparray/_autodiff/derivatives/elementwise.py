@@ -83,6 +83,7 @@ _TABLE = {
     "positive": Pointwise(_same),
     "square": Pointwise(lambda g, x: g * x * 2.0),
     "sqrt": Pointwise(lambda g, out: 0.5 * g / out),
+    "norm_root": Pointwise(lambda g, out: only_where(out != 0.0, 0.5 * g / out)),
     "reciprocal": Pointwise(lambda g, out: -g * out * out),
     "abs": Pointwise(lambda g, x: g * sign(x), holomorphic=False),
     "sign": Pointwise(_complex_sign, holomorphic=False),
@@ -132,6 +133,6 @@ _WITHOUT_GRADIENT = """
     equal not_equal less less_equal greater greater_equal isfinite isinf isnan signbit
     logical_and logical_or logical_xor logical_not
     bitwise_and bitwise_or bitwise_xor bitwise_invert bitwise_left_shift bitwise_right_shift
-    all any argmax argmin nonzero searchsorted repeat_each iota linspace check
+    all any argmax argmin argsort isin unique nonzero searchsorted repeat_each iota linspace check
 """
 RULES.update(dict.fromkeys(OPS[name] for name in _WITHOUT_GRADIENT.split()))

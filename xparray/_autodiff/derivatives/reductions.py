@@ -9,7 +9,17 @@ from ..._api.data_types import finfo
 from ..._api.dispatch import cast
 from ..._api.elementwise import abs
 from ..._api.manipulation import concat, flip
-from ..._api.statistical import CUMULATIVE_PROD, CUMULATIVE_SUM, MAX, MIN, PROD, SUM, cumulative_prod, cumulative_sum, sum
+from ..._api.statistical import (
+    CUMULATIVE_PROD,
+    CUMULATIVE_SUM,
+    MAX,
+    MIN,
+    PROD,
+    SUM,
+    cumulative_prod,
+    cumulative_sum,
+    sum,
+)
 from ..._api.views import along, broadcasted, moved, reshaped
 from ..._core.shapes import reduced
 from ..cotangents import is_eager_on_host
@@ -47,6 +57,15 @@ def _product_before(x: Array, axis: int) -> Array:
     return cumulative_prod(along(x, axis, slice(None, -1)), axis=axis, include_initial=True)
 
 
+def product_of_others(x: Array, axes: Axes) -> Array:
+    """For each element, the product over `axes` of all the others, with no division."""
+    front = range(len(axes))
+    lines = moved(x, axes, front)
+    flat = reshaped(lines, (math.prod(lines.shape[: len(axes)]), *lines.shape[len(axes) :]))
+    others = _product_before(flat, 0) * flip(_product_before(flip(flat, axis=0), 0), axis=0)
+    return moved(reshaped(others, lines.shape), front, axes)
+
+
 @rule(PROD, operands=True, result=True)
 def _prod(g: Array, step: Step, axes: Axes, keepdims: bool) -> list[Array | None]:
     x, out = step.operand(), _with_axes(step.result(), step, axes)
@@ -54,11 +73,7 @@ def _prod(g: Array, step: Step, axes: Axes, keepdims: bool) -> list[Array | None
         return [None]
     if _can_divide(out):
         return [_with_axes(g, step, axes) * conjugate(out / x)]
-    front = range(len(axes))
-    lines = moved(x, axes, front)
-    flat = reshaped(lines, (math.prod(lines.shape[: len(axes)]), *lines.shape[len(axes) :]))
-    others = _product_before(flat, 0) * flip(_product_before(flip(flat, axis=0), 0), axis=0)
-    return [_with_axes(g, step, axes) * conjugate(moved(reshaped(others, lines.shape), front, axes))]
+    return [_with_axes(g, step, axes) * conjugate(product_of_others(x, axes))]
 
 
 def _sum_from_here(g: Array, axis: int) -> Array:

@@ -8,6 +8,8 @@ import math
 from ..._api.array import Array
 from ..._api.creation import zeros
 from ..._api.dispatch import apply_many
+from ..._api.indexing import take_along_axis
+from ..._api.sorting import SORT, argsort
 from ..._api.transfer import TO_DEVICE, to_device
 from ..._api.views import (
     CONCAT,
@@ -29,7 +31,7 @@ from ..._api.views import (
 from ..._core.devices import Device
 from ..._core.shapes import Shape, broadcast, inverse_permutation
 from ..cotangents import Placed, Scattered, only_where
-from ..rules import Step, rule
+from ..rules import RULES, Step, Substitute, rule
 
 
 def _zeros(shape: Shape, like: Array) -> Array:
@@ -92,3 +94,10 @@ def _scatter_set(g: Array, step: Step) -> list[Array | None]:
         stayed = reshaped(stayed, common + (1,) * (g.ndim - len(indices)))
         to_value = only_where(stayed, apply_many(GATHER, (g, *indices), g._dtype))
     return [to_base, to_value]
+
+
+def _sort(x: Array, axis: int, descending: bool, stable: bool) -> Array:
+    return take_along_axis(x, argsort(x, axis=axis, descending=descending, stable=stable), axis=axis)
+
+
+RULES[SORT] = Substitute(_sort)
