@@ -196,7 +196,7 @@ def _volume(d):
     if d.flag():
         return call(x, norm=_norm(d))
     axes = d.distinct_axes(x.ndim, d.integer(1, x.ndim))
-    # For the last axis of irfftn, the standard and NumPy read -1 in ways that cannot both hold.
+    # The last size is never -1, which NumPy's irfftn misreads; test_traps.py has that case.
     sizes = [*(d.choice(d.integer(1, 6), -1) for _ in axes[1:]), d.integer(1, 6)]
     return call(x, s=d.choice(None, sizes, tuple(sizes)), axes=d.choice(list, tuple)(axes), norm=_norm(d))
 

@@ -178,6 +178,11 @@ def test_only_a_1d_right_hand_side_is_a_vector():
     assert_array(evaluate(xp.linalg.solve, array(a), array(b[0])), [b[0], b[0] / 2])
 
 
+def test_a_size_of_minus_one_uses_the_whole_half_spectrum():
+    signal = np.arange(8.0) ** 2
+    assert_array(evaluate(xp.fft.irfftn, array(np.fft.rfft(signal)), s=(-1,), axes=(0,)), signal, ulps=8, scale=64)
+
+
 def test_only_vecdot_conjugates():
     z = array([1j])
     assert_array(evaluate(xp.vecdot, z, z), 1 + 0j, ulps=1)
