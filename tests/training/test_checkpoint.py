@@ -1,0 +1,170 @@
+import dataclasses
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors
+import safetensors.numpy
+
+import xparray as xp
+from tests.training.support import DEVICES, assert_close, host, snapshot
+from xparray import checkpoint, nn, optim
+from xparray.random import default_rng
+
+VERSION_1 = Path(__file__).with_name("version1.safetensors")
+
+
+def new_run(seed, device="cpu"):
+    """A small training run. The version 1 file holds ``new_run(0)`` after three steps."""
+    model = nn.MLP([2, 3, 1], dropout=0.2, rng=seed, device=device)
+    opt = optim.AdamW(model, 0.1 + seed, nesterov=True, loss_scale=2.0, schedule=optim.CosineDecay(9))
+    return {"model": model, "opt": opt, "rng": default_rng(seed, device=device), "step": 0}
+
+
+def one_step(model, opt, rng):
+    x = rng.random((4, 2))
+    opt.step(model, xp.grad(lambda m: nn.mse_loss(m(x), x[:, :1]))(model))
+
+
+def advance(run, steps, step=one_step):
+    for _ in range(steps):
+        step(run["model"], run["opt"], run["rng"])
+        run["step"] += 1
+    return run
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "run.safetensors"
+
+
+@pytest.mark.parametrize(("device", "step"), [*[(device, one_step) for device in DEVICES], ("cpu", xp.jit(one_step))])
+def test_a_resumed_run_continues_bit_for_bit(path, device, step):
+    run = advance(new_run(0, device), 2, step)
+    checkpoint.save(path, run)
+    resumed = new_run(1, device)
+    checkpoint.load(path, resumed)
+    assert snapshot(advance(resumed, 2, step)) == snapshot(advance(run, 2, step))
+    assert resumed["step"] == 4
+    assert os.listdir(path.parent) == [path.name]
+
+
+def test_version_1_still_opens():
+    loaded, expected = checkpoint.load(VERSION_1, new_run(1)), advance(new_run(0), 3)
+    for leaf, reference in zip(xp.tree.leaves(loaded), xp.tree.leaves(expected), strict=True):
+        assert_close(leaf, reference, 1e-12)
+
+
+def test_every_dtype_and_layout(path):
+    base = xp.reshape(xp.arange(6), (2, 3))
+    arrays = [xp.astype(base, dtype).T for dtype in xp.__array_namespace_info__().dtypes().values()]
+    arrays += [xp.asarray(1 + 2j), xp.asarray(-0.0), xp.zeros((0, 2), dtype=xp.complex64), xp.flip(base), host(base)]
+    checkpoint.save(path, arrays)
+    loaded = checkpoint.load(path, [xp.ones_like(each) for each in arrays[:-1]] + [np.ones((2, 3), int)])
+    assert [host(each).tobytes() for each in loaded] == [host(each).tobytes() for each in arrays]
+    checkpoint.save(path, base)
+    assert_close(checkpoint.load(path, xp.zeros_like(base)), base)
+
+
+def test_the_file_is_plain_safetensors(path):
+    model = nn.Linear(2, 3)
+    checkpoint.save(path, model)
+    assert np.array_equal(safetensors.numpy.load_file(path)["weight"], host(model.weight))
+    safetensors.numpy.save_file({"weight": np.ones((3, 2))}, path)
+    with pytest.raises(ValueError, match="load_state_dict"):
+        checkpoint.load(path, model)
+    safetensors.numpy.save_file({}, path, {"xparray.format": "2"})
+    with pytest.raises(ValueError, match="newer xparray"):
+        checkpoint.load(path, model)
+
+
+def test_python_values(path):
+    @dataclasses.dataclass
+    class Progress:
+        best: float
+        shape: tuple
+
+    checkpoint.save(path, {"progress": Progress(0.1, (2,)), "note": "x"})
+    assert checkpoint.load(path, {"progress": Progress(float("inf"), (2,)), "note": None}) == {
+        "progress": Progress(0.1, (2,)),
+        "note": "x",
+    }
+    with pytest.raises(ValueError, match="'progress.shape.0' is 2 in the file and 3"):
+        checkpoint.load(path, {"progress": Progress(0.0, (3,)), "note": None})
+    with pytest.raises(TypeError, match="'rng' is a Generator"):
+        checkpoint.save(path, {"rng": np.random.default_rng(0)})
+    with pytest.raises(ValueError, match="'a.b' is already taken"):
+        checkpoint.save(path, {"a.b": 1, "a": {"b": 2}})
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda tree: tree.update(b=xp.zeros(4)), r"'b' has shape \(3,\) in the file and \(4,\)"),
+        (lambda tree: tree.update(b=xp.zeros(3, dtype=xp.float32)), "'b' has dtype float64 in the file and float32"),
+        (lambda tree: tree.update(c=xp.zeros(3)), "lacks the tensors .'c'"),
+        (lambda tree: tree.pop("b"), "no place for the tensors .'b'"),
+        (lambda tree: tree.update(b=tree["a"]), "'a' and 'b' are tied"),
+        (lambda tree: tree.update(b=xp.broadcast_to(xp.zeros(1), (3,))), "'b' is read-only"),
+    ],
+)
+def test_a_mismatched_file_changes_nothing(path, change, message):
+    checkpoint.save(path, {"a": xp.ones(3), "b": xp.full(3, 2.0), "step": 5})
+    tree = {"a": xp.zeros(3), "b": xp.zeros(3), "step": 0}
+    change(tree)
+    with pytest.raises(ValueError, match=message):
+        checkpoint.load(path, tree)
+    assert not host(tree["a"]).any() and tree["step"] == 0
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda data: data[:-1], "truncated in tensor 'b'"),
+        (lambda data: data[:-30], "truncated in tensor 'a'"),
+        (lambda data: data[:20], "truncated before its first tensor"),
+        (lambda data: b"", "truncated before its first tensor"),
+        (lambda data: data[:-1] + b"\x01", "tensor 'b' is damaged"),
+        (lambda data: data[:8] + b"?" + data[9:], "damaged"),
+    ],
+)
+def test_a_damaged_file_changes_nothing(path, damage, message):
+    checkpoint.save(path, {"a": xp.ones(3), "b": xp.ones(3)})
+    path.write_bytes(damage(path.read_bytes()))
+    tree = {"a": xp.zeros(3), "b": xp.zeros(3)}
+    with pytest.raises(ValueError, match=message):
+        checkpoint.load(path, tree)
+    assert not host(tree["a"]).any()
+
+
+def test_missing_places(path):
+    with pytest.raises(FileNotFoundError):
+        checkpoint.load(path, xp.ones(1))
+    with pytest.raises(FileNotFoundError, match="directory"):
+        checkpoint.save(path / "deeper", xp.ones(1))
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a limit on file sizes")
+def test_a_save_that_fails_or_is_killed_halfway_leaves_the_previous_file(path):
+    checkpoint.save(path, xp.ones(3))
+    # Past the size limit a write fails. With the signal's default action, the process is killed on the spot.
+    script = """if True:
+        import os, resource, signal, sys, xparray as xp
+        save = xp.checkpoint.save
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (4000, 4000))
+        try:
+            save(sys.argv[1], xp.zeros(1000))
+        except OSError:
+            print(os.listdir(os.path.dirname(sys.argv[1])), flush=True)
+        signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+        save(sys.argv[1], xp.zeros(1000))
+    """
+    done = subprocess.run([sys.executable, "-c", script, path], capture_output=True, text=True, check=False)
+    assert done.returncode == -signal.SIGXFSZ, done.stderr
+    assert done.stdout.strip() == str([path.name])
+    assert_close(checkpoint.load(path, xp.zeros(3)), [1, 1, 1])

@@ -1,0 +1,232 @@
+"""Saves trees of arrays, such as models, optimizers and generators, as safetensors files, and restores them in place.
+
+Format 1: each array is stored under its dotted path, a complex one as real pairs in an extra last axis. The file's
+metadata has the format number, each tensor's dtype and CRC-32, and the tree's Python numbers and strings.
+"""
+
+import json
+import os
+import secrets
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+import xparray as xp
+
+from ._core.backend import HostArray
+from .nn._module import dotted, require_writable
+
+__all__ = ["load", "save"]
+
+T = TypeVar("T")
+
+_FORMAT = 1
+_FORMAT_KEY, _TENSORS_KEY, _VALUES_KEY = "xparray.format", "xparray.tensors", "xparray.values"
+_ROOT_NAME = "value"
+
+
+class _Contents:
+    """A tree's arrays and Python values by name."""
+
+    def __init__(self, function: str, tree: Any) -> None:
+        if xp.extra.is_tracing():
+            raise RuntimeError(f"{function}: files cannot be used under xp.jit or xp.grad.\nCall it outside.")
+        self.arrays: dict[str, xp.Array] = {}
+        self.values: dict[str, Any] = {}
+        self.paths: dict[str, tuple[Any, ...]] = {}
+        for path, leaf in zip(xp.tree.paths(tree), xp.tree.leaves(tree)):
+            name = dotted(path) or _ROOT_NAME
+            if name in self.paths or name == "__metadata__":
+                raise ValueError(f"{function}: the name {name!r} is already taken.\nRename one of the keys.")
+            self.paths[name] = path
+            if isinstance(leaf, xp.Array | np.ndarray):
+                self.arrays[name] = leaf if isinstance(leaf, xp.Array) else xp.asarray(leaf, device="cpu", copy=False)
+            elif leaf is None or isinstance(leaf, bool | int | float | str):
+                self.values[name] = leaf
+            elif isinstance(leaf, np.bool_ | np.integer | np.floating):
+                self.values[name] = leaf.item()
+            elif not (isinstance(leaf, xp.DType | xp.Device) or hasattr(leaf, "__qualname__")):  # code is not state
+                raise TypeError(
+                    f"{function}: {name!r} is a {type(leaf).__name__}, which cannot be stored.\n"
+                    "Leave it out, or make it a container with xparray.tree.register."
+                )
+
+
+def _dtype_name(array: xp.Array) -> str:
+    return next(
+        name for name, dtype in xp.__array_namespace_info__().dtypes(device="cpu").items() if dtype == array.dtype
+    )
+
+
+def _as_stored(array: xp.Array) -> HostArray:
+    host = np.asarray(xp.to_numpy(array), order="C")
+    return host.reshape(-1).view(host.real.dtype).reshape(*host.shape, 2) if host.dtype.kind == "c" else host
+
+
+def _checksum(stored: HostArray) -> int:
+    return zlib.crc32(stored.reshape(-1).data)
+
+
+def _sync(path: Path, flags: int) -> None:
+    descriptor = os.open(path, flags)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def save(path: str | os.PathLike[str], tree: Any) -> None:
+    """Write a tree's arrays, from any device, and its Python numbers and strings, to a safetensors file.
+
+    The file is written beside `path` and then renamed, so a save that fails or is killed leaves the previous one
+    intact. The settings of modules and optimizers, `lr` and `loss_scale` apart, are code and are not saved.
+    """
+    contents = _Contents("checkpoint.save", tree)
+    tensors = {name: _as_stored(array) for name, array in contents.arrays.items()}
+    records = {name: [_dtype_name(contents.arrays[name]), _checksum(stored)] for name, stored in tensors.items()}
+    metadata = {_FORMAT_KEY: str(_FORMAT), _TENSORS_KEY: json.dumps(records), _VALUES_KEY: json.dumps(contents.values)}
+    target = Path(path).resolve()
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"checkpoint.save: the directory {target.parent} does not exist.\nCreate it first.")
+    if target.exists() and not target.is_file():
+        raise ValueError(f"checkpoint.save: {path} is not a regular file.\nGive the name of a file.")
+    partial = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.partial")
+    partial.touch(exist_ok=False)
+    try:
+        mode = (target if target.exists() else partial).stat().st_mode
+        safetensors.numpy.save_file(tensors, partial, metadata)
+        _sync(partial, os.O_RDWR)
+        partial.chmod(mode)
+        os.replace(partial, target)
+    except safetensors.SafetensorError as error:
+        raise OSError(f"checkpoint.save: {path} could not be written, and is as it was: {error}") from error
+    finally:
+        partial.unlink(missing_ok=True)
+    if os.name == "posix":
+        _sync(target.parent, os.O_RDONLY)
+
+
+def _refusal(path: object, problem: str) -> ValueError:
+    return ValueError(f"checkpoint.load: {path}: {problem}\nNothing was changed.")
+
+
+def _damage(path: Path, error: Exception) -> str:
+    """Say what is wrong with a file that safetensors refused, since its own message names no tensor."""
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        header_size = int.from_bytes(file.read(8), "little")
+        if 8 + header_size > size:
+            return "the file is truncated before its first tensor, or is not a checkpoint."
+        try:
+            header = json.loads(file.read(header_size))
+            ends = sorted((entry["data_offsets"][1], name) for name, entry in header.items() if name != "__metadata__")
+            cut = next(name for end, name in ends if 8 + header_size + end > size)
+        except (ValueError, TypeError, LookupError, AttributeError, StopIteration):
+            return f"the file is damaged, or is not a checkpoint ({error})."
+    return f"the file is truncated in tensor {cut!r}."
+
+
+def _read_metadata(path: Path, metadata: dict[str, str]) -> tuple[dict[str, Any], dict[str, Any]]:
+    if _FORMAT_KEY not in metadata:
+        remedy = "For plain weights use model.load_state_dict(safetensors.numpy.load_file(path))."
+        raise _refusal(path, f"the file was not written by checkpoint.save.\n{remedy}")
+    if metadata[_FORMAT_KEY] != str(_FORMAT):
+        raise _refusal(path, f"the file has format {metadata[_FORMAT_KEY]}, which needs a newer xparray.")
+    try:
+        records = {name: (dtype, checksum) for name, (dtype, checksum) in json.loads(metadata[_TENSORS_KEY]).items()}
+        return records, dict(json.loads(metadata[_VALUES_KEY]))
+    except (KeyError, TypeError, ValueError, AttributeError):
+        raise _refusal(path, "the file's metadata is damaged.") from None
+
+
+def _check_names(path: Path, kind: str, stored: Any, wanted: Any) -> None:
+    missing, unexpected = [name for name in wanted if name not in stored], sorted(set(stored) - set(wanted))
+    problems = [f"the file lacks the {kind} {missing}"] * bool(missing)
+    problems += [f"the tree has no place for the {kind} {unexpected}"] * bool(unexpected)
+    if problems:
+        raise _refusal(path, ", and ".join(problems) + ".")
+
+
+def _read_tensor(path: Path, name: str, stored: HostArray, record: Any, target: xp.Array) -> xp.Array:
+    dtype = np.dtype(_dtype_name(target))
+    if record is None or record[1] != _checksum(stored):
+        raise _refusal(path, f"tensor {name!r} is damaged: its checksum is wrong.")
+    if record[0] != dtype.name or stored.dtype != np.empty(0, dtype).real.dtype:
+        raise _refusal(path, f"tensor {name!r} has dtype {record[0]} in the file and {dtype.name} in the tree.")
+    if stored.shape != target.shape + (2,) * (dtype.kind == "c"):
+        shape = stored.shape[:-1] if dtype.kind == "c" else stored.shape
+        raise _refusal(path, f"tensor {name!r} has shape {shape} in the file and {target.shape} in the tree.")
+    require_writable("checkpoint.load", f"tensor {name!r}", target)
+    return xp.asarray(stored.reshape(-1).view(dtype).reshape(target.shape), device="cpu")
+
+
+def _setter(tree: Any, path: tuple[Any, ...]) -> Callable[[Any], None] | None:
+    """A function that replaces the leaf at `path`, if it is held by a dict, a list or a mutable dataclass."""
+    holder = tree
+    try:
+        for key in path[:-1]:
+            holder = holder[key] if isinstance(holder, dict) or not isinstance(key, str) else vars(holder)[key]
+    except (LookupError, TypeError):
+        return None
+    if path and isinstance(holder, dict | list):
+        return lambda value: holder.__setitem__(path[-1], value)
+    if path and not getattr(getattr(holder, "__dataclass_params__", None), "frozen", True):
+        return lambda value: setattr(holder, path[-1], value)
+    return None
+
+
+def load(path: str | os.PathLike[str], tree: T) -> T:
+    """Restore a file that `save` wrote into a tree of the same structure, in place, and return that tree.
+
+    Arrays keep their devices and their ties. Python numbers and strings in dicts, lists and dataclasses are replaced;
+    elsewhere they must equal what was saved.
+
+    Raises
+    ------
+    ValueError
+        If the file is truncated or damaged, or a name, shape or dtype differs. It names the tensor. Everything is read
+        and checked before the first write, so the tree is then unchanged.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     xp.checkpoint.save(f"{folder}/run.safetensors", {"w": xp.ones(2), "epoch": 3})
+    ...     xp.checkpoint.load(f"{folder}/run.safetensors", {"w": xp.zeros(2), "epoch": 0})
+    {'w': Array([1., 1.], dtype=float64), 'epoch': 3}
+    """
+    contents, path = _Contents("checkpoint.load", tree), Path(path)
+    path.open("rb").close()  # for Python's own errors about missing and unreadable files
+    writes: dict[int, tuple[str, xp.Array]] = {}
+    try:
+        with safetensors.safe_open(path, framework="numpy") as file:
+            records, values = _read_metadata(path, file.metadata() or {})
+            _check_names(path, "tensors", set(file.keys()), contents.arrays)
+            for name, target in contents.arrays.items():
+                value = _read_tensor(path, name, file.get_tensor(name), records.get(name), target)
+                first = writes.setdefault(id(target), (name, value))[0]
+                if records[first] != records[name]:
+                    raise _refusal(
+                        path, f"tensors {first!r} and {name!r} are tied in the tree, but differ in the file."
+                    )
+    except safetensors.SafetensorError as error:
+        raise _refusal(path, _damage(path, error)) from error
+    _check_names(path, "values", values, contents.values)
+    changed = [name for name, value in contents.values.items() if json.dumps(value) != json.dumps(values[name])]
+    setters = []
+    for name in changed:
+        setter = _setter(tree, contents.paths[name])
+        if setter is None:
+            found = f"{name!r} is {values[name]!r} in the file and {contents.values[name]!r} in the tree"
+            raise _refusal(path, f"{found}, where it cannot be replaced.\nKeep it in a dict or a list.")
+        setters.append((setter, values[name]))
+    for name, value in writes.values():
+        contents.arrays[name][...] = value.to_device(contents.arrays[name].device)
+    for setter, saved in setters:
+        setter(saved)
+    return tree

@@ -1,0 +1,187 @@
+"""Activations and losses."""
+
+import math
+from collections.abc import Callable
+from typing import Literal, TypeAlias
+
+import xparray as xp
+from xparray import Array, extra
+
+from . import _arguments as checked
+
+Reduction: TypeAlias = Literal["mean", "sum", "none"]
+Activation: TypeAlias = str | Callable[[Array], Array]
+
+
+def relu(input: Array) -> Array:
+    """``max(input, 0)``. The gradient at 0 is 0, and NaN stays NaN."""
+    return xp.where(checked.array("relu", "input", input) <= 0.0, 0.0, input)
+
+
+def leaky_relu(input: Array, negative_slope: float = 0.01) -> Array:
+    """`input` where it is positive, and ``negative_slope * input`` elsewhere."""
+    slope = checked.number("leaky_relu", "negative_slope", negative_slope, "(-inf, inf)")
+    return xp.where(checked.array("leaky_relu", "input", input) > 0.0, input, input * slope)
+
+
+def sigmoid(input: Array) -> Array:
+    """``1 / (1 + exp(-input))``, accurate in both tails."""
+    negative = checked.array("sigmoid", "input", input) < 0.0
+    small = xp.exp(xp.where(negative, input, -input))
+    return xp.where(negative, small, 1.0) / (1.0 + small)
+
+
+def tanh(input: Array) -> Array:
+    """The hyperbolic tangent."""
+    return xp.tanh(checked.array("tanh", "input", input))
+
+
+_ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "tanh": tanh,
+    "sigmoid": sigmoid,
+    "relu": relu,
+    "leaky_relu": leaky_relu,
+}
+
+
+def activation(function: str, name: str, value: Activation) -> Callable[[Array], Array]:
+    """The function that a constructor's argument is or names."""
+    if callable(value) and not isinstance(value, type):
+        return value
+    if not isinstance(value, str) or value not in _ACTIVATIONS:
+        raise ValueError(f"{function}: {name} must be a function or one of {list(_ACTIVATIONS)}, got {value!r}.")
+    return _ACTIVATIONS[value]
+
+
+def _has_entries(function: str, x: Array, dim: int) -> bool:
+    """Check an input and its axis, and say whether there is anything to reduce along it."""
+    checked.array(function, "input", x)
+    if isinstance(dim, bool) or not isinstance(dim, int) or not -x.ndim <= dim < x.ndim:
+        raise ValueError(f"{function}: dim={dim!r} is not an axis of an input of shape {x.shape}.")
+    return x.shape[dim] > 0
+
+
+def _largest(x: Array, dim: int) -> Array:
+    """The maximum, for shifts and scalings that cancel and so need no gradient."""
+    return xp.max(xp.stop_gradient(x), axis=dim, keepdims=True)
+
+
+def softmax(input: Array, dim: int = -1) -> Array:
+    """``exp(input)`` scaled to sum to 1 along `dim`, without overflow.
+
+    Examples
+    --------
+    >>> xp.nn.softmax(xp.asarray([1e4, 1e4]))
+    Array([0.5, 0.5], dtype=float64)
+    """
+    if not _has_entries("softmax", input, dim):
+        return +input
+    weights = xp.exp(input - _largest(input, dim))
+    return weights / xp.sum(weights, axis=dim, keepdims=True)
+
+
+def log_softmax(input: Array, dim: int = -1) -> Array:
+    """The logarithm of `softmax`, finite even where that is 0."""
+    if not _has_entries("log_softmax", input, dim):
+        return +input
+    shifted = input - _largest(input, dim)
+    return shifted - xp.log(xp.sum(xp.exp(shifted), axis=dim, keepdims=True))
+
+
+def normalize(input: Array, p: float = 2.0, dim: int = 1, eps: float = 1e-12) -> Array:
+    """`input` divided by its `p`-norm along `dim`, or by `eps` where that is larger."""
+    p, eps = checked.number("normalize", "p", p, "[1, inf]"), checked.number("normalize", "eps", eps)
+    if not _has_entries("normalize", input, dim):
+        return +input
+    return input / xp.maximum(norm(input, p, dim), eps)
+
+
+def norm(x: Array, p: float, dim: int) -> Array:
+    """The `p`-norm, keeping `dim`. Powers of the entries cannot overflow, and the gradient at zero is zero."""
+    sizes = xp.abs(x)
+    if p == math.inf:
+        return xp.max(sizes, axis=dim, keepdims=True)
+    scale = _largest(sizes, dim)
+    is_zero = scale == 0.0
+    sizes = sizes / xp.where(is_zero, 1.0, scale)
+    total = xp.where(is_zero, 1.0, xp.sum(xp.square(sizes) if p == 2 else sizes**p, axis=dim, keepdims=True))
+    return scale * (xp.sqrt(total) if p == 2 else total ** (1 / p))
+
+
+def _reduced(function: str, losses: Array, reduction: Reduction, weights: Array | None = None) -> Array:
+    if reduction == "none":
+        return losses
+    if reduction == "sum":
+        return xp.sum(losses)
+    if reduction != "mean":
+        raise ValueError(f"{function}: reduction must be 'mean', 'sum' or 'none', got {reduction!r}.")
+    if weights is None:
+        return xp.sum(losses) / (losses.size or math.nan)
+    total = xp.sum(weights)
+    return xp.where(total == 0.0, math.nan, xp.sum(losses) / xp.where(total == 0.0, 1.0, total))
+
+
+def mse_loss(input: Array, target: Array, *, reduction: Reduction = "mean") -> Array:
+    """The squared difference of two arrays of the same shape: its ``"mean"``, its ``"sum"``, or ``"none"``."""
+    if checked.array("mse_loss", "input", input).shape != checked.array("mse_loss", "target", target).shape:
+        raise ValueError(
+            f"mse_loss: input has shape {input.shape} and target {target.shape}.\n"
+            "Reshape one: broadcasting them would compare the wrong pairs."
+        )
+    return _reduced("mse_loss", xp.square(input - target), reduction)
+
+
+def cross_entropy(
+    logits: Array,
+    labels: Array,
+    weight: Array | None = None,
+    *,
+    ignore_index: int = -100,
+    reduction: Reduction = "mean",
+) -> Array:
+    """The negative log-probability that ``softmax(logits)`` gives to `labels`.
+
+    Parameters
+    ----------
+    logits
+        Shape (N, C), (N, C, H, W) or any (N, C, ...); or (C,) for one sample.
+    labels
+        Integers, with the shape of `logits` less C. One outside ``range(C)`` raises ValueError, under `jit` too.
+    weight
+        Shape (C,): multiplies the loss of each class.
+    ignore_index
+        A label whose samples have no loss, no weight and no gradient.
+    reduction
+        ``"mean"`` divides by the sum of the samples' weights, and is NaN, with a zero gradient, if that is zero.
+
+    Examples
+    --------
+    >>> xp.nn.cross_entropy(xp.asarray([[1e4, 0.0], [0.0, 0.0]]), xp.asarray([1, -100]))
+    Array(10000., dtype=float64)
+    """
+    checked.array("cross_entropy", "logits", logits)
+    labels = xp.astype(checked.array("cross_entropy", "labels", labels, "integral"), xp.int64, copy=False)
+    ignore_index = checked.count("cross_entropy", "ignore_index", ignore_index, -(2**63))
+    axis = 1 if logits.ndim > 1 else 0
+    if not logits.ndim or not logits.shape[axis] or labels.shape != logits.shape[:axis] + logits.shape[axis + 1 :]:
+        raise ValueError(
+            f"cross_entropy: logits of shape {logits.shape} do not go with labels of shape {labels.shape}.\n"
+            "Use logits (N, C, ...) and labels (N, ...): the classes are axis 1."
+        )
+    classes = logits.shape[axis]
+    counted = labels != ignore_index
+    labels = xp.where(counted, labels, 0)
+    extra.check(
+        xp.all((labels >= 0) & (labels < classes)),
+        f"cross_entropy: a label is out of range. Labels must be from 0 to {classes - 1}, or {ignore_index} to ignore.",
+    )
+    weights = xp.astype(counted, logits.dtype)
+    if weight is not None:
+        if checked.array("cross_entropy", "weight", weight).shape != (classes,):
+            raise ValueError(f"cross_entropy: weight must have shape ({classes},), got {weight.shape}.")
+        weights = weights * xp.astype(weight, logits.dtype, copy=False)[labels]
+    # A mask, unlike a gather, fuses with the softmax in both directions.
+    each_class = xp.reshape(xp.arange(classes, device=logits.device), (classes,) + (1,) * (labels.ndim - axis))
+    is_label = xp.expand_dims(xp.where(counted, labels, -1), axis=axis) == each_class
+    losses = xp.sum(xp.where(is_label, -log_softmax(logits, axis), 0.0), axis=axis)
+    return _reduced("cross_entropy", losses * weights, reduction, weights)

@@ -1,0 +1,267 @@
+"""Feed-forward layers and containers."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import xparray as xp
+from xparray import Array, Device, DType
+from xparray.random import Generator
+
+from . import _arguments as checked
+from . import _functions as functions
+from ._arguments import Initializer, Rng
+from ._functions import Activation
+from ._module import Module
+
+
+def affine(x: Array, weight: Array, bias: Array | None) -> Array:
+    """``x @ weight.T + bias``, as one matrix product however many leading axes `x` has."""
+    if x.ndim == 2:
+        y = x @ weight.T
+    else:
+        rows = xp.reshape(x, (math.prod(x.shape[:-1]), x.shape[-1]))
+        y = xp.reshape(rows @ weight.T, x.shape[:-1] + weight.shape[:1])
+    return y if bias is None else y + bias
+
+
+def dropped(x: Array, p: float, rng: Generator) -> Array:
+    kept = rng.random(x.shape, xp.float32) >= p
+    return xp.where(kept, x * (1 / (1 - p) if p < 1 else 0.0), 0.0)
+
+
+class Linear(Module):
+    """``input @ weight.T + bias`` over the last axis. `weight` has shape (out_features, in_features).
+
+    Examples
+    --------
+    >>> xp.nn.Linear(3, 2, rng=0)(xp.ones((5, 3))).shape
+    (5, 2)
+    """
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        bias: bool = True,
+        device: Device | str | None = None,
+        dtype: DType | None = None,
+        *,
+        rng: Rng = None,
+    ) -> None:
+        self.in_features = checked.count("Linear", "in_features", in_features)
+        self.out_features = checked.count("Linear", "out_features", out_features)
+        bias = checked.flag("Linear", "bias", bias)
+        make = Initializer("Linear", rng, dtype, device)
+        self.weight = make.uniform((out_features, in_features), in_features)
+        self.bias = make.uniform((out_features,), in_features) if bias else None
+
+    def forward(self, input: Array) -> Array:
+        return affine(checked.features("Linear", input, self.in_features), self.weight, self.bias)
+
+
+class Dropout(Module):
+    """In training, zeroes each element with probability `p` and scales the others by ``1 / (1 - p)``.
+
+    It draws from a generator of its own, spawned from `rng`, which checkpoints save. It has no use for `dtype`.
+    """
+
+    def __init__(
+        self, p: float = 0.5, *, rng: Rng = None, dtype: DType | None = None, device: Device | str | None = None
+    ) -> None:
+        self.p = checked.number("Dropout", "p", p, "[0, 1]")
+        self.rng = Initializer("Dropout", rng, dtype, device).generator()
+
+    def forward(self, input: Array) -> Array:
+        checked.array("Dropout", "input", input)
+        return dropped(input, self.p, self.rng) if self.training and self.p else input
+
+
+class LayerNorm(Module):
+    """Standardises the last axes, which have `normalized_shape`, then applies `weight` and `bias`.
+
+    These start at 1 and 0, so it has no use for `rng`.
+    """
+
+    def __init__(
+        self,
+        normalized_shape: int | Sequence[int],
+        eps: float = 1e-5,
+        elementwise_affine: bool = True,
+        bias: bool = True,
+        device: Device | str | None = None,
+        dtype: DType | None = None,
+        *,
+        rng: Rng = None,
+    ) -> None:
+        sizes = normalized_shape if isinstance(normalized_shape, Sequence) else (normalized_shape,)
+        if not sizes:
+            raise ValueError("LayerNorm: normalized_shape must have at least one axis.")
+        self.normalized_shape = tuple(checked.count("LayerNorm", "normalized_shape", size) for size in sizes)
+        self.eps = checked.number("LayerNorm", "eps", eps)
+        make = Initializer("LayerNorm", 0 if rng is None else rng, dtype, device)
+        self.weight = make.full(self.normalized_shape, 1.0) if elementwise_affine else None
+        self.bias = make.full(self.normalized_shape, 0.0) if elementwise_affine and bias else None
+
+    def forward(self, input: Array) -> Array:
+        axes = tuple(range(-len(self.normalized_shape), 0))
+        if checked.array("LayerNorm", "input", input).shape[axes[0] :] != self.normalized_shape:
+            raise ValueError(f"LayerNorm: the input's shape must end in {self.normalized_shape}, got {input.shape}.")
+        centered = input - xp.mean(input, axis=axes, keepdims=True)
+        y = centered * (1.0 / xp.sqrt(xp.mean(xp.square(centered), axis=axes, keepdims=True) + self.eps))
+        if self.weight is not None:
+            y = y * self.weight
+        return y if self.bias is None else y + self.bias
+
+
+class Dendritic(Module):
+    """Units that each have several branches and a soma.
+
+    Unit ``u`` gives ``soma_activation(sum(soma_weight[u] * branch[u]) + soma_bias[u])``, where
+    ``branch[u] = branch_activation(branch_weight[u] @ input + branch_bias[u])``. `branch_weight` has shape
+    (out_features, branches, in_features). An activation is a function or the name of one in `nn`.
+    """
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        branches: int,
+        branch_activation: Activation = "leaky_relu",
+        soma_activation: Activation = "leaky_relu",
+        bias: bool = True,
+        *,
+        rng: Rng = None,
+        dtype: DType | None = None,
+        device: Device | str | None = None,
+    ) -> None:
+        self.in_features = checked.count("Dendritic", "in_features", in_features)
+        self.out_features = checked.count("Dendritic", "out_features", out_features)
+        self.branches = checked.count("Dendritic", "branches", branches)
+        self.branch_activation = functions.activation("Dendritic", "branch_activation", branch_activation)
+        self.soma_activation = functions.activation("Dendritic", "soma_activation", soma_activation)
+        make = Initializer("Dendritic", rng, dtype, device)
+        self.branch_weight = make.uniform((out_features, branches, in_features), in_features)
+        self.branch_bias = make.uniform((out_features, branches), in_features) if bias else None
+        self.soma_weight = make.uniform((out_features, branches), branches)
+        self.soma_bias = make.uniform((out_features,), branches) if bias else None
+
+    def forward(self, input: Array) -> Array:
+        x = checked.features("Dendritic", input, self.in_features)
+        flat = affine(x, xp.reshape(self.branch_weight, (-1, self.in_features)), None)
+        branches = xp.reshape(flat, x.shape[:-1] + self.soma_weight.shape)
+        if self.branch_bias is not None:
+            branches = branches + self.branch_bias
+        soma = xp.sum(self.branch_activation(branches) * self.soma_weight, axis=-1)
+        return self.soma_activation(soma if self.soma_bias is None else soma + self.soma_bias)
+
+
+class Sequential(Module):
+    """Applies modules and plain functions in turn. They are named "0", "1", ..., or by the keys of one dict.
+
+    Examples
+    --------
+    >>> model = xp.nn.Sequential(xp.nn.Linear(3, 4, bias=False), xp.nn.relu, xp.nn.Linear(4, 1))
+    >>> list(model.state_dict())
+    ['0.weight', '2.weight', '2.bias']
+    """
+
+    def __init__(self, *layers: Callable[..., Any] | Mapping[str, Callable[..., Any]]) -> None:
+        first = layers[0] if len(layers) == 1 else None
+        named = first if isinstance(first, Mapping) else {str(at): layer for at, layer in enumerate(layers)}
+        for name, layer in named.items():
+            if not isinstance(name, str) or "." in name or hasattr(type(self), name):
+                raise ValueError(f"Sequential: {name!r} cannot name a layer.")
+            if not callable(layer) or isinstance(layer, type):
+                raise TypeError(f"Sequential: layer {name} must be a module or a function, got {layer!r}.")
+            setattr(self, name, layer)
+        self._order = tuple(named)
+
+    def __len__(self) -> int:
+        return len(self._order)
+
+    def __iter__(self) -> Iterator[Any]:
+        return (getattr(self, name) for name in self._order)
+
+    def __getitem__(self, index: int | slice) -> Any:
+        if isinstance(index, slice):
+            return Sequential({name: getattr(self, name) for name in self._order[index]})
+        return getattr(self, self._order[index])
+
+    def __setitem__(self, index: int, layer: Callable[..., Any]) -> None:
+        setattr(self, self._order[index], layer)
+
+    def forward(self, input: Any) -> Any:
+        for layer in self:
+            input = layer(input)
+        return input
+
+
+class MLP(Sequential):
+    """`Linear` layers through `sizes`, with `activation` and, if `dropout` is not 0, a `Dropout` between each two.
+
+    Examples
+    --------
+    >>> xp.nn.MLP([64, 32, 10], rng=0)(xp.ones((5, 64))).shape
+    (5, 10)
+    """
+
+    def __init__(
+        self,
+        sizes: Sequence[int],
+        activation: Activation = "relu",
+        dropout: float = 0.0,
+        bias: bool = True,
+        *,
+        rng: Rng = None,
+        dtype: DType | None = None,
+        device: Device | str | None = None,
+    ) -> None:
+        if not isinstance(sizes, Sequence) or len(sizes) < 2:
+            raise ValueError(
+                f"MLP: sizes must list the input, hidden and output sizes, as [64, 32, 10], got {sizes!r}."
+            )
+        sizes = [checked.count("MLP", "each of sizes", size) for size in sizes]
+        between = functions.activation("MLP", "activation", activation)
+        checked.number("MLP", "dropout", dropout, "[0, 1]")
+        make = Initializer("MLP", rng, dtype, device)
+        layers: list[Callable[..., Any]] = []
+        for inputs, outputs in itertools.pairwise(sizes):
+            if layers:
+                layers += [between, Dropout(dropout, rng=make.rng, device=device)] if dropout else [between]
+            layers.append(Linear(inputs, outputs, bias, device, dtype, rng=make.rng))
+        super().__init__(*layers)
+
+
+class ReLU(Module):
+    """`relu` as a module."""
+
+    def forward(self, input: Array) -> Array:
+        return functions.relu(input)
+
+
+class LeakyReLU(Module):
+    """`leaky_relu` as a module."""
+
+    def __init__(self, negative_slope: float = 0.01) -> None:
+        self.negative_slope = checked.number("LeakyReLU", "negative_slope", negative_slope, "(-inf, inf)")
+
+    def forward(self, input: Array) -> Array:
+        return functions.leaky_relu(input, self.negative_slope)
+
+
+class Sigmoid(Module):
+    """`sigmoid` as a module."""
+
+    def forward(self, input: Array) -> Array:
+        return functions.sigmoid(input)
+
+
+class Tanh(Module):
+    """`tanh` as a module."""
+
+    def forward(self, input: Array) -> Array:
+        return functions.tanh(input)

@@ -1,0 +1,304 @@
+"""`Module`: an object whose attributes are a tree."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any, NamedTuple, Self
+
+import xparray as xp
+from xparray import Array, Device, DType, tree
+from xparray.random import Generator
+
+_PLAIN = frozenset({bool, int, float, str, type(None), DType, Device, type(lambda: None)})
+# Whether it trains, the names of its frozen attributes and of its buffers, and its other settings as name, value, ...
+Static = tuple[Any, ...]
+
+
+def _is_setting(value: object) -> bool:
+    """Whether an attribute is static data rather than a child."""
+    if type(value) in _PLAIN:
+        return True
+    if type(value) is Array or isinstance(value, Module):
+        return False
+    if type(value) is tuple:
+        return all(map(_is_setting, value))
+    return tree.flatten(value)[1].nodes == (None,) and not hasattr(value, "__dlpack__")
+
+
+def _is_module(value: object) -> bool:
+    return isinstance(value, Module)
+
+
+def _is_generator(value: object) -> bool:
+    return isinstance(value, Generator)
+
+
+def dotted(path: tuple[Any, ...]) -> str:
+    return ".".join(map(str, path))
+
+
+def _marked(structure: tree.Structure, chosen: Callable[[Static], Collection[str]]) -> list[bool]:
+    """For each leaf, whether it lies under one of the attributes that are `chosen` from each module's static data."""
+    marks, pending = [], [False]
+    for node in structure.nodes:
+        marked = pending.pop()
+        if node is None:
+            marks.append(marked)
+        elif not marked and issubclass(node[0], Module):
+            names = chosen(node[2])
+            pending.extend(key in names for key in reversed(node[1] or ()))
+        else:
+            pending.extend([marked] * node[3])
+    return marks
+
+
+def in_buffers(structure: tree.Structure) -> list[bool]:
+    """For each leaf, whether it is part of a buffer."""
+    return _marked(structure, lambda static: static[2])
+
+
+def untrained(leaves: list[Any], structure: tree.Structure) -> set[int]:
+    """The `id` of each leaf that is frozen, or part of a buffer, at any of its places."""
+    return {id(leaf) for leaf, marked in zip(leaves, _marked(structure, Module.__frozen_children__)) if marked}
+
+
+def is_floating(leaf: object) -> bool:
+    return isinstance(leaf, Array) and leaf.dtype in (xp.float32, xp.float64, xp.complex64, xp.complex128)
+
+
+def require_writable(function: str, name: str, array: Array) -> None:
+    """Refuse a read-only array before anything else has been written."""
+    try:
+        nothing = array[None, ...][:0, ...]
+        nothing[...] = nothing
+    except ValueError:
+        raise ValueError(f"{function}: {name} is read-only.\nCopy it first: xp.asarray(x, copy=True).") from None
+
+
+class IncompatibleKeys(NamedTuple):
+    """The names that `Module.load_state_dict` could not match."""
+
+    missing_keys: list[str]
+    unexpected_keys: list[str]
+
+
+class Module:
+    """The base of layers and models. A subclass stores arrays and other modules as attributes and defines `forward`.
+
+    A module is a tree, so `jit`, `grad`, optimizers and checkpoints take it whole, and its gradient is a module of the
+    same class. Every floating array in it is a parameter, unless it was given to `register_buffer`. To tie two weights,
+    assign the same array to both. Numbers, strings and functions are settings: changing one makes `jit` trace again.
+
+    Examples
+    --------
+    >>> class Scale(xp.nn.Module):
+    ...     def __init__(self):
+    ...         self.weight = xp.asarray(2.0)
+    ...     def forward(self, x):
+    ...         return self.weight * x
+    >>> xp.grad(lambda model: model(3.0))(Scale()).weight
+    Array(3., dtype=float64)
+    """
+
+    training: bool = True
+    _frozen: tuple[str, ...] = ()
+    _buffers: tuple[str, ...] = ()
+    # In a rebuilt module, the attributes that were children. They stay so even if, as in a gradient, they hold None.
+    _children: tuple[str, ...] = ()
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        tree.register(cls, Module._split, cls._join)
+
+    def _split(self) -> tuple[dict[str, Any], Static]:
+        children = {}
+        static: list[Any] = [self.training, self._frozen, self._buffers]
+        for name, value in self.__dict__.items():
+            if name in self._children:
+                children[name] = value
+            elif name not in ("training", "_frozen", "_buffers", "_children"):
+                if _is_setting(value):
+                    static += name, value
+                else:
+                    children[name] = value
+        return children, tuple(static)
+
+    @classmethod
+    def _join(cls, static: Static, children: dict[str, Any]) -> Self:
+        module = object.__new__(cls)
+        module.__dict__.update(children, training=static[0], _frozen=static[1], _buffers=static[2])
+        module.__dict__.update(zip(static[3::2], static[4::2]), _children=tuple(children))
+        return module
+
+    @staticmethod
+    def __frozen_children__(static: Static) -> Collection[str]:
+        """Tells `grad` which children get no gradient."""
+        return static[1] + static[2]  # type: ignore[no-any-return]
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """Compute the output. Calling the module calls this."""
+        raise NotImplementedError(f"{type(self).__name__}: a module that is called must define forward().")
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.forward(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        children, static = self._split()
+        parts = [f"{name}={_brief(value)}" for name, value in zip(static[3::2], static[4::2]) if name[0] != "_"]
+        parts += [f"{name}={_brief(value)}" for name, value in children.items()]
+        if not any(map(_is_module, tree.leaves(children, is_leaf=_is_module))):
+            return f"{type(self).__name__}({', '.join(parts)})"
+        return f"{type(self).__name__}(" + "".join(f"\n{part}," for part in parts).replace("\n", "\n  ") + "\n)"
+
+    def register_buffer(self, name: str, tensor: Array) -> None:
+        """Store an array that is saved and moved with the module, but never trained. Update it in place."""
+        if not isinstance(name, str) or not name or "." in name:
+            raise ValueError(f"register_buffer: name must be a string without dots, got {name!r}.")
+        if not isinstance(tensor, Array):
+            raise TypeError(f"register_buffer: {name} must be an xparray array, got {type(tensor).__name__}.")
+        setattr(self, name, tensor)
+        if name not in self._buffers:
+            self._buffers += (name,)
+
+    def modules(self) -> Iterator[Module]:
+        """This module and each one inside it, once."""
+        seen: set[int] = set()
+        pending: list[Module] = [self]
+        while pending:
+            module = pending.pop()
+            if id(module) not in seen:
+                seen.add(id(module))
+                yield module
+                pending += filter(_is_module, reversed(tree.leaves(module._split()[0], is_leaf=_is_module)))
+
+    def state_dict(self) -> dict[str, Array]:
+        """The parameters and buffers themselves, not copies, by dotted name. Random generators are left out."""
+        pairs = zip(tree.paths(self, is_leaf=_is_generator), tree.leaves(self, is_leaf=_is_generator))
+        return {dotted(path): leaf for path, leaf in pairs if isinstance(leaf, Array)}
+
+    def named_parameters(self) -> list[tuple[str, Array]]:
+        """The floating arrays that are not buffers, frozen ones included, each once under its first name."""
+        leaves, structure = tree.flatten(self)
+        found: dict[int, tuple[str, Array]] = {}
+        for path, leaf, is_buffer in zip(tree.paths(self), leaves, in_buffers(structure)):
+            if is_floating(leaf) and not is_buffer:
+                found.setdefault(id(leaf), (dotted(path), leaf))
+        return list(found.values())
+
+    def parameters(self) -> list[Array]:
+        """The arrays of `named_parameters`. An optimizer takes the module itself."""
+        return [array for _, array in self.named_parameters()]
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> IncompatibleKeys:
+        """Copy values into the module's arrays, converting dtype and device. After an error nothing has changed.
+
+        The values may be xparray or NumPy arrays, or PyTorch tensors on the CPU. Without `strict`, names that only one
+        side has are skipped, and returned.
+        """
+        if not isinstance(state_dict, Mapping):
+            raise TypeError(f"load_state_dict: expected a dict of arrays, got {type(state_dict).__name__}.")
+        own = self.state_dict()
+        unmatched = IncompatibleKeys(
+            [name for name in own if name not in state_dict], [name for name in state_dict if name not in own]
+        )
+        if strict and any(unmatched):
+            raise ValueError(
+                f"load_state_dict: missing keys {unmatched.missing_keys}, unexpected keys "
+                f"{unmatched.unexpected_keys}.\nPass strict=False to load the rest."
+            )
+        writes: dict[int, tuple[str, Array]] = {}
+        for name, target in own.items():
+            if name in state_dict:
+                value = _converted(name, state_dict[name], target)
+                first, earlier = writes.setdefault(id(target), (name, value))
+                if first != name:
+                    same = (earlier == value) | ((earlier != earlier) & (value != value))
+                    xp.extra.check(
+                        xp.all(same), f"load_state_dict: {first} and {name} are tied, but their values differ."
+                    )
+        for name, value in writes.values():
+            own[name][...] = value
+        return unmatched
+
+    def train(self, mode: bool = True) -> Self:
+        """Switch this module and those inside it to training, in which `Dropout` drops."""
+        if not isinstance(mode, bool):
+            raise TypeError(f"train: mode must be True or False, got {mode!r}.")
+        for module in self.modules():
+            module.training = mode
+        return self
+
+    def eval(self) -> Self:
+        """Switch this module and those inside it to evaluation."""
+        return self.train(False)
+
+    def freeze(self, *names: str) -> Self:
+        """Stop training the parameters that have these dotted names or lie under them, or all if none is given."""
+        return self._set_frozen("freeze", names, True)
+
+    def unfreeze(self, *names: str) -> Self:
+        """Undo `freeze`."""
+        return self._set_frozen("unfreeze", names, False)
+
+    def _set_frozen(self, function: str, names: tuple[str, ...], frozen: bool) -> Self:
+        own = self.state_dict()
+        chosen = set() if names else set(map(id, own.values()))
+        for name in names:
+            found = {id(array) for key, array in own.items() if f"{key}.".startswith(f"{name}.")}
+            if not found:
+                raise ValueError(f"{function}: {type(self).__name__} has no parameter {name!r}, only {list(own)}.")
+            chosen |= found
+        changes = []
+        for module in self.modules():
+            marked = set(module._frozen)
+            for name, child in module._split()[0].items():
+                leaves = tree.leaves(child, is_leaf=_is_module)
+                hits = [id(leaf) in chosen for leaf in leaves if is_floating(leaf)]
+                if any(hits) and not (all(hits) and not any(map(_is_module, leaves) if names else ())):
+                    raise ValueError(
+                        f"{function}: the arrays in the container {name!r} can only be chosen together.\n"
+                        "Give each an attribute of its own."
+                    )
+                if any(hits):
+                    (marked.add if frozen else marked.discard)(name)
+            changes.append((module, tuple(sorted(marked))))
+        for module, marks in changes:
+            module._frozen = marks
+        return self
+
+    def to_device(self, device: Device | str, /) -> Self:
+        """Move the module's arrays to `device`, keeping ties, and return it. Make optimizers afterwards."""
+        moved = {id(leaf): leaf.to_device(device) for leaf in tree.leaves(self) if isinstance(leaf, Array)}
+        replacements = [
+            (module, tree.map(lambda leaf: moved.get(id(leaf), leaf), module._split()[0], is_leaf=_is_module))
+            for module in self.modules()
+        ]
+        for module, children in replacements:
+            module.__dict__.update(children)
+        return self
+
+
+tree.register(Module, Module._split, Module._join)
+
+
+def _brief(value: Any) -> str:
+    if isinstance(value, Array):
+        return f"{value.dtype}{list(value.shape)}".removeprefix("xparray.")
+    return "Generator" if _is_generator(value) else getattr(value, "__name__", None) or repr(value)
+
+
+def _converted(name: str, value: Any, target: Array) -> Array:
+    """A copy of `value` that can be stored in `target`."""
+    require_writable("load_state_dict", name, target)
+    try:
+        source = value if isinstance(value, Array) else xp.asarray(value, device="cpu")
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise TypeError(f"load_state_dict: {name} cannot be read as an array: {error}") from error
+    if source.shape != target.shape:
+        raise ValueError(f"load_state_dict: {name} has shape {source.shape}, but the module needs {target.shape}.")
+    kinds = ("bool", "integral", "real floating", "complex floating")
+    if not any(
+        xp.isdtype(source.dtype, kind) and xp.isdtype(target.dtype, kinds[at:]) for at, kind in enumerate(kinds)
+    ):
+        raise TypeError(f"load_state_dict: {name} has dtype {source.dtype}, but the module needs {target.dtype}.")
+    return xp.asarray(source, dtype=target.dtype, device=target.device, copy=True)

@@ -1,0 +1,326 @@
+"""Recurrent cells, and stacks of them that run over sequences. Gates are in PyTorch's order."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar, NamedTuple
+
+import xparray as xp
+from xparray import Array, Device, DType, extra
+
+from . import _arguments as checked
+from ._arguments import Initializer, Rng
+from ._functions import Activation, activation, sigmoid
+from ._layers import affine, dropped
+from ._module import Module
+
+State = tuple[Array, ...]  # the hidden state, then an LSTM's cell state
+
+
+class _Weights(NamedTuple):
+    weight_ih: Array
+    weight_hh: Array
+    bias_ih: Array | None
+    bias_hh: Array | None
+
+
+def _gates(x: Array, count: int) -> list[Array]:
+    size = x.shape[-1] // count
+    return [x[..., at * size : (at + 1) * size] for at in range(count)]
+
+
+class _Recurrent(Module):
+    """What cells and sequence layers share. A subclass gives the equations of one step."""
+
+    _gate_count: ClassVar[int] = 1
+    _state_count: ClassVar[int] = 1
+
+    def _set_sizes(self, input_size: int, hidden_size: int, bias: bool) -> None:
+        name = type(self).__name__
+        self.input_size = checked.count(name, "input_size", input_size)
+        self.hidden_size = checked.count(name, "hidden_size", hidden_size)
+        self.bias = checked.flag(name, "bias", bias)
+
+    def _add_weights(self, make: Initializer, inputs: int, suffix: str = "") -> None:
+        rows = self._gate_count * self.hidden_size
+        for name, shape in zip(_Weights._fields, ((rows, inputs), (rows, self.hidden_size), (rows,), (rows,))):
+            wanted = self.bias or name.startswith("weight")
+            setattr(self, name + suffix, make.uniform(shape, self.hidden_size) if wanted else None)
+
+    def _weights(self, suffix: str = "") -> _Weights:
+        return _Weights(*[getattr(self, name + suffix) for name in _Weights._fields])
+
+    def _leading_shape(self, x: Any) -> tuple[int, ...]:
+        """Check tokens or rows of features. Gives the shape without the features."""
+        name = type(self).__name__
+        if isinstance(x, Array) and xp.isdtype(x.dtype, "integral"):
+            return x.shape
+        return checked.features(name, x, self.input_size).shape[:-1]
+
+    def _input_bias(self, weights: _Weights) -> Array | None:
+        # Added once for a whole sequence, rather than at each step.
+        return None if weights.bias_ih is None or weights.bias_hh is None else weights.bias_ih + weights.bias_hh
+
+    def _project(self, x: Array, weights: _Weights) -> Array:
+        """The part of the gates that does not depend on the state."""
+        bias = self._input_bias(weights)
+        if not xp.isdtype(x.dtype, "integral"):
+            return affine(x, weights.weight_ih, bias)
+        tokens = checked.indices_below(type(self).__name__, "tokens", x, self.input_size)
+        table = weights.weight_ih.T
+        if bias is not None and tokens.size > self.input_size:
+            table, bias = table + bias, None
+        rows = xp.reshape(xp.take(table, xp.reshape(tokens, (-1,)), axis=0), x.shape + table.shape[1:])
+        return rows if bias is None else rows + bias
+
+    def _step(self, projected: Array, state: State, weights: _Weights) -> State:
+        raise NotImplementedError
+
+    def _initial(self, hx: Any, shape: tuple[int, ...], like: Array) -> State:
+        name = type(self).__name__
+        if hx is None:
+            return (xp.zeros(shape, dtype=like.dtype, device=like.device),) * self._state_count
+        if self._state_count == 2 and not (isinstance(hx, tuple | list) and len(hx) == 2):
+            raise TypeError(f"{name}: hx must be a pair (h, c), got {type(hx).__name__}.")
+        state = tuple(hx) if self._state_count == 2 else (hx,)
+        for part in state:
+            if checked.array(name, "hx", part).shape != shape:
+                raise ValueError(f"{name}: hx must have shape {shape} for this input, got {part.shape}.")
+        return state
+
+
+class _Elman(_Recurrent):
+    nonlinearity: Activation
+
+    def _step(self, projected: Array, state: State, weights: _Weights) -> State:
+        function = activation(type(self).__name__, "nonlinearity", self.nonlinearity)
+        return (function(projected + affine(state[0], weights.weight_hh, None)),)
+
+
+class _Gated(_Recurrent):
+    _gate_count = 3
+
+    def _input_bias(self, weights: _Weights) -> Array | None:
+        return weights.bias_ih  # the reset gate scales the other one
+
+    def _step(self, projected: Array, state: State, weights: _Weights) -> State:
+        reset_x, update_x, new_x = _gates(projected, 3)
+        reset_h, update_h, new_h = _gates(affine(state[0], weights.weight_hh, weights.bias_hh), 3)
+        new = xp.tanh(new_x + sigmoid(reset_x + reset_h) * new_h)
+        return (new + sigmoid(update_x + update_h) * (state[0] - new),)
+
+
+class _LongShortTerm(_Recurrent):
+    _gate_count = 4
+    _state_count = 2
+
+    def _step(self, projected: Array, state: State, weights: _Weights) -> State:
+        admit, forget, new, emit = _gates(projected + affine(state[0], weights.weight_hh, None), 4)
+        cell = sigmoid(forget) * state[1] + sigmoid(admit) * xp.tanh(new)
+        return sigmoid(emit) * xp.tanh(cell), cell
+
+
+class _Cell(_Recurrent):
+    weight_ih: Array
+    weight_hh: Array
+    bias_ih: Array | None
+    bias_hh: Array | None
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        bias: bool = True,
+        device: Device | str | None = None,
+        dtype: DType | None = None,
+        *,
+        rng: Rng = None,
+    ) -> None:
+        self._set_sizes(input_size, hidden_size, bias)
+        self._add_weights(Initializer(type(self).__name__, rng, dtype, device), self.input_size)
+
+    def forward(self, input: Array, hx: Any = None) -> Any:
+        """The next state. `input` is (N, input_size), or (N,) integer tokens that stand for one-hot rows.
+
+        `hx` is (N, hidden_size), and zeros by default. N may be left out of both.
+        """
+        weights = self._weights()
+        state = self._initial(hx, (*self._leading_shape(input), self.hidden_size), weights.weight_hh)
+        state = self._step(self._project(input, weights), state, weights)
+        return state if self._state_count == 2 else state[0]
+
+
+class RNNCell(_Elman, _Cell):
+    """``nonlinearity(input @ weight_ih.T + bias_ih + hx @ weight_hh.T + bias_hh)``.
+
+    `nonlinearity` is ``"tanh"``, ``"sigmoid"``, ``"relu"``, ``"leaky_relu"`` or a function.
+
+    Examples
+    --------
+    >>> xp.nn.RNNCell(26, 8, rng=0)(xp.asarray([7, 4, 11])).shape
+    (3, 8)
+    """
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        bias: bool = True,
+        nonlinearity: Activation = "tanh",
+        device: Device | str | None = None,
+        dtype: DType | None = None,
+        *,
+        rng: Rng = None,
+    ) -> None:
+        activation("RNNCell", "nonlinearity", nonlinearity)
+        super().__init__(input_size, hidden_size, bias, device, dtype, rng=rng)
+        self.nonlinearity = nonlinearity
+
+
+class GRUCell(_Gated, _Cell):
+    """One step of a gated recurrent unit. The weights stack the reset, update and new gates."""
+
+
+class LSTMCell(_LongShortTerm, _Cell):
+    """One step of an LSTM, whose state is a pair ``(h, c)``. The weights stack the input, forget, cell and output gates."""
+
+
+class _Stack(_Recurrent):
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        *,
+        rng: Rng = None,
+        dtype: DType | None = None,
+        device: Device | str | None = None,
+    ) -> None:
+        name = type(self).__name__
+        self._set_sizes(input_size, hidden_size, bias)
+        self.num_layers = checked.count(name, "num_layers", num_layers)
+        self.batch_first = checked.flag(name, "batch_first", batch_first)
+        self.dropout = checked.number(name, "dropout", dropout, "[0, 1]")
+        self.bidirectional = checked.flag(name, "bidirectional", bidirectional)
+        make = Initializer(name, rng, dtype, device)
+        for layer in range(self.num_layers):
+            suffixes = self._suffixes(layer)
+            for suffix in suffixes:
+                self._add_weights(make, len(suffixes) * self.hidden_size if layer else self.input_size, suffix)
+        if self.dropout:
+            self.rng = make.generator()
+
+    def _suffixes(self, layer: int) -> tuple[str, ...]:
+        return (f"_l{layer}", f"_l{layer}_reverse")[: 1 + self.bidirectional]
+
+    def forward(self, input: Array, hx: Any = None, lengths: Any = None) -> tuple[Array, Any]:
+        """Run over sequences. Gives the last layer's output at each step, and every layer's final state.
+
+        Parameters
+        ----------
+        input
+            Shape (L, N, input_size), or (L, N) integer tokens that stand for one-hot rows. With `batch_first`, N comes
+            first here and in the output. N may be left out everywhere.
+        hx
+            Shape (num_layers * directions, N, hidden_size), and zeros by default. An LSTM takes a pair of them.
+        lengths
+            N integers from 0 to L. Past its length a sequence's input is not read, its output is zero, and its state
+            stays as it is.
+        """
+        leading = self._leading_shape(input)
+        if len(leading) not in (1, 2):
+            raise ValueError(
+                f"{type(self).__name__}: the input must be (L, N, input_size), or (L, N) integer tokens, got shape "
+                f"{input.shape}."
+            )
+        swap = self.batch_first and len(leading) == 2
+        x = xp.moveaxis(input, 0, 1) if swap else input
+        leading = x.shape[: len(leading)]
+        shape = (self.num_layers * (1 + self.bidirectional), *leading[1:], self.hidden_size)
+        initial = zip(*map(xp.unstack, self._initial(hx, shape, self._weights("_l0").weight_hh)))
+        valid = None
+        if lengths is not None:
+            valid = self._valid_steps(lengths, leading, x.device)
+            x = xp.where(valid[..., 0] if x.ndim == len(leading) else valid, x, 0)
+        finals = []
+        for layer in range(self.num_layers):
+            if layer and self.training and self.dropout:
+                x = dropped(x, self.dropout, self.rng)
+            runs = [
+                self._run(x, next(initial), self._weights(suffix), valid, bool(backwards))
+                for backwards, suffix in enumerate(self._suffixes(layer))
+            ]
+            x = xp.concat([output for output, _ in runs], axis=-1) if self.bidirectional else runs[0][0]
+            finals += [state for _, state in runs]
+        final = tuple(xp.stack(parts) for parts in zip(*finals))
+        return xp.moveaxis(x, 0, 1) if swap else x, final if self._state_count == 2 else final[0]
+
+    def _valid_steps(self, lengths: Any, leading: tuple[int, ...], device: Device) -> Array:
+        """A mask of shape (L, N, 1)."""
+        name, steps = type(self).__name__, leading[0]
+        given = checked.array(name, "lengths", xp.asarray(lengths, device=device), "integral")
+        if given.shape != leading[1:]:
+            raise ValueError(
+                f"{name}: lengths must have shape {leading[1:]}, one for each sequence, got {given.shape}."
+            )
+        given = xp.astype(given, xp.int64)
+        extra.check(xp.all((given >= 0) & (given <= steps)), f"{name}: lengths must be from 0 to {steps}.")
+        return xp.reshape(xp.arange(steps, device=device), (steps,) + (1,) * len(leading)) < given[..., None]
+
+    def _run(
+        self, x: Array, state: State, weights: _Weights, valid: Array | None, backwards: bool
+    ) -> tuple[Array, State]:
+        """One layer in one direction."""
+        projected = self._project(x, weights)
+        if not x.shape[0]:
+            return projected[..., : self.hidden_size], state
+        direction = -1 if backwards else 1
+        outputs = []
+        for at, gates in list(enumerate(xp.unstack(projected)))[::direction]:
+            new = self._step(gates, state, weights)
+            state = new if valid is None else tuple(xp.where(valid[at, ...], *pair) for pair in zip(new, state))
+            outputs.append(state[0])
+        output = xp.stack(outputs[::direction])
+        return output if valid is None else xp.where(valid, output, 0.0), state
+
+
+class RNN(_Elman, _Stack):
+    """Stacked `RNNCell` layers over sequences, with `dropout` between them. See `forward` for the shapes."""
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        nonlinearity: Activation = "tanh",
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        *,
+        rng: Rng = None,
+        dtype: DType | None = None,
+        device: Device | str | None = None,
+    ) -> None:
+        activation("RNN", "nonlinearity", nonlinearity)
+        options = num_layers, bias, batch_first, dropout, bidirectional
+        super().__init__(input_size, hidden_size, *options, rng=rng, dtype=dtype, device=device)
+        self.nonlinearity = nonlinearity
+
+
+class GRU(_Gated, _Stack):
+    """Stacked `GRUCell` layers over sequences, with `dropout` between them. See `forward` for the shapes."""
+
+
+class LSTM(_LongShortTerm, _Stack):
+    """Stacked `LSTMCell` layers over sequences, with `dropout` between them. See `forward` for the shapes.
+
+    Examples
+    --------
+    >>> output, (h, c) = xp.nn.LSTM(3, 8, num_layers=2, rng=0)(xp.ones((5, 4, 3)), lengths=[5, 2, 3, 1])
+    >>> output.shape, h.shape
+    ((5, 4, 8), (2, 4, 8))
+    """

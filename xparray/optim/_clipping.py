@@ -1,0 +1,66 @@
+"""Clipping of a tree of gradients by its overall norm."""
+
+import functools
+from typing import Any, TypeVar
+
+import xparray as xp
+from xparray import Array, extra, tree
+from xparray.nn import _arguments as checked
+from xparray.nn._module import is_floating, untrained
+from xparray.nn._row_grad import RowGrad, is_row_grad, summed
+
+T = TypeVar("T")
+
+
+def global_norm(grads: Any, params: Any = None) -> Array:
+    """The Euclidean norm of all the gradients in a tree together. Huge entries do not overflow it.
+
+    None is skipped, and the repeated rows of a `RowGrad` are added up first. `grad` repeats the gradient of a tied
+    weight at each of its places: give `params` to count it once.
+    """
+    leaves, structure = tree.flatten(grads, is_leaf=is_row_grad)
+    owners = leaves if params is None else tree.leaves(tree.map(lambda _, p: id(p), grads, params, is_leaf=is_row_grad))
+    skipped = untrained(leaves, structure)
+    parts = {}
+    for at, (leaf, owner) in enumerate(zip(leaves, owners)):
+        if not isinstance(leaf, Array | RowGrad) and hasattr(leaf, "__dlpack__"):
+            checked.array("global_norm", "each gradient", leaf)
+        if id(leaf) not in skipped and (is_floating(leaf) or is_row_grad(leaf)):
+            parts[at if params is None else owner] = summed(leaf)[0] if is_row_grad(leaf) else leaf
+    sizes = [xp.abs(part) for part in parts.values() if part.size]
+    if not sizes:
+        return xp.zeros((), device=next((part.device for part in parts.values()), None))
+    largest = functools.reduce(xp.maximum, [xp.max(xp.stop_gradient(size)) for size in sizes])
+    # The bounds keep the scale and its inverse normal numbers in float32 too.
+    scale = xp.where(
+        xp.isfinite(largest), xp.clip(largest, 2.0**-100, 2.0 ** (600 if _is_wide(sizes) else 100)), 2.0**100
+    )
+    squares = [xp.sum(xp.square(size * xp.astype(1.0 / scale, size.dtype))) for size in sizes]
+    return scale * xp.sqrt(functools.reduce(xp.add, squares))
+
+
+def _is_wide(arrays: list[Array]) -> bool:
+    return all(array.dtype == xp.float64 for array in arrays)
+
+
+def clip_by_global_norm(grads: T, max_norm: Array | float, params: Any = None) -> T:
+    """New gradients, scaled down together if their `global_norm` is over `max_norm`, so that it equals that.
+
+    Gradients whose norm is not finite come back unscaled, for ``skip_nonfinite=True`` to find. Give `params` if it has
+    tied weights.
+
+    Examples
+    --------
+    >>> xp.optim.clip_by_global_norm([xp.asarray([6.0, 8.0]), None], 5.0)
+    [Array([3., 4.], dtype=float64), None]
+    """
+    norm = global_norm(grads, params)
+    if isinstance(max_norm, Array):
+        if checked.array("clip_by_global_norm", "max_norm", max_norm).ndim:
+            raise ValueError(f"clip_by_global_norm: max_norm must be 0-d, got shape {max_norm.shape}.")
+        extra.check(max_norm >= 0.0, "clip_by_global_norm: max_norm must not be negative or NaN.")
+    else:
+        max_norm = checked.number("clip_by_global_norm", "max_norm", max_norm, "[0, inf]")
+    over = xp.isfinite(norm) & (norm > max_norm)
+    factor = xp.where(over, max_norm / xp.where(over, norm, 1.0), 1.0)
+    return tree.map(lambda leaf: leaf * xp.astype(factor, leaf.dtype) if is_floating(leaf) else leaf, grads)  # type: ignore[no-any-return]
