@@ -56,6 +56,9 @@ class Natives(CorrectedNatives, FourierNatives, LinalgNatives, OrderingNatives):
     def copy(self, x: Native) -> Native:
         return x.copy(order="K")
 
+    def contiguous_copy(self, x: Native) -> Native:
+        return x.copy(order="C")
+
     def astype(self, x: Native, dtype: Any) -> Native:
         return x.astype(dtype)
 
