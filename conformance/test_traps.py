@@ -85,7 +85,7 @@ def test_descending_sorts_are_stable(dtype):
     assert_array(evaluate(xp.argsort, x, descending=True), [1, 3, 0, 2])
     assert_array(evaluate(xp.sort, x, descending=True, stable=False), [limits.max, 1, limits.min, limits.min], dtype)
     if dtype in REAL_FLOATING:
-        zeros = [0.0, -0.0, -0.0, 0.0, 0.0] * 20
+        zeros = [0.0, -0.0, -0.0, 0.0, 0.0] * 200  # long enough for vectorised sorts
         for descending in (False, True):
             assert_array(evaluate(xp.sort, array(zeros, dtype), descending=descending), zeros, dtype)
 
