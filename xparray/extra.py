@@ -1,4 +1,4 @@
-"""What the array API standard lacks and array programs need. All of it works on every device, and under `jit` and `grad`."""
+"""What the array API standard lacks and programs need. It works on every device, and under `jit` and `grad`."""
 
 from ._api.beyond import check, erf, erfc, is_tracing
 from ._api.einsum import einsum

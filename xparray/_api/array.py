@@ -14,9 +14,13 @@ from .._core.backend import HostArray
 from .._core.devices import Device
 from .._core.dtypes import DType
 from .._core.shapes import Shape
+from .._core.strictness import AUDITS
+from .._core.values import TRACING
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 _PICKLE_FORMAT = 1
+_new = object.__new__
+_DLPACK_HOST = 1
 
 Operand: TypeAlias = "Array | bool | int | float | complex"
 RealOperand: TypeAlias = "Array | int | float"
@@ -110,6 +114,8 @@ class Array:
     ) -> Any:
         """Export as a DLPack capsule. ``dl_device=(1, 0)`` reaches the host from any device."""
         data = tracing.read(self, "__dlpack__")
+        if AUDITS and dl_device is not None and dl_device[0] == _DLPACK_HOST:
+            transfer.report_download("__dlpack__", self)
         return self._device._backend.to_dlpack(data, stream, max_version, dl_device, copy)
 
     def __dlpack_device__(self, /) -> tuple[int, int]:
@@ -124,12 +130,7 @@ class Array:
         return self._device._backend.cuda_array_interface(tracing.read(self, "__cuda_array_interface__"))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> HostArray:
-        if not self._device._backend.exposes_buffer:
-            raise TypeError(
-                f"numpy.asarray: an array on '{self._device}' is not converted to NumPy implicitly.\n"
-                "Use xp.to_numpy(x)."
-            )
-        return np.array(tracing.read(self, "numpy.asarray").view(), dtype=dtype, copy=copy)
+        return np.array(transfer.implicitly_on_host(self), dtype=dtype, copy=copy)
 
     def __bool__(self, /) -> bool:
         return bool(transfer.element(self, "bool", "biufc", keeps_magnitude=False))
@@ -161,7 +162,7 @@ class Array:
         return transfer.copy_of(self)
 
     def __getstate__(self) -> tuple[int, DType, Device, HostArray]:
-        return _PICKLE_FORMAT, self._dtype, self._device, self._device._backend.to_host(tracing.read(self, "pickle"))
+        return _PICKLE_FORMAT, self._dtype, self._device, transfer.on_host(self, "pickle")
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         if state[0] != _PICKLE_FORMAT:
@@ -172,6 +173,18 @@ class Array:
     # Indexing
 
     def __getitem__(self, key: Index | tuple[Index, ...], /) -> Array:
+        # NumPy slices a vector in about the time of two Python calls, so this shortcut makes none.
+        data = self._data
+        if type(key) is slice and not TRACING and key.step is None and data.ndim == 1:
+            start, stop, size = key.start, key.stop, data.size
+            if (start is None or (type(start) is int and -size <= start <= size)) and (
+                stop is None or (type(stop) is int and -size <= stop <= size)
+            ):
+                result = _new(Array)
+                result._data = data[key]
+                result._dtype = self._dtype
+                result._device = self._device
+                return result
         return subscript.get(self, key)
 
     def __setitem__(self, key: Index | tuple[Index, ...], value: Operand, /) -> None:

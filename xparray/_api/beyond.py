@@ -2,6 +2,7 @@
 
 from .._core.dtypes import BOOLEAN, REAL_FLOATING, bool_
 from .._core.ops import Elementwise, Op
+from .._core.strictness import AUDITS, report
 from . import tracing
 from .array import Array
 from .dispatch import accepted, apply, unary
@@ -50,7 +51,10 @@ def check(cond: Array | bool, message: str) -> None:
     if cond is False:
         raise ValueError(message)
     if cond is not True:
-        apply(CHECK, accepted("check", cond, BOOLEAN, "cond"), bool_, message)
+        cond = accepted("check", cond, BOOLEAN, "cond")
+        if AUDITS:
+            report("sync", "check", "waits for the condition.", "", cond._device)
+        apply(CHECK, cond, bool_, message)
 
 
 def is_tracing() -> bool:

@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from .._backends import cupy as cuda
 from .._core.backend import HostArray, Native
 from .._core.devices import Device, as_device, dtype_on, within_precision
 from .._core.dtypes import FROM_NUMPY, DType, bool_, int64
+from .._core.strictness import AUDITS, report
 from .._core.values import Concrete, Scalar
 from . import foreign, tracing
 from .array import Array
@@ -59,6 +61,8 @@ def _from_host(
     reason = foreign.copy_reason(host, dtype)
     if copy is False and (reason or not backend.exposes_buffer):
         raise needs_copy(function, reason or f"moving data to '{device}'")
+    if AUDITS and shared:
+        report("transfer", function, "copies an array from the host.", "", device)
     # A simulated device takes a copy, as the move to a real one does.
     if reason or (shared and backend.in_host_memory and (copy or not backend.exposes_buffer)):
         host, shared = foreign.converted(function, host, dtype), False
@@ -69,14 +73,30 @@ def _from_host(
 def _is_on_accelerator(obj: Any) -> bool:
     if isinstance(obj, np.ndarray):
         return False
+    if cuda.is_cupy_array(obj):
+        return True
     if hasattr(obj, "__dlpack_device__"):
         return obj.__dlpack_device__()[0] not in _DLPACK_HOST_TYPES
     return hasattr(obj, "__cuda_array_interface__")
 
 
+def _from_gpu(function: str, data: Native, dtype: DType | None, device: Device | None, copy: bool | None) -> Array:
+    """An array from CuPy's, whose memory the caller can still reach."""
+    source = Device(f"cuda:{data.data.device_id}")
+    if data.dtype in FROM_NUMPY:
+        return _from_array(function, adopted(data, FROM_NUMPY[data.dtype], source, shared=True), dtype, device, copy)
+    dtype = foreign.dtype_of(function, data) if dtype is None else dtype_on(function, dtype, device or source)
+    if copy is False:
+        raise needs_copy(function, "a change of dtype")
+    return to_device(adopted(source._ops["astype"](data, dtype._numpy), dtype, source, shared=False), device or source)
+
+
 def _from_accelerator(function: str, obj: Any, dtype: DType | None, device: Device | None, copy: bool | None) -> Array:
     """An array from another library's array that is not in host memory. A `device` of None means its own."""
-    if device is None or not device._backend.in_host_memory or not hasattr(obj, "__dlpack__"):
+    exports_to_host = device is not None and device._backend.in_host_memory and hasattr(obj, "__dlpack__")
+    if cuda.is_cupy_array(obj) or (not exports_to_host and cuda.is_in_cuda_memory(obj)):
+        return _from_gpu(function, cuda.shared_array(function, obj), dtype, device, copy)
+    if device is None or not exports_to_host:
         raise BufferError(
             f"{function}: this {type(obj).__name__} is on a device that xparray cannot use.\n"
             "Copy it to the host, with device='cpu'."
@@ -163,7 +183,7 @@ def asarray(
         Any cast may be asked for. By default an array keeps its dtype, and Python numbers get bool, int64, or the
         device's default real or complex dtype.
     device
-        By default an xparray array stays where it is, and host data goes to the default device.
+        By default an xparray array or a GPU array stays where it is, and host data goes to the default device.
     copy
         None shares memory where it can, and a read-only source stays read-only. True always copies. False raises
         ValueError rather than copy.

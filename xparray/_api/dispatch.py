@@ -1,6 +1,8 @@
 """How a call reaches an op: operand checks, then the native function or the thread's trace.
 
-`unary`, `binary` and `apply` are the hot paths, so each builds its result inline.
+`unary`, `binary` and `apply` are the hot paths, so each builds its result inline. The commonest functions begin with a
+shortcut past `apply`: when nothing traces and the arguments are plainly valid, they call the native table themselves.
+A shortcut refuses nothing, so every rule and message stays on the general way.
 """
 
 from __future__ import annotations
@@ -15,7 +17,7 @@ from .._core.dtypes import FROM_NUMPY, Category, DType, float32
 from .._core.ops import Elementwise, Op, same_shape
 from .._core.promotion import Number, admit, fit_scalar, plain_number, promote, promote_scalar
 from .._core.shapes import Shape, broadcasts_to
-from .._core.strictness import non_portable
+from .._core.strictness import AUDITS, device_refuses, non_portable, report
 from .._core.values import TRACING, Scalar, Value, bind, this_thread
 from .array import Array
 from .tracing import Slot, escaped, from_native, read_only, unwrap, wrap
@@ -164,6 +166,15 @@ def _explain(op: Op, operands: Sequence[Any], params: tuple[Any, ...], error: Ex
     raise error
 
 
+def native_result(data: Any, dtype: DType, device: Device) -> Array:
+    """An array around what a native function returned, which may be a NumPy scalar."""
+    result = _new(Array)
+    result._data = data if type(data) is device._array_type else device._backend.adopt(data)
+    result._dtype = dtype
+    result._device = device
+    return result
+
+
 def apply(op: Op, x: Array, dtype: DType, *params: Any) -> Array:
     """Apply a one-operand op whose arguments have been checked."""
     device = x._device
@@ -195,11 +206,7 @@ def apply_many(op: Op, arrays: Sequence[Array], dtype: DType, *params: Any) -> A
         data = device._ops[op.name](*natives)
     except Exception as error:
         _explain(op, arrays, params, error)
-    result = _new(Array)
-    result._data = data if type(data) is device._array_type else device._backend.adopt(data)
-    result._dtype = dtype
-    result._device = device
-    return result
+    return native_result(data, dtype, device)
 
 
 def apply_multi(op: Op, arrays: Sequence[Array], dtypes: tuple[DType, ...], *params: Any) -> tuple[Array, ...]:
@@ -232,9 +239,10 @@ def require_values(
 ) -> None:
     """Refuse a value-dependent shape on a lazy device."""
     if x._device._backend.lazy:
-        raise ValueError(
-            f"{function}: the result's shape depends on values, which device '{x._device}' does not know.\n{remedy}"
-        )
+        problem = f"the result's shape depends on values, which device '{x._device}' does not know."
+        device_refuses(ValueError, function, problem, remedy)
+    elif AUDITS:
+        report("sync", function, "waits for the values that decide a shape.", remedy, x._device)
 
 
 def operand_value(operand: Array | Number, dtype: DType, device: Device) -> Value:
@@ -265,25 +273,27 @@ def binary(op: Elementwise, x1: Any, x2: Any, is_operator: bool = False) -> Arra
     """Apply an elementwise op. The commonest operands are recognised here; all others go the general way."""
     if TRACING:
         return _binary_in_general(op, x1, x2, is_operator)
-    left: Any = None
-    right: Any = None
     try:
-        if type(x1) is Array:
-            device, left = x1._device, x1._data
+        if type(x1) is not Array:
             if type(x2) is not Array:
-                dtype = op.results[x1._dtype]
-                right = x2 if type(x2) is float and x1._dtype._kind == "f" else plain_operand(x2, x1._dtype)
-            elif x2._device is device:
-                dtype, right = op.pairs[x1._dtype][x2._dtype], x2._data
-        elif type(x2) is Array:
+                raise KeyError
             dtype, device, right = op.results[x2._dtype], x2._device, x2._data
             left = x1 if type(x1) is float and x2._dtype._kind == "f" else plain_operand(x1, x2._dtype)
+        elif type(x2) is Array:
+            dtype, device, right = op.pairs[x1._dtype][x2._dtype], x1._device, x2._data
+            left = x1._data if x2._device is device else None
+        else:
+            dtype, device, left = op.results[x1._dtype], x1._device, x1._data
+            if type(x2) is float and x1._dtype._kind == "f":
+                right = x2
+            elif (right := plain_operand(x2, x1._dtype)) is None:
+                left = None
+            elif op.check_scalar is not None:
+                op.check_scalar(op.name, right)
     except KeyError:
         left = None
-    if left is None or right is None:
+    if left is None:
         return _binary_in_general(op, x1, x2, is_operator)
-    if type(right) is int and op.check_scalar is not None:
-        op.check_scalar(op.name, right)
     try:
         data = device._ops[op.name](left, right)
     except Exception as error:
@@ -320,8 +330,7 @@ def _combine(op: Elementwise, x1: Any, x2: Any, dtype: DType, device: Device) ->
         data = device._ops[op.name](_native_operand(x1, dtype), _native_operand(x2, dtype))
     except Exception as error:
         _explain(op, (x1, x2), (), error)
-    data = data if type(data) is device._array_type else device._backend.adopt(data)
-    return from_native(data, op.results[dtype], device)
+    return native_result(data, op.results[dtype], device)
 
 
 def _check_in_place(function: str, x: Array, dtype: DType, shape: tuple[int, ...]) -> None:

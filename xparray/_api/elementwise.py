@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from .._core.devices import within_precision
 from .._core.dtypes import COMPLEX_FLOATING, FLOATING, NUMERIC, REAL, REAL_FLOATING, REAL_OF
 from .._core.ops import Elementwise, Op, same_shape
 from .._core.promotion import PROMOTED, admit, fit_scalar, plain_number, promote, promote_scalar
@@ -273,7 +274,8 @@ def clip(x: Array, /, min: RealOperand | None = None, max: RealOperand | None = 
             dtype = promote("clip", dtype, bound._dtype, ("x", name))
         elif bound is not None and type(bound) is not Array:
             dtype = promote_scalar("clip", dtype, bound)
-    x = cast(x, admit("clip", dtype, REAL))
+    dtype = within_precision(admit("clip", dtype, REAL), x._device)
+    x = cast(x, dtype)
     low, high = (
         None if bound is None else cast(bound, dtype) if type(bound) is Array else fit_scalar("clip", bound, dtype)
         for bound in bounds

@@ -25,7 +25,7 @@ def _per_side(name: str, given: Any, ndim: int) -> list[tuple[Any, Any]]:
         rows = [rows]
     if len(set(nested)) > 1 or len(rows) not in (1, ndim) or any(len(row) not in (1, 2) for row in rows):
         raise ValueError(
-            f"pad: {name} must be one value, one (before, after) pair, or a pair for each of {ndim} axes, got {given!r}."
+            f"pad: {name} must be a value, a (before, after) pair, or a pair for each of {ndim} axes, got {given!r}."
         )
     return [(row[0], row[-1]) for row in (rows if len(rows) == ndim else list(rows) * ndim)]
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from .._core.devices import within_precision
-from .._core.dtypes import ANY, INTEGER, NUMERIC, complex128, float64, int64, uint64
+from .._core.dtypes import ANY, INTEGER, NUMERIC, bool_, complex128, float64, int64, uint64
 from .._core.ops import Op
 from .._core.shapes import as_axis, as_count, broadcast
 from .._core.values import this_thread
+from . import tracing
 from .array import Array
-from .beyond import check
-from .dispatch import accepted, apply_many, cast, require_values, same_device, scalar_array
+from .beyond import CHECK
+from .dispatch import accepted, apply, apply_many, cast, require_values, same_device, scalar_array
 from .statistical import max as largest
 from .statistical import min as smallest
 from .subscript import scattered_value, stored_value
@@ -81,7 +82,7 @@ def _needed_length(x: Array) -> int:
         return 0
     require_values("bincount", x, "Give the number of bins: bincount(x, length=n).")
     try:
-        return int(largest(x)) + 1
+        return int(tracing.read(largest(x), "bincount", keeps_magnitude=False)) + 1
     except (TypeError, ValueError):
         if this_thread.recorder is None:
             raise
@@ -123,9 +124,10 @@ def bincount(x: Array, /, weights: Array | None = None, minlength: int = 0, *, l
     if bins < minlength:
         raise ValueError(f"bincount: length={bins} is less than minlength={minlength}.\nGive only one of them.")
     if x.size:
-        check(smallest(x) >= 0, "bincount: x must not be negative.")
+        apply(CHECK, smallest(x) >= 0, bool_, "bincount: x must not be negative.")
         if length is not None:
-            check(largest(x) < bins, f"bincount: x must be less than length={bins}.\nClip it, or give more bins.")
+            message = f"bincount: x must be less than length={bins}.\nClip it, or give more bins."
+            apply(CHECK, largest(x) < bins, bool_, message)
     # Bins are filled one element at a time, and a single-precision one would stop growing at 2**24 times the weight.
     kind = weights._dtype._kind
     wide = within_precision({"i": int64, "u": uint64, "f": float64, "c": complex128}[kind], device)

@@ -9,10 +9,11 @@ import numpy as np
 from .._core.backend import HostArray, Native
 from .._core.devices import Device, dtype_on
 from .._core.ops import Op, same_shape
+from .._core.strictness import AUDITS, device_refuses, report
 from .._core.values import bind
 from . import tracing
 from .array import Array
-from .dispatch import require_array
+from .dispatch import cast, require_array
 
 # Its parameter is the source device. It runs from the target's native table.
 TO_DEVICE = Op("to_device", same_shape)
@@ -31,11 +32,15 @@ def fresh(view: Array) -> Array:
 
 
 def to_device(x: Array, device: Device, stream: Any = None) -> Array:
-    if stream is not None and x._device._backend.in_host_memory and device._backend.in_host_memory:
-        raise ValueError(f"to_device: device '{device}' has no streams, got stream={stream!r}.\nLeave stream out.")
+    if stream is not None:
+        owner = x._device if device._backend.in_host_memory and not x._device._backend.in_host_memory else device
+        with owner._backend.using_stream(stream):
+            return to_device(x, device)
     if device is x._device:
         return x
-    dtype_on("to_device", x._dtype, device)
+    x = cast(x, dtype_on("to_device", x._dtype, device))
+    if AUDITS:
+        report("transfer", "to_device", f"copies an array from '{x._device}' to '{device}'.")
     return tracing.wrap(bind(TO_DEVICE, (tracing.unwrap(x),), (x._device,), x._dtype, device))
 
 
@@ -48,7 +53,26 @@ def to_numpy(x: Array, /) -> HostArray:
     array([0, 1, 2])
     """
     require_array("to_numpy", x)
-    return x._device._backend.to_host(_own_view(tracing.read(x, "to_numpy")))
+    return on_host(x, "to_numpy")
+
+
+def on_host(x: Array, function: str, keeps_magnitude: bool = True) -> HostArray:
+    data = _own_view(tracing.read(x, function, keeps_magnitude))
+    if AUDITS:
+        report_download(function, x)
+    return x._device._backend.to_host(data)
+
+
+def report_download(function: str, x: Array) -> None:
+    report("transfer", function, "copies an array to the host.", "", x._device)
+
+
+def implicitly_on_host(x: Array) -> HostArray:
+    if x._device._backend.exposes_buffer:
+        return on_host(x, "numpy.asarray")
+    problem = f"an array on '{x._device}' is not converted to NumPy implicitly."
+    device_refuses(TypeError, "numpy.asarray", problem, "Use xp.to_numpy(x).")
+    return x._device._backend.to_host(tracing.read(x, "numpy.asarray"))
 
 
 def to_native(x: Array, /) -> Native:
@@ -71,17 +95,17 @@ def element(x: Array, function: str, kinds: str, keeps_magnitude: bool) -> Any:
         remedy = "Take xp.real(x) or xp.abs(x) first." if "f" in kinds else "Cast it first: xp.astype(x, xp.int64)."
         raise TypeError(f"{function}: an array of dtype {x._dtype._name} does not convert.\n{remedy}")
     if x._device._backend.lazy:
-        raise ValueError(
-            f"{function}: values on device '{x._device}' cannot be read into Python.\n"
-            "Choose with xp.where instead of `if`, or transfer explicitly with xp.to_numpy(x)."
-        )
+        remedy = "Choose with xp.where instead of `if`, or transfer explicitly with xp.to_numpy(x)."
+        device_refuses(ValueError, function, f"values on device '{x._device}' cannot be read into Python.", remedy)
+    elif AUDITS:
+        report("sync", function, "waits for a value to read it into Python.", "", x._device)
     return x._device._backend.to_host(tracing.read(x, function, keeps_magnitude)).item()
 
 
 def describe(x: Array) -> str:
     details = f"dtype={x._dtype._name}" + ("" if str(x._device) == "cpu" else f", device='{x._device}'")
     try:
-        host = x._device._backend.to_host(tracing.read(x, "repr", keeps_magnitude=False))
+        host = on_host(x, "repr", keeps_magnitude=False)
     except (RuntimeError, ValueError):
         if type(x._data) is not tracing.Slot and tracing.active() is None:
             raise

@@ -9,6 +9,7 @@ from typing import Any, final
 
 from .backend import Backend, NativeTable
 from .dtypes import DType, as_dtype, complex128, float64
+from .strictness import device_refuses
 
 # Backends register here, by the part of a device's name before the colon.
 OPENERS: dict[str, Callable[[str], Backend]] = {}
@@ -70,10 +71,11 @@ def unknown_device(name: str) -> ValueError:
 
 
 _default: ContextVar[Device | None] = ContextVar("xparray_device", default=None)
+chosen_device = _default.get
 
 
 @cache
-def _process_default() -> Device:
+def process_device() -> Device:
     try:
         return Device(os.environ.get("XPARRAY_DEVICE") or "cpu")
     except Exception as error:
@@ -81,14 +83,30 @@ def _process_default() -> Device:
         raise
 
 
+@contextmanager
+def process_default_device(device: Device) -> Iterator[None]:
+    """Make `device` the default of every thread, and of child processes, for a while."""
+    before = os.environ.get("XPARRAY_DEVICE")
+    os.environ["XPARRAY_DEVICE"] = str(device)
+    process_device.cache_clear()
+    try:
+        with default_device(device):
+            yield
+    finally:
+        os.environ.pop("XPARRAY_DEVICE", None)
+        if before is not None:
+            os.environ["XPARRAY_DEVICE"] = before
+        process_device.cache_clear()
+
+
 def current_device() -> Device:
-    return _default.get() or _process_default()
+    return chosen_device() or process_device()
 
 
 def as_device(device: Device | str | None) -> Device:
     """Check a ``device=`` argument, where None means the default device."""
     if device is None:
-        return _default.get() or _process_default()
+        return chosen_device() or process_device()
     return device if type(device) is Device else Device(device)
 
 
@@ -122,12 +140,10 @@ def dtype_on(function: str, dtype: object, device: Device) -> DType:
     checked = dtype if type(dtype) is DType else as_dtype(function, dtype)
     if checked in device._backend.supported:
         return checked
-    if checked is not dtype:
-        return within_precision(checked, device)
-    raise ValueError(
-        f"{function}: device '{device}' has no {checked._name}.\n"
-        "Take the dtype from an input, or from xp.__array_namespace_info__().default_dtypes(device=...)."
-    )
+    if checked is dtype:
+        remedy = "Take the dtype from an input, or from xp.__array_namespace_info__().default_dtypes(device=...)."
+        device_refuses(ValueError, function, f"device '{device}' has no {checked._name}.", remedy)
+    return within_precision(checked, device)
 
 
 def within_precision(dtype: DType, device: Device) -> DType:

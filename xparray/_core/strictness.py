@@ -1,9 +1,9 @@
-"""How non-portable code is met: refused, warned about or let through."""
+"""How non-portable code is met: refused, warned about, let through, or recorded by an audit."""
 
 import os
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Literal
@@ -11,9 +11,15 @@ from typing import Literal
 LEVELS = ("raise", "warn", "allow")
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _level: ContextVar[str | None] = ContextVar("xparray_strictness", default=None)
-_PROCESS_LEVEL = os.environ.get("XPARRAY_STRICTNESS") or "raise"
-if _PROCESS_LEVEL not in LEVELS:
-    raise ValueError(f"XPARRAY_STRICTNESS must be 'raise', 'warn' or 'allow', got {_PROCESS_LEVEL!r}.")
+_process_level = os.environ.get("XPARRAY_STRICTNESS") or "raise"
+if _process_level not in LEVELS:
+    raise ValueError(f"XPARRAY_STRICTNESS must be 'raise', 'warn' or 'allow', got {_process_level!r}.")
+
+Kind = Literal["non-portable", "transfer", "sync"]
+# Takes the kind, the function, the problem, the remedy and the device, if one is concerned.
+Auditor = Callable[[Kind, str, str, str, object], None]
+# Empty unless an audit runs. Callers of `report` test it first, so that other programs pay one truth test.
+AUDITS: list[Auditor] = []
 
 
 class PortabilityWarning(UserWarning):
@@ -23,7 +29,7 @@ class PortabilityWarning(UserWarning):
 
 
 def current_level() -> str:
-    return _level.get() or _PROCESS_LEVEL
+    return _level.get() or _process_level
 
 
 @contextmanager
@@ -51,10 +57,34 @@ def strictness(level: Literal["raise", "warn", "allow"]) -> Iterator[None]:
         _level.reset(token)
 
 
+@contextmanager
+def auditing(auditor: Auditor) -> Iterator[None]:
+    """Tell `auditor` of events in every thread. Outside `strictness` blocks, what can be let through is."""
+    global _process_level
+    before, _process_level = _process_level, "audit"
+    token = _level.set(None)
+    AUDITS.append(auditor)
+    try:
+        yield
+    finally:
+        AUDITS.pop()
+        _level.reset(token)
+        _process_level = before
+
+
+def report(kind: Kind, function: str, problem: str, remedy: str = "", device: object = None) -> None:
+    for auditor in AUDITS:
+        auditor(kind, function, problem, remedy, device)
+
+
+def is_own_file(path: str) -> bool:
+    return path.startswith(_PACKAGE)
+
+
 def caller_stacklevel() -> int:
     """The `warnings.warn` stack level, for our caller, of the nearest frame outside xparray."""
     frame, level = sys._getframe(1), 1
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame.f_back is not None and is_own_file(frame.f_code.co_filename):
         frame, level = frame.f_back, level + 1
     return level
 
@@ -65,5 +95,14 @@ def non_portable(error: type[Exception], function: str, problem: str, remedy: st
     message = f"{function}: {problem}\n{remedy}"
     if level == "raise":
         raise error(message) from None
+    if level != "allow":
+        report("non-portable", function, problem, remedy)
     if level == "warn":
         warnings.warn(message, PortabilityWarning, stacklevel=caller_stacklevel())
+
+
+def device_refuses(error: type[Exception], function: str, problem: str, remedy: str) -> None:
+    """Refuse what a device cannot do, at every level. Returns only to let an audit go on."""
+    if current_level() != "audit":
+        raise error(f"{function}: {problem}\n{remedy}")
+    report("non-portable", function, problem, remedy)

@@ -1,0 +1,195 @@
+import json
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+import xparray as xp
+from xparray.testing.audit import main
+
+ROOT = Path(__file__).parents[2]
+HEADER = "import numpy as np, xparray as xp\n"
+
+
+@pytest.fixture
+def script(tmp_path, monkeypatch):
+    """Writes a program, whose own lines are numbered from 2."""
+    monkeypatch.chdir(tmp_path)
+
+    def write(source, name="program.py"):
+        (tmp_path / name).write_text(HEADER + textwrap.dedent(source).lstrip("\n"))
+        return name
+
+    return write
+
+
+@pytest.fixture
+def audit(script, capsys):
+    def run(source, *options):
+        status = main([*options, "--json", script(source)])
+        return status, json.loads(capsys.readouterr().out)
+
+    return run
+
+
+def brief(report):
+    return [(each["line"], each["kind"], each["function"], each["count"]) for each in report["findings"]]
+
+
+def test_one_run_finds_every_line(audit):
+    status, report = audit("""
+        table = xp.reshape(xp.arange(6), (2, 3))
+        for _ in range(3):
+            row = table[0] / 2
+        xp.zeros(2, dtype=float)
+        print("not JSON")
+    """)
+    assert (status, report["program_status"], report["stopped"]) == (1, 0, None)
+    assert brief(report) == [
+        (4, "non-portable", "__getitem__", 3),
+        (4, "non-portable", "divide", 3),
+        (5, "non-portable", "zeros", 1),
+    ]
+    assert report["findings"][2]["remedy"] == "Use xp.float64."
+    assert report["findings"][2]["source"] == "xp.zeros(2, dtype=float)"
+
+
+def test_transfers_and_syncs_are_listed_but_do_not_fail(audit):
+    status, report = audit(
+        """
+        x = xp.asarray(np.arange(4))
+        if x[0] > 0: pass
+        x[x > 1], xp.nonzero(x), xp.unique_values(x)
+        xp.to_numpy(x), np.from_dlpack(x, device="cpu"), str(x)
+        host = x.to_device("cpu")
+        int(host[0]), np.asarray(host)
+        xp.extra.bincount(x), xp.extra.check(x >= 0, "negative")
+        """,
+        "--device=sim:gpu",
+    )
+    assert status == 0
+    assert [each[:3] for each in brief(report)] == [
+        (2, "transfer", "asarray"),
+        (3, "sync", "bool"),
+        *[(4, "sync", name) for name in ("__getitem__", "nonzero", "unique_values")],
+        *[(5, "transfer", name) for name in ("__dlpack__", "repr", "to_numpy")],
+        (6, "transfer", "to_device"),
+        *[(8, "sync", name) for name in ("bincount", "check")],
+    ]
+    assert {each["count"] for each in report["findings"]} == {1}
+
+
+@pytest.mark.parametrize(
+    ("device", "line", "kind", "function"),
+    [
+        ("cpu", "np.cov(x)", "transfer", "numpy.asarray"),
+        ("sim:gpu", "np.cov(x)", "non-portable", "numpy.asarray"),
+        ("sim:lazy", "float(x[0])", "non-portable", "float"),
+        ("sim:lazy", "x[x > 0]", "non-portable", "__getitem__"),
+        ("sim:float32", "xp.zeros_like(xp.astype(x, xp.float64))", "non-portable", "astype"),
+    ],
+)
+def test_it_gets_past_what_a_device_refuses(audit, device, line, kind, function):
+    _, report = audit(f"x = xp.ones(2)\n{line}\nxp.arange(1) * 0.5", "--device", device)
+    assert [each[:3] for each in brief(report)] == [(3, kind, function), (4, "non-portable", "multiply")]
+
+
+def test_threads_jit_and_grad_are_audited(audit):
+    _, report = audit(
+        """
+        import threading
+        def work():
+            assert str((xp.arange(2) * 0.5).device) == "sim:gpu"
+        thread = threading.Thread(target=work); thread.start(); thread.join()
+        xp.jit(lambda x: x[0])(xp.ones((2, 2)))
+        xp.grad(lambda x: xp.sum(x * (x > 0)))(xp.ones(2))
+        """,
+        "--device=sim:gpu",
+    )
+    assert [each[0] for each in brief(report)] == [4, 6, 7]
+
+
+def test_the_programs_own_strictness_blocks_hold(audit):
+    _, report = audit("""
+        with xp.strictness("allow"):
+            xp.arange(2) * 0.5
+        with xp.strictness("raise"):
+            xp.arange(2) * 0.5
+    """)
+    assert brief(report) == []
+    assert (report["stopped"]["line"], report["stopped"]["error"]) == (5, "TypeError")
+
+
+@pytest.mark.parametrize("device", ["cpu", "sim:gpu", "sim:float32", "sim:lazy"])
+def test_xparrays_own_code_is_never_reported(audit, device):
+    status, report = audit(
+        """
+        x, i = xp.linspace(0.1, 0.9, 4), xp.asarray([1, 0, 1, 3])
+        def loss(x):
+            x = xp.extra.index_add(xp.extra.pad(x, 1, "wrap"), i, x)[:4]
+            table = xp.extra.einsum("i,j", x, x) + xp.eye(4)
+            parts = xp.special.softmax(table), xp.linalg.inv(table), xp.sort(x)[i], xp.abs(xp.fft.rfft(x)), xp.prod(x)
+            return sum(xp.sum(part) for part in (*parts, xp.extra.bincount(i, x, length=4), xp.special.ndtr(i)))
+        xp.testing.assert_close(xp.jit(xp.grad(loss))(x), xp.grad(loss)(x), rtol=1e-3)
+        xp.testing.check_grads(xp.sin, x)
+        """,
+        f"--device={device}",
+    )
+    assert (status, brief(report)) == (0, [])
+
+
+def test_the_text_report_and_a_program_that_stops(script, capsys):
+    name = script("x = xp.arange(2) * 0.5\nfloat(x[0])\nx.sum()\nx * True")
+    assert main([name]) == 1
+    printed = capsys.readouterr()
+    assert "program.py:2: x = xp.arange(2) * 0.5\n    1x multiply: a Python float and int64" in printed.out
+    assert "xp.astype(x, xp.float64)" in printed.out
+    assert "program.py:3: float(x[0])\n    1x sync, float" in printed.out
+    assert "stopped at program.py:4" in printed.out
+    assert printed.out.endswith("1 non-portable line, 0 with a transfer, 1 with a host sync.\n")
+    assert "AttributeError" in printed.err
+
+
+def test_the_program_runs_as_under_python_and_leaves_no_trace(script):
+    script("def halve(x): return x / 2", "audited_helper.py")
+    name = script("""
+        import sys, audited_helper
+        assert __name__ == "__main__" and sys.argv[1:] == ["--json", "-m", "3"]
+        audited_helper.halve(xp.arange(2))
+        sys.exit(3)
+    """)
+    before = sys.argv[:], sys.path[:], dict(os.environ)
+    assert main(["--device", "sim:gpu", "--only", name, name, "--json", "-m", "3"]) == 3
+    assert main(["--only", ".", name, "--json", "-m", "3"]) == 1
+    assert (sys.argv, sys.path, dict(os.environ)) == before
+    assert str(xp.ones(1).device) == "cpu"
+    with pytest.raises(TypeError):
+        xp.arange(2) / 2
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "name a script"),
+        (["-m"], "name a script"),
+        (["missing.py"], "no file 'missing.py'"),
+        (["--only", "nowhere", "-m", "pytest"], "no file 'nowhere'"),
+        (["--device", "tpu", "-m", "pytest"], "no device named 'tpu'"),
+    ],
+)
+def test_bad_usage(arguments, message, capsys):
+    assert main(arguments) == 2
+    assert message in capsys.readouterr().err
+
+
+def test_the_command_audits_a_pytest_run(script):
+    script("def test_it():\n    assert xp.all(xp.arange(2) / 2 < 1)", "test_audited.py")
+    command = [sys.executable, "-m", "xparray", "audit", "--json", "--device", "sim:gpu", "-m", "pytest", "-q"]
+    environment = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTHONPATH": str(ROOT)}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert "1 passed" in done.stderr
+    assert done.returncode == 1
+    assert brief(json.loads(done.stdout)) == [(3, "non-portable", "divide", 1), (3, "sync", "bool", 1)]
