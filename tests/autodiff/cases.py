@@ -31,6 +31,10 @@ def complex_case(function, *shapes, **options):
     return case(function, *shapes, kinds=("complex",), **options)
 
 
+def each_of(make, names, *shapes, **options):
+    return {name: make(getattr(xp, name), *shapes, **options) for name in names.split()}
+
+
 def ints(values, like):
     return xp.asarray(values, device=like.device)
 
@@ -140,18 +144,12 @@ INSIDE = {"low": -0.8, "high": 0.8}
 
 CASES = {
     # Elementwise
-    **{
-        name: case(getattr(xp, name))
-        for name in ["abs", "asinh", "atan", "conj", "cos", "cosh", "exp", "expm1", "negative", "positive", "real", "sign", "sin", "sinh", "square", "tan", "tanh"]
-    },
-    **{name: case(getattr(xp, name), **POSITIVE) for name in ["log", "log10", "log1p", "log2", "reciprocal", "sqrt"]},
-    **{name: case(getattr(xp, name), **INSIDE) for name in ("acos", "asin", "atanh")},
-    **{name: case(getattr(xp, name), *BROADCAST) for name in ("add", "multiply", "subtract")},
-    **{name: case(getattr(xp, name), *BROADCAST, **POSITIVE) for name in ("divide", "pow")},
-    **{
-        name: real_case(getattr(xp, name), *BROADCAST)
-        for name in ["atan2", "copysign", "floor_divide", "hypot", "logaddexp", "maximum", "minimum", "nextafter", "remainder"]
-    },
+    **each_of(case, "abs conj negative positive real sign square exp expm1 sin cos tan atan sinh cosh tanh asinh"),
+    **each_of(case, "log log10 log1p log2 reciprocal sqrt", **POSITIVE),
+    **each_of(case, "acos asin atanh", **INSIDE),
+    **each_of(case, "add multiply subtract", *BROADCAST),
+    **each_of(case, "divide pow", *BROADCAST, **POSITIVE),
+    **each_of(real_case, "atan2 copysign floor_divide hypot logaddexp maximum minimum nextafter remainder", *BROADCAST),
     **{name: real_case(lambda x, name=name: x * getattr(xp, name)(3 * x)) for name in ("ceil", "floor", "trunc")},
     "round": case(lambda x: x * xp.round(3 * x)),
     "acosh": case(xp.acosh, low=1.2, high=3.0),
@@ -192,6 +190,7 @@ CASES = {
     # Shapes, copies and creation
     "asarray": case(lambda x: xp.asarray(x, copy=True)),
     "asarray, to another device": case(lambda x: xp.asarray(xp.sin(x.to_device(other_device(x))), device=x.device)),
+    "asarray, of a list": case(lambda x, y: xp.asarray([[x, 2.0], [y, x]], dtype=x.dtype, device=x.device), (), ()),
     "from_dlpack": case(xp.from_dlpack),
     "astype": real_case(lambda x: xp.astype(x, xp.result_type(x, 1j)) * (1 + 2j)),
     "broadcast_to": case(lambda x: xp.broadcast_to(x, (2, 2, 4, 3)), (2, 1, 3)),
@@ -300,25 +299,30 @@ CASES = {
     ),
     # fft
     **{
-        f"fft.{name}": make(
-            lambda x, f=getattr(fft, name): (f(x), f(x, n=5, norm="ortho"), f(x, n=2, axis=0, norm="forward")), (3, 4)
-        )
+        f"fft.{name}": make(lambda x, f=f: (f(x), f(x, n=5, norm="ortho"), f(x, n=2, axis=0, norm="forward")), (3, 4))
         for make, names in ((complex_case, ("fft", "ifft", "irfft", "hfft")), (real_case, ("rfft", "ihfft")))
-        for name in names
+        for name, f in zip(names, map(vars(fft).get, names))
     },
     **{
-        f"fft.{name}": make(
-            lambda x, f=getattr(fft, name): (f(x), f(x, s=(2, 5), axes=(2, 0), norm="ortho")), (3, 2, 4)
-        )
+        f"fft.{name}": make(lambda x, f=f: (f(x), f(x, s=(2, 5), axes=(2, 0), norm="ortho")), (3, 2, 4))
         for make, names in ((complex_case, ("fftn", "ifftn", "irfftn")), (real_case, ("rfftn",)))
-        for name in names
+        for name, f in zip(names, map(vars(fft).get, names))
     },
     "fft.fftshift": case(fft.fftshift),
     "fft.ifftshift": case(fft.ifftshift),
 }
 
 # Functions that take no floating-point array, give none, or give one that does not depend on its values.
-WITHOUT_GRADIENT = ["all", "any", "argmax", "argmin", "argsort", "count_nonzero", "isin", "nonzero", "searchsorted", "linalg.matrix_rank", "equal", "not_equal", "greater", "greater_equal", "less", "less_equal", "isfinite", "isinf", "isnan", "signbit", "logical_and", "logical_not", "logical_or", "logical_xor", "bitwise_and", "bitwise_invert", "bitwise_left_shift", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "arange", "empty", "empty_like", "eye", "full", "full_like", "linspace", "ones", "ones_like", "zeros", "zeros_like", "fft.fftfreq", "fft.rfftfreq", "__array_namespace_info__", "broadcast_shapes", "can_cast", "finfo", "iinfo", "isdtype", "result_type", "default_device", "strictness", "synchronize", "to_native", "to_numpy", "custom_vjp", "grad", "jacobian", "jit", "stop_gradient", "value_and_grad", "vjp"]
+WITHOUT_GRADIENT = """
+    all any argmax argmin argsort count_nonzero isin nonzero searchsorted linalg.matrix_rank
+    equal not_equal greater greater_equal less less_equal isfinite isinf isnan signbit
+    logical_and logical_not logical_or logical_xor
+    bitwise_and bitwise_invert bitwise_left_shift bitwise_or bitwise_right_shift bitwise_xor
+    arange empty empty_like eye full full_like linspace ones ones_like zeros zeros_like fft.fftfreq fft.rfftfreq
+    __array_namespace_info__ broadcast_shapes can_cast finfo iinfo isdtype result_type
+    default_device strictness synchronize to_native to_numpy extra.is_tracing
+    custom_vjp grad jacobian jit stop_gradient value_and_grad vjp
+"""
 
 
 def sample(row, kind, rng, dtype=None, device=None):

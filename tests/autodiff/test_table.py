@@ -123,7 +123,7 @@ def test_every_rule_is_reached_by_a_row(monkeypatch):
 
 
 def test_every_public_function_has_a_row():
-    covered = {name.partition(",")[0] for name in CASES} | set(WITHOUT_GRADIENT)
+    covered = {name.partition(",")[0] for name in CASES} | set(WITHOUT_GRADIENT.split())
     for prefix, module in (("", xp), ("linalg.", xp.linalg), ("fft.", xp.fft), ("extra.", xp.extra)):
         for name in module.__all__:
             function = getattr(module, name)

@@ -1,1 +1,1 @@
-"""Reverse-mode gradients: `tape` records, `backward` replays with the rules in `derivatives`, `transforms` is public."""
+"""Reverse-mode gradients. `tape` records a call, and `backward` replays it with the rules in `derivatives`."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 import operator
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -15,8 +16,9 @@ from .._api.dispatch import apply_many
 from .._api.manipulation import concat
 from .._api.searching import where
 from .._api.transfer import copy_of
-from .._api.views import SCATTER_ADD, Selection, sliced, with_slice
-from .._core.shapes import Shape, with_size
+from .._api.views import SCATTER_ADD, Selection, broadcasted, iota, reshaped, sliced, with_slice
+from .._core.shapes import Shape, broadcast, with_size
+from .._core.values import this_thread
 from .rules import Step
 
 # From this many elements, clearing bits beats `where`, whose branches NumPy mispredicts.
@@ -82,10 +84,10 @@ def is_eager_on_host(x: Array) -> bool:
 class Total:
     """The sum of the cotangents of one step.
 
-    Eagerly they are added in place to one buffer. Under a trace nothing is in place, so slices wait to be joined.
+    Eagerly they are added in place to one buffer. Under a trace nothing is in place, so parts wait to be joined.
     """
 
-    __slots__ = ("step", "eager", "dense", "owns_dense", "pending", "masks", "slices", "products")
+    __slots__ = ("step", "eager", "dense", "owns_dense", "pending", "masks", "slices", "scatters", "products")
 
     def __init__(self, step: Step, eager: bool) -> None:
         self.step, self.eager = step, eager
@@ -95,6 +97,7 @@ class Total:
         # Outside these masks the sum is zero. None once a cotangent without one has arrived.
         self.masks: list[Array] | None = []
         self.slices: dict[Selection, Array] = {}
+        self.scatters: list[Scattered] = []
         self.products: list[Product] = []
 
     def add(self, part: Cotangent) -> None:
@@ -121,6 +124,8 @@ class Total:
             self._add_dense(Product(_joined(lefts, 1), _joined(rights, 0)).formed())
         if self.slices:
             self._add_slices()
+        if self.scatters:
+            self._add_scatters()
         assert self.dense is not None
         if keep_mask and self.masks:
             return Masked(self.dense, functools.reduce(operator.or_, self.masks))
@@ -164,11 +169,17 @@ class Total:
             self.slices[part.selected] = part.g if earlier is None else earlier + part.g
 
     def _add_scattered(self, part: Scattered) -> None:
-        total = self._buffer()
         if self.eager:
+            total = self._buffer()
             total._device._ops["scatter_add_into"](total._data, part.g._data, *[each._data for each in part.indices])
         else:
-            self.dense = apply_many(SCATTER_ADD, (total, part.g, *part.indices), total._dtype)
+            self.scatters.append(part)
+
+    def _add_scatters(self) -> None:
+        total = self._buffer()
+        for g, indices in self.scatters if _updates_in_place() else _merged(self.scatters):
+            total = apply_many(SCATTER_ADD, (total, g, *indices), total._dtype)
+        self.dense = total
 
     def _add_slices(self) -> None:
         shape = self.step.shape
@@ -179,11 +190,13 @@ class Total:
         elif len(pieces) <= _FEW_SLICES:
             for g, selected in pieces:
                 self._add_dense(with_slice(self._zeros(shape), g, selected))
-        else:
+        elif _updates_in_place():
             total = self._buffer()
             for g, selected in pieces:
                 total = with_slice(total, sliced(total, selected) + g, selected)
             self.dense = total
+        else:
+            self.scatters += map(_as_scattered, pieces)
 
     def _tiled(self, pieces: list[Placed], shape: Shape, axis: int) -> Array | None:
         """The pieces joined with zeros between them, if they do not overlap or interleave. They agree before `axis`."""
@@ -215,3 +228,28 @@ class Total:
 
 def _joined(parts: Sequence[Array], axis: int) -> Array:
     return parts[0] if len(parts) == 1 else concat(list(parts), axis=axis)
+
+
+def _updates_in_place() -> bool:
+    """Whether a traced chain of updates to one array is cheap. The compiler makes it so; an outer `grad` copies."""
+    return this_thread.recorder is not None
+
+
+def _as_scattered(piece: Placed) -> Scattered:
+    g, selected = piece
+    lines = [iota(len(line), g._device, axis, g.ndim) * line.step + line.start for axis, line in enumerate(selected)]
+    return Scattered(g, lines)
+
+
+def _merged(parts: list[Scattered]) -> list[Scattered]:
+    """The same sum, as one scatter for each number of indexed axes."""
+    if len(parts) == 1:
+        return parts
+    groups: dict[int, list[list[Array]]] = {}
+    for g, indices in parts:
+        common = broadcast(*[index.shape for index in indices])
+        count = math.prod(common)
+        flat = [reshaped(broadcasted(index, common), (count,)) for index in indices]
+        groups.setdefault(len(indices), []).append([reshaped(g, (count, *g.shape[len(common) :])), *flat])
+    columns = [[_joined(column, 0) for column in zip(*group)] for group in groups.values()]
+    return [Scattered(g, indices) for g, *indices in columns]

@@ -79,7 +79,7 @@ def _checked_argument(function: str, argument: Any, position: int) -> Any:
 
 
 def _frozen_leaves(structure: tree.Structure) -> Iterator[bool]:
-    """For each leaf, whether a container above it names that child in ``__frozen_children__(static)``, as modules do."""
+    """For each leaf, whether it is under a child that a container, such as a module, lists in `__frozen_children__`."""
     pending = [False]
     for node in structure.nodes:
         frozen = pending.pop()

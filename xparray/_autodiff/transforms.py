@@ -273,3 +273,7 @@ def stop_gradient(x: T, /) -> T:
 
     result: T = tree.map(stopped, x)
     return result
+
+
+# Pickles name a function by its module, so it must be the public one.
+grad.__module__ = value_and_grad.__module__ = jacobian.__module__ = "xparray"

@@ -1,0 +1,252 @@
+"""Writes under `grad`, the independence of results, and the life of the tape."""
+
+import gc
+import itertools
+import threading
+import tracemalloc
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import xparray as xp
+
+plain_and_jitted = pytest.mark.parametrize("wrap", [lambda f: f, xp.jit], ids=["plain", "jit"])
+
+
+@plain_and_jitted
+def test_a_constant_changed_after_use_does_not_change_the_gradient(wrap):
+    outside = xp.asarray([2.0, 3.0])
+
+    def f(x):
+        inside = xp.asarray([5.0, 7.0])
+        y = xp.sum(x * outside * inside)
+        outside[...] = 0.0
+        inside *= 0.0
+        return y
+
+    assert_array_equal(wrap(xp.grad(f))(xp.ones(2)), [10, 21])
+    assert_array_equal(outside, [0, 0])
+
+
+def test_a_numpy_buffer_refilled_after_use_does_not_change_the_gradient():
+    buffer = np.zeros(2)
+
+    def f(x):
+        total = 0.0
+        for value in (1.0, 10.0):
+            buffer[:] = value
+            total = total + xp.sum(x * xp.asarray(buffer))
+        return total
+
+    assert_array_equal(xp.grad(f)(xp.ones(2)), [11, 11])
+
+
+def test_writes_after_vjp_do_not_change_the_pullback():
+    x, scale = xp.asarray([1.0, 2.0]), xp.asarray([3.0, 4.0])
+    y, pullback = xp.vjp(lambda a: xp.exp(a * a * scale), x)
+    expected = np.array(2 * x * scale * y)
+    for array in (x, scale, y, pullback(xp.ones(2))[0]):
+        array[...] = 0.0
+    assert_allclose(pullback(xp.ones(2))[0], expected)
+
+
+@plain_and_jitted
+def test_writes_reach_the_callers_arrays(wrap):
+    def f(state):
+        state["x"] *= state["x"]
+        state["calls"] += 1
+        state["mean"][0] = xp.mean(state["x"])
+        return xp.sum(state["x"])
+
+    state = {"x": xp.asarray([1.0, 3.0]), "calls": xp.asarray(0), "mean": xp.zeros(1)}
+    assert_array_equal(wrap(xp.grad(f))(state)["x"], [2, 6])
+    assert_array_equal([*state["x"], state["calls"], *state["mean"]], [1, 9, 1, 5])
+
+
+def test_an_inner_write_keeps_the_outer_gradient():
+    def outer(x):
+        log = xp.zeros(())
+
+        def inner(y):
+            log[...] = x * y
+            return y
+
+        xp.grad(inner)(x)
+        return log
+
+    assert float(xp.grad(outer)(xp.asarray(3.0))) == 6
+
+
+def test_a_failure_leaves_every_array_as_it_was():
+    x, count = xp.ones(2), xp.asarray(0)
+
+    def fails(a):
+        a += 1.0
+        count[...] = 5
+        return a
+
+    def survives(a):
+        with pytest.raises(TypeError, match="scalar"):
+            xp.grad(fails)(a)
+        return xp.sum(a * a)
+
+    with pytest.raises(TypeError, match="scalar"):
+        xp.grad(fails)(x)
+    assert_array_equal(xp.grad(survives)(x), [2, 2])
+    assert_array_equal([*x, count], [1, 1, 0])
+
+
+@pytest.mark.parametrize("argnums", [0, 1])
+@pytest.mark.parametrize(
+    "change", [lambda d: d.update(w=d["w"] + 1), lambda d: d.update(new=1), lambda d: d.update(n=2)]
+)
+def test_changing_an_argument_is_refused(change, argnums):
+    w = xp.ones(2)
+    argument = {"w": w, "n": 1}
+    with pytest.raises(ValueError, match="the function changed"):
+        xp.grad(lambda d, x: change(d) or xp.sum(x), argnums)(argument, xp.ones(2))
+    assert argument["w"] is w and list(argument) == ["w", "n"] and argument["n"] == 1
+
+
+def test_writing_to_overlapping_or_read_only_inputs_is_refused():
+    def f(a, b):
+        a += 1.0
+        return xp.sum(a * b)
+
+    x = xp.ones(3)
+    with pytest.raises(ValueError, match="shares memory"):
+        xp.grad(f)(x[1:], x[:-1])
+    with pytest.raises(ValueError, match="read-only"):
+        xp.grad(f)(xp.broadcast_to(xp.ones(1), (3,)), x)
+    assert_array_equal(x, [1, 1, 1])
+
+
+@plain_and_jitted
+def test_results_are_writable_and_independent(wrap):
+    def f(a, b, unused):
+        total = xp.sum(a + b)
+        return total, (a, a[:1], total, constant, xp.zeros(2))
+
+    inputs, constant = [xp.ones(2), xp.ones(2), xp.ones(2)], xp.ones(2)
+    results = xp.tree.leaves(wrap(xp.value_and_grad(f, (0, 1, 2), has_aux=True))(*inputs))
+    results += xp.vjp(xp.add, *inputs[:2])[1](constant)
+    for first, second in itertools.combinations([*results, *inputs, constant], 2):
+        assert not np.shares_memory(first, second)
+    for result in results:
+        result[...] = 7.0
+        result += 1.0
+        assert np.all(np.asarray(result) == 8)
+
+
+def test_a_gradient_through_a_transpose_is_laid_out_like_its_argument():
+    x = xp.ones((4, 3))
+    assert np.asarray(xp.grad(lambda w: xp.sum(xp.tanh(x @ w.T)))(xp.ones((2, 3)))).flags.c_contiguous
+
+
+def test_an_array_that_escapes_raises_on_use():
+    kept = []
+    xp.grad(lambda x: kept.append(x * 2) or xp.sum(x))(xp.ones(2))
+    for use in (xp.sin, xp.to_numpy, xp.grad(xp.sum), lambda y: xp.grad(lambda x: xp.sum(x * y))(xp.ones(2))):
+        with pytest.raises(RuntimeError, match="after that call ended"):
+            use(kept[0])
+
+    def outer(x, use):
+        xp.grad(lambda y: kept.append(y * 2) or y)(x)
+        return use(kept[-1])
+
+    for use in (xp.sin, lambda y: y, bool, xp.stop_gradient):
+        with pytest.raises(RuntimeError, match="after that call ended"):
+            xp.grad(outer)(xp.asarray(1.0), use)
+
+
+def test_threads_have_their_own_tapes():
+    meeting, found = threading.Barrier(2), {}
+    x = xp.asarray(2.0)
+
+    def f(a, power):
+        meeting.wait()
+        y = a**power
+        meeting.wait()
+        return y
+
+    threads = [threading.Thread(target=lambda n=n: found.update({n: float(xp.grad(f)(x, n))})) for n in (2, 3)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert found == {2: 4, 3: 12}
+
+
+def chain(x, length):
+    for _ in range(length):
+        x = x * 1.0001
+    return xp.sum(x)
+
+
+def test_a_long_tape_needs_no_recursion():
+    assert float(xp.grad(chain)(xp.asarray(1.0), 100_000)) == pytest.approx(1.0001**100_000)
+
+
+def traced_memory(call):
+    """The bytes still held after `call`, and the most held during it, with no help from the cycle collector."""
+    call()
+    gc.disable()
+    tracemalloc.start()
+    try:
+        call()
+        return tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+
+
+def test_the_tape_is_released_even_if_an_array_escapes():
+    x, kept = xp.ones(50_000), []
+
+    def f(a):
+        for _ in range(20):
+            a = xp.sin(a)
+        kept.append(xp.sum(a))
+        return kept[-1]
+
+    held, peak = traced_memory(lambda: xp.grad(f)(x))
+    assert peak > 19 * 400_000 and held < 100_000
+
+
+def test_the_tape_keeps_only_what_rules_need():
+    x = xp.ones(50_000)
+    assert traced_memory(lambda: xp.grad(chain)(x, 50))[1] < 5 * 400_000
+
+
+@pytest.mark.parametrize("depth", [1, 2])
+@pytest.mark.parametrize(
+    "pick",
+    [
+        lambda x, t: x[t, :],
+        lambda x, t: x[t : t + 2, ::2],
+        lambda x, t: xp.take(x.T, xp.asarray([t]), axis=1),
+    ],
+    ids=["rows", "overlaps", "gathers"],
+)
+def test_many_slices_make_few_arrays_of_full_size(pick, depth, monkeypatch):
+    x, made = xp.ones((41, 4)), []
+    natives = x.device._ops
+
+    def counting(native):
+        def call(*arguments):
+            result = native(*arguments)
+            made.append(result.size >= x.size)
+            return result
+
+        return call
+
+    for name in ("zeros", "copy", "add", "slice_set", "scatter_add", "concat"):
+        monkeypatch.setitem(natives, name, counting(natives[name]))
+
+    def f(a):
+        return sum(xp.sum(pick(a, t) ** 2) for t in range(40))
+
+    gradient = xp.grad(f if depth == 1 else lambda a: xp.sum(xp.grad(f)(a)))(x)
+    assert float(xp.sum(gradient)) == 320
+    assert sum(made) < 10
