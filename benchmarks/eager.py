@@ -8,9 +8,11 @@ array-api-strict is timed too, if it is installed.
 import argparse
 import importlib
 import importlib.util
+import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import timeit
 from functools import partial
 
@@ -89,13 +91,17 @@ def workloads():
     report("Workload", "ms", 1e3, {label: time_workload(label) for label in WORKLOADS})
 
 
-def time_import(module):
+def time_import(module, cache):
     program = f"import time; start = time.perf_counter(); import {module}; print(time.perf_counter() - start)"
-    return float(subprocess.check_output([sys.executable, "-c", program]))
+    # Both get a bytecode cache, as installed packages have, whatever this shell's settings.
+    settings = os.environ | {"PYTHONPYCACHEPREFIX": cache, "PYTHONDONTWRITEBYTECODE": ""}
+    return float(subprocess.check_output([sys.executable, "-c", program], env=settings))
 
 
 def imports():
-    rounds = [[time_import(module) for module in ("numpy", "xparray")] for _ in range(9)]
+    with tempfile.TemporaryDirectory() as cache:
+        time_import("xparray", cache)
+        rounds = [[time_import(module, cache) for module in ("numpy", "xparray")] for _ in range(9)]
     report("Start", "ms", 1e3, {"`import`": dict(zip(("NumPy", "xparray"), map(statistics.median, zip(*rounds))))})
 
 

@@ -6,21 +6,22 @@ import cmath
 import math
 from typing import Any, Literal
 
-from .._core.devices import Device, as_device, dtype_on
+from .._core.backend import HostType
+from .._core.devices import Device, as_device, chosen_device, dtype_on, process_device
 from .._core.dtypes import FLOATING, FROM_NUMPY, NUMERIC, DType, bool_, float64, int64
 from .._core.ops import Op
 from .._core.promotion import WITH_SCALAR, Number, fit_scalar, plain_number
-from .._core.shapes import MAX_DIMENSIONS, Shape, as_count, as_int, as_shape, with_size
+from .._core.shapes import Shape, as_count, as_int, as_shape, with_size
 from .._core.strictness import non_portable
 from .._core.values import TRACING
 from .array import Array
 from .dispatch import accepted, apply, as_operand, cast, create, require_array, same_device, scalar_array
 from .searching import where
-from .tracing import from_native
 from .transfer import copy_of, to_device
 from .views import broadcasted, iota, reshaped
 
 DeviceLike = Device | str | None
+_new = object.__new__
 
 
 def _full(device: Device, shape: Shape, value: Number, native: Any) -> Array:
@@ -38,15 +39,19 @@ def _new_shape(function: str, shape: Any) -> Shape:
 
 
 def _filled(op: Op, shape: Any, dtype: DType | None, device: DeviceLike) -> Array:
-    device = as_device(device)
+    device = (chosen_device() or process_device()) if device is None else as_device(device)
     dtype = device._backend.default_real if dtype is None else dtype_on(op.name, dtype, device)
-    # NumPy makes a small array in less time than the general way takes to check its shape.
-    if type(shape) is tuple and not TRACING and len(shape) <= MAX_DIMENSIONS:
-        for size in shape:
-            if type(size) is not int or size < 0:
-                break
+    # NumPy makes a small array in less time than we take to check its shape, and refuses the same tuples.
+    if type(shape) is tuple and not TRACING and device._array_type is HostType:
+        result = _new(Array)
+        try:
+            result._data = device._ops[op.name](shape, dtype._numpy)
+        except (TypeError, ValueError):
+            pass
         else:
-            return from_native(device._ops[op.name](shape, dtype._numpy), dtype, device)
+            result._dtype = dtype
+            result._device = device
+            return result
     return create(op, dtype, device, _new_shape(op.name, shape), dtype._numpy)
 
 

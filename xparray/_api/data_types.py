@@ -10,9 +10,10 @@ import numpy as np
 from .._core.devices import Device, as_device, dtype_on, within_precision
 from .._core.dtypes import KINDS, REAL_OF, DType, as_dtype
 from .._core.promotion import PROMOTED, Number, fit_scalar, plain_number, promote, promote_scalar
+from .._core.values import TRACING
 from .array import Array
 from .conversion import asarray
-from .dispatch import ASTYPE, apply, not_an_array, same_device
+from .dispatch import ASTYPE, apply, native_result, not_an_array, same_device
 
 
 def astype(x: Array, dtype: DType, /, *, copy: bool = True, device: Device | str | None = None) -> Array:
@@ -28,14 +29,17 @@ def astype(x: Array, dtype: DType, /, *, copy: bool = True, device: Device | str
     if type(x) is not Array:
         raise not_an_array("astype", x)
     target = x._device if device is None else as_device(device)
-    dtype = dtype_on("astype", dtype, target)
+    if type(dtype) is not DType or dtype not in target._backend.supported:
+        dtype = dtype_on("astype", dtype, target)
     if x._dtype._kind == "c" and dtype._kind in "iuf":
         raise TypeError(
             f"astype: casting {x._dtype._name} to {dtype._name} would drop the imaginary part.\n"
             f"Choose a part first: xp.astype(xp.real(x), xp.{dtype._name})."
         )
     if target is x._device and dtype is not x._dtype:
-        return apply(ASTYPE, x, dtype, dtype._numpy)
+        if TRACING or type(x._data) is not target._array_type:
+            return apply(ASTYPE, x, dtype, dtype._numpy)
+        return native_result(target._ops["astype"](x._data, dtype._numpy), dtype, target)
     return asarray(x, dtype=dtype, device=target, copy=True if copy else None)
 
 

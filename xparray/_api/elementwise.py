@@ -140,6 +140,10 @@ def sqrt(x: Array, /) -> Array:
     return unary(SQRT, x)
 
 
+# The square root, except that its gradient at 0 is 0, as a norm's should be.
+NORM_ROOT = Elementwise("norm_root", REAL_FLOATING)
+
+
 RECIPROCAL = Elementwise("reciprocal", FLOATING)
 
 

@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from .._core.dtypes import FLOATING, NUMERIC
 from .._core.ops import Op
 from .._core.shapes import Shape, as_axes, as_count, as_int, broadcast, common_shape
+from .._core.values import TRACING
 from .array import Array
-from .dispatch import apply, apply_many, promoted, require_array
+from .dispatch import apply, apply_many, native_result, promoted, require_array
 from .elementwise import conj
 from .statistical import SUM
 from .views import PERMUTE_DIMS, permuted, reshaped
@@ -36,7 +37,14 @@ def matmul(x1: Array, x2: Array, /) -> Array:
     """
     if type(x1) is not Array or type(x2) is not Array or x1._dtype is not x2._dtype or x1._dtype._kind == "b":
         x1, x2 = promoted("matmul", x1, x2, NUMERIC)
-    return apply_many(MATMUL, (x1, x2), x1._dtype)
+    device = x1._device
+    if TRACING or x2._device is not device:
+        return apply_many(MATMUL, (x1, x2), x1._dtype)
+    try:
+        return native_result(device._ops["matmul"](x1._data, x2._data), x1._dtype, device)
+    except ValueError:
+        MATMUL.result_shape(x1.shape, x2.shape)
+        raise
 
 
 def matrix_transpose(x: Array, /) -> Array:

@@ -11,9 +11,20 @@ from .._core.dtypes import INTEGER, DType, int64
 from .._core.ops import Op
 from .._core.promotion import promote
 from .._core.shapes import Shape, as_axes, as_axis, as_count, as_ints, as_shape, common_shape, int_or_ints, with_size
+from .._core.values import TRACING
 from . import tracing
 from .array import Array
-from .dispatch import accepted, apply, apply_many, cast, not_an_array, require_array, require_values, same_device
+from .dispatch import (
+    accepted,
+    apply,
+    apply_many,
+    cast,
+    native_result,
+    not_an_array,
+    require_array,
+    require_values,
+    same_device,
+)
 from .indexing import take
 from .transfer import copy_of
 from .views import BROADCAST_TO, CONCAT, RESHAPE, along, broadcasted, iota, moved, permuted, reshaped, sliced, whole
@@ -89,6 +100,20 @@ def _stack(*arguments: Any) -> Array:
 STACK = Op("stack", _stack_shape, decompose=_stack)
 
 
+def _natives_alike(arrays: Sequence[Array]) -> list[Any] | None:
+    """The payloads of a list or tuple of arrays that have one shape, dtype and device; else None."""
+    if not isinstance(arrays, (list, tuple)) or not arrays or type(first := arrays[0]) is not Array:
+        return None
+    natives, shape = [], first._data.shape
+    for x in arrays:
+        if type(x) is not Array or x._dtype is not first._dtype or x._device is not first._device:
+            return None
+        if x._data.shape != shape:
+            return None
+        natives.append(x._data)
+    return natives
+
+
 def stack(arrays: tuple[Array, ...] | list[Array], /, *, axis: int = 0) -> Array:
     """Join arrays of one shape along a new axis.
 
@@ -98,6 +123,9 @@ def stack(arrays: tuple[Array, ...] | list[Array], /, *, axis: int = 0) -> Array
     Array([[1, 3],
            [2, 4]], dtype=int64)
     """
+    if type(axis) is int and not axis and not TRACING and (natives := _natives_alike(arrays)):
+        first = arrays[0]
+        return native_result(first._device._ops["stack"](*natives, 0), first._dtype, first._device)
     parts, dtype = joinable("stack", arrays)
     axis = as_axis("stack", axis, parts[0]._data.ndim + 1)
     shape = parts[0]._data.shape
@@ -184,6 +212,15 @@ def reshape(x: Array, /, shape: tuple[int, ...], *, copy: bool | None = None) ->
     """
     if type(x) is not Array:
         raise not_an_array("reshape", x)
+    if type(shape) is tuple and copy is None and not TRACING:
+        count = 1
+        for size in shape:
+            if type(size) is not int or size < 0:
+                break
+            count *= size
+        else:
+            if count == x._data.size:
+                return native_result(x._device._ops["reshape"](x._data, shape), x._dtype, x._device)
     shape = as_ints("reshape", "shape", shape)
     for size in shape:
         if size < 0:

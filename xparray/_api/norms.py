@@ -5,35 +5,28 @@ from __future__ import annotations
 import math
 from typing import Any, Literal
 
-from .._core.dtypes import FLOATING, REAL_FLOATING, REAL_OF
-from .._core.ops import Elementwise, Op
+from .._core.dtypes import FLOATING, REAL_OF
+from .._core.ops import Op
 from .._core.promotion import plain_number
 from .._core.shapes import as_axes, reduced
 from .array import Array
 from .creation import zeros
 from .decompositions import matrices, svdvals
 from .dispatch import accepted, apply, cast, unary
-from .elementwise import imag, real
+from .elementwise import NORM_ROOT, imag, real
 from .searching import count_nonzero, where
 from .statistical import MAX, MIN, require_elements, sum
 from .views import reshaped
 
 Axes = tuple[int, ...]
 
-# The square root, except that its gradient at 0 is 0, as a norm's should be.
-NORM_ROOT = Elementwise("norm_root", REAL_FLOATING)
 
-
-def _sum_of_squares(x: Array, axes: Axes, keepdims: bool) -> Array:
+def _root_sum_of_squares(x: Array, axes: Axes, keepdims: bool) -> Array:
     squares = real(x) * real(x) + imag(x) * imag(x) if x._dtype._kind == "c" else x * x
-    return sum(squares, axis=axes, keepdims=keepdims)
+    return unary(NORM_ROOT, sum(squares, axis=axes, keepdims=keepdims))
 
 
-SUM_OF_SQUARES = Op("sum_of_squares", accepts=FLOATING, decompose=_sum_of_squares)
-
-
-def _euclidean(x: Array, axes: Axes, keepdims: bool) -> Array:
-    return unary(NORM_ROOT, apply(SUM_OF_SQUARES, x, REAL_OF[x._dtype], axes, keepdims))
+EUCLIDEAN_NORM = Op("euclidean_norm", accepts=FLOATING, decompose=_root_sum_of_squares)
 
 
 def _extreme(function: str, sizes: Array, axes: Axes, keepdims: bool, largest: bool) -> Array:
@@ -69,11 +62,12 @@ def vector_norm(
     Array(5., dtype=float64)
     """
     x = accepted("vector_norm", x, FLOATING)
-    axes, keepdims, order = as_axes("vector_norm", axis, x.ndim), bool(keepdims), _as_order(ord)
+    axes, keepdims = as_axes("vector_norm", axis, x._data.ndim), bool(keepdims)
+    order = ord if type(ord) is int else _as_order(ord)
+    if order == 2:
+        return apply(EUCLIDEAN_NORM, x, REAL_OF[x._dtype], axes, keepdims)
     if order is None or math.isnan(order):
         raise ValueError(f"vector_norm: ord must be a real number or an infinity, got {ord!r}.")
-    if order == 2:
-        return _euclidean(x, axes, keepdims)
     if order == 0:
         return cast(count_nonzero(x, axis=axes, keepdims=keepdims), REAL_OF[x._dtype])
     if order == 1:
@@ -98,7 +92,7 @@ def matrix_norm(
     axes, order = (x.ndim - 2, x.ndim - 1), _as_order(ord)
     name = ord if isinstance(ord, str) else None
     if ord is None or name == "fro":
-        return _euclidean(x, axes, bool(keepdims))
+        return apply(EUCLIDEAN_NORM, x, REAL_OF[x._dtype], axes, bool(keepdims))
     if name == "nuc":
         norm = sum(svdvals(x), axis=-1)
     elif order is not None and abs(order) in (1, 2, math.inf):

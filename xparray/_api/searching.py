@@ -7,6 +7,7 @@ from typing import Literal
 from .._core.dtypes import ANY, BOOLEAN, INTEGER, REAL, bool_, int64
 from .._core.ops import Elementwise, Op
 from .._core.shapes import Shape, as_axes, as_axis, reduced
+from .._core.values import TRACING
 from .array import Array, Operand, RealOperand
 from .dispatch import (
     accepted,
@@ -14,11 +15,14 @@ from .dispatch import (
     apply_many,
     apply_multi,
     cast,
+    native_result,
     operand_array,
     operand_pair,
+    plain_operand,
     require_array,
     require_values,
     same_device,
+    scalar_array,
 )
 from .statistical import SUM, require_elements
 from .views import GATHER, as_indices, picked, reshaped
@@ -132,7 +136,18 @@ def where(condition: Array, x1: Operand, x2: Operand, /) -> Array:
     if type(condition) is not Array or condition._dtype is not bool_:
         accepted("where", condition, BOOLEAN, "condition")
     if type(x1) is Array and type(x2) is Array and x1._dtype is x2._dtype:
+        device = condition._device
+        if x1._device is device and x2._device is device and not TRACING:
+            try:
+                return native_result(device._ops["where"](condition._data, x1._data, x2._data), x1._dtype, device)
+            except ValueError:
+                WHERE.result_shape(condition.shape, x1.shape, x2.shape)
+                raise
         return apply_many(WHERE, (condition, x1, x2), x1._dtype)
+    if type(x1) is Array and (number := plain_operand(x2, x1._dtype)) is not None:
+        return apply_many(WHERE, (condition, x1, scalar_array(number, x1._dtype, x1._device)), x1._dtype)
+    if type(x2) is Array and (number := plain_operand(x1, x2._dtype)) is not None:
+        return apply_many(WHERE, (condition, scalar_array(number, x2._dtype, x2._device), x2), x2._dtype)
     first, second, dtype, device = operand_pair("where", x1, x2, ANY)
     return apply_many(
         WHERE, (condition, operand_array(first, dtype, device), operand_array(second, dtype, device)), dtype

@@ -5,8 +5,9 @@ from __future__ import annotations
 from .._core.dtypes import REAL, int64
 from .._core.ops import Op, same_shape
 from .._core.shapes import as_axis
+from .._core.values import TRACING
 from .array import Array
-from .dispatch import accepted, apply
+from .dispatch import accepted, apply, native_result
 
 # Both are (x; axis, descending, stable).
 ARGSORT = Op("argsort", same_shape, REAL)
@@ -32,5 +33,8 @@ def sort(x: Array, /, *, axis: int = -1, descending: bool = False, stable: bool 
 
     With `stable`, 0.0 and -0.0 keep their order.
     """
-    x = accepted("sort", x, REAL)
+    if type(x) is not Array or x._dtype not in REAL.members:
+        x = accepted("sort", x, REAL)
+    if type(axis) is int and axis == -1 and descending is False and not TRACING and (ndim := x._data.ndim):
+        return native_result(x._device._ops["sort"](x._data, ndim - 1, False, bool(stable)), x._dtype, x._device)
     return apply(SORT, x, x._dtype, as_axis("sort", axis, x._data.ndim), bool(descending), bool(stable))

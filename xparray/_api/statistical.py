@@ -12,9 +12,10 @@ from .._core.dtypes import FLOATING, FROM_NUMPY, NUMERIC, REAL, REAL_FLOATING, D
 from .._core.ops import Op, same_shape
 from .._core.promotion import admit
 from .._core.shapes import Shape, as_axes, reduced, with_size
+from .._core.values import TRACING
 from .array import Array
-from .dispatch import accepted, apply, apply_many, cast, require_array, scalar_array
-from .elementwise import imag, real, sqrt
+from .dispatch import accepted, apply, apply_many, cast, native_result, require_array, scalar_array, unary
+from .elementwise import NORM_ROOT, imag, real
 from .indexing import required_axis
 from .views import CONCAT, broadcasted
 
@@ -69,6 +70,10 @@ def sum(x: Array, /, *, axis: Axis = None, dtype: DType | None = None, keepdims:
     >>> xp.sum(xp.asarray([[1, 2], [3, 4]], dtype=xp.int8), axis=0)
     Array([4, 6], dtype=int64)
     """
+    if type(x) is Array and dtype is None and x._dtype in FLOATING.members and not TRACING:
+        data, device = x._data, x._device
+        total = device._ops["sum"](data, as_axes("sum", axis, data.ndim), bool(keepdims))
+        return native_result(total, x._dtype, device)
     dtype = accumulator("sum", x, dtype)
     return apply(SUM_AS, x, dtype, as_axes("sum", axis, x._data.ndim), bool(keepdims), dtype._numpy)
 
@@ -144,6 +149,10 @@ def _statistic_input(op: Op, function: str, x: Array) -> Array:
 
 def mean(x: Array, /, *, axis: Axis = None, keepdims: bool = False) -> Array:
     """The arithmetic mean of a floating-point array over `axis`, or over all of it. No values give NaN."""
+    if type(x) is Array and axis is None and x._dtype in FLOATING.members and not TRACING and x._data.size:
+        data, device = x._data, x._device
+        average = device._ops["mean"](data, as_axes("mean", None, data.ndim), bool(keepdims), data.size)
+        return native_result(average, x._dtype, device)
     x = _statistic_input(MEAN, "mean", x)
     shape = x._data.shape
     axes = as_axes("mean", axis, len(shape))
@@ -185,7 +194,7 @@ def var(x: Array, /, *, axis: Axis = None, correction: int | float = 0.0, keepdi
 
 def std(x: Array, /, *, axis: Axis = None, correction: int | float = 0.0, keepdims: bool = False) -> Array:
     """The standard deviation: the square root of `var`, with the same arguments."""
-    return sqrt(_variance("std", x, axis, correction, keepdims))
+    return unary(NORM_ROOT, _variance("std", x, axis, correction, keepdims))
 
 
 def _scan(op: Op, identity: int, x: Array, axis: int | None, dtype: DType | None, include_initial: bool) -> Array:

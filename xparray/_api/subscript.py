@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from .._core.backend import HostType
 from .._core.dtypes import DType
 from .._core.ops import Op
 from .._core.promotion import PROMOTED, WITH_SCALAR, fit_scalar
@@ -91,13 +92,17 @@ def indexed_view(function: str, x: Array, key: Key) -> tuple[Array, list[Array],
 
 
 def get(x: Array, key: Any) -> Array:
-    items = key if type(key) is tuple else (key,)
-    data = x._data
-    if TRACING or not is_plain(items, data.shape):
+    if TRACING:
         return _get_in_general(x, key)
-    part = data[key]
-    if not part.ndim and ... not in items:
-        part = x._device._ops["copy"](data[(*items, ...)])
+    data = x._data
+    if type(key) is int and type(data) is HostType and data.ndim == 1 and 0 <= key < len(data):
+        part = data[key, ...].copy()
+    elif is_plain(items := key if type(key) is tuple else (key,), data.shape):
+        part = data[key]
+        if not part.ndim and ... not in items:
+            part = x._device._ops["copy"](data[(*items, ...)])
+    else:
+        return _get_in_general(x, key)
     result = _new(Array)
     result._data = part
     result._dtype = x._dtype

@@ -61,9 +61,9 @@ class LinalgNatives:
     def diagonal(self, x: Native, offset: int) -> Native:
         return x.diagonal(offset, x.ndim - 2, x.ndim - 1).copy()
 
-    def sum_of_squares(self, x: Native, axes: tuple[int, ...], keepdims: bool) -> Native:
+    def euclidean_norm(self, x: Native, axes: tuple[int, ...], keepdims: bool) -> Native:
         squares = x.real * x.real + x.imag * x.imag if x.dtype.kind == "c" else x * x
-        return squares.sum(axis=axes, keepdims=keepdims)
+        return self.lib.sqrt(squares.sum(axis=axes, keepdims=keepdims))
 
     def norm_root(self, x: Native) -> Native:
         return self.lib.sqrt(x)

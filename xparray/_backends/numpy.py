@@ -14,8 +14,9 @@ from .._core.shapes import Shape
 from .natives import Axes, Natives
 
 _add_reduce = np.add.reduce
+_matmul, _sqrt = np.matmul, np.sqrt
 _DLPACK_CPU = (1, 0)
-_SHORT_SORT = 256  # up to this many elements, a stable sort is as quick as repairing an unstable one
+_SHORT = 256  # up to this many elements, the cost of a call matters more than the cost of its loop
 
 
 def _by_element(function: Callable[[float], float], x: Native) -> Native:
@@ -39,6 +40,8 @@ class NumpyNatives(Natives):
     permute_dims = staticmethod(np.ndarray.transpose)
 
     def full(self, shape: Shape, value: Any, dtype: Any) -> Native:
+        if not shape:
+            return np.array(value, dtype)
         result = np.empty(shape, dtype)
         result[...] = value
         return result
@@ -62,6 +65,17 @@ class NumpyNatives(Natives):
     def sum_as(self, x: Native, axes: Axes, keepdims: bool, dtype: Any) -> Native:
         return _add_reduce(x, axes, dtype, None, keepdims)
 
+    def mean(self, x: Native, axes: Axes, keepdims: bool, count: int) -> Native:
+        if x.dtype.kind == "c":
+            return super().mean(x, axes, keepdims, count)
+        return _add_reduce(x, axes, None, None, keepdims) / count
+
+    def euclidean_norm(self, x: Native, axes: Axes, keepdims: bool) -> Native:
+        # BLAS needs no array of squares. It does not sum pairwise, which float32 would notice.
+        if x.ndim == 1 and axes and not keepdims and x.dtype.char == "d":
+            return _sqrt(x.dot(x))
+        return super().euclidean_norm(x, axes, keepdims)
+
     def max(self, x: Native, axes: Axes, keepdims: bool) -> Native:
         return np.maximum.reduce(x, axes, None, None, keepdims)
 
@@ -75,23 +89,26 @@ class NumpyNatives(Natives):
     def erfc(self, x: Native) -> Native:
         return _by_element(math.erfc, x)
 
+    def matmul(self, x1: Native, x2: Native) -> Native:
+        # `dot` starts up sooner. It treats a single element as a scalar, and then 0 * inf is 0.
+        if x1.ndim == 2 == x2.ndim and 1 < x1.size <= _SHORT and 1 < x2.size <= _SHORT:
+            return x1.dot(x2)
+        return _matmul(x1, x2)
+
     def vecdot(self, x1: Native, x2: Native, axis: int) -> Native:
         return np.vecdot(x1, x2, axis=axis)
 
     def sort(self, x: Native, axis: int, descending: bool, stable: bool) -> Native:
         result = x.copy()
         ascending = np.flip(result, axis) if descending else result
-        kind = x.dtype.kind
-        if not stable or kind not in "fc":
-            ascending.sort(axis)
-        elif x.size <= _SHORT_SORT or kind == "c":
+        if x.size <= _SHORT or x.dtype.kind == "c":
             ascending.sort(axis, "stable")
-        else:
-            # The unstable sort is several times quicker, and only the signs of zeros can tell the difference.
-            ascending.sort(axis)
-            if not x.all():
-                source, target = x.swapaxes(axis, -1), result.swapaxes(axis, -1)
-                target[target == 0] = source[source == 0]
+            return result
+        # The unstable sort is several times quicker, and only the signs of zeros can tell the difference.
+        ascending.sort(axis)
+        if stable and x.dtype.kind == "f" and not x.all():
+            source, target = x.swapaxes(axis, -1), result.swapaxes(axis, -1)
+            target[target == 0] = source[source == 0]
         return result
 
     def pow(self, x1: Native, x2: Native, out: Native = None) -> Native:
@@ -134,8 +151,7 @@ class NumpyBackend(Backend):
     exposes_buffer = True
     ops = NativeTable(NumpyNatives(np).find)
 
-    def adopt(self, data: Native) -> Native:
-        return np.asarray(data)
+    adopt = staticmethod(np.asarray)  # type: ignore[assignment]
 
     def to_host(self, data: Native) -> HostArray:
         host: HostArray = data

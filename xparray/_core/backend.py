@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from .dtypes import DType
 
 Native = Any  # a NumPy or CuPy array
 HostArray = np.ndarray[Any, Any]
+HostType = np.ndarray  # for `type(data) is HostType`
 
 
 class NativeTable(dict[str, Callable[..., Any]]):
@@ -61,6 +63,14 @@ class Backend(ABC):
 
     @abstractmethod
     def synchronize(self) -> None: ...
+
+    def using_stream(self, stream: Any) -> AbstractContextManager[None]:
+        """A block whose work is queued on `stream`."""
+        raise ValueError(f"to_device: device '{self.name}' has no streams, got stream={stream!r}.\nLeave stream out.")
+
+    def cuda_array_interface(self, data: Native) -> dict[str, Any]:
+        """Called only for a device that is not in host memory."""
+        raise NotImplementedError
 
     @abstractmethod
     def dlpack_device(self) -> tuple[int, int]: ...
