@@ -1,0 +1,180 @@
+"""The shared native functions over CuPy, corrected wherever CuPy would answer otherwise than the CPU."""
+
+import importlib
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..._core.backend import Native
+from ..._core.shapes import Shape, broadcast
+from ..natives import Axes, Natives
+from . import kernels
+
+_NEVER_FAIL = ("det", "slogdet", "qr")
+
+
+class PlainNatives(Natives):
+    """CuPy as it is, through its quickest spellings."""
+
+    def __init__(self, cupy: Any) -> None:
+        super().__init__(cupy)
+        self._power, self._clip = kernels.replaced(cupy, "pow"), kernels.replaced(cupy, "clip")
+
+    def find(self, name: str) -> Callable[..., Any]:
+        if name in ("erf", "erfc"):
+            return getattr(importlib.import_module("cupyx.scipy.special"), name)  # type: ignore[no-any-return]
+        if name in ("clip", "clip_by_arrays"):
+            return self._clip
+        return super().find(name) if hasattr(self, name) else kernels.replaced(self.lib, name)
+
+    def pow(self, x1: Native, x2: Native, out: Native = None) -> Native:
+        if type(x2) is float and x2 == 2:
+            return self.lib.square(x1, out=out)
+        return self._power(x1, x2, out)
+
+    def var(self, x: Native, axes: Axes, keepdims: bool, count: int, divisor: float) -> Native:
+        return x.var(axis=axes, ddof=count - divisor, keepdims=keepdims)
+
+    # Only a scan with no axis reaches CUB.
+
+    def cumulative_sum(self, x: Native, axis: int) -> Native:
+        return x.cumsum(axis=axis if x.ndim > 1 or not x.size else None, dtype=x.dtype)
+
+    def cumulative_prod(self, x: Native, axis: int) -> Native:
+        return x.cumprod(axis=axis if x.ndim > 1 or not x.size else None, dtype=x.dtype)
+
+
+class CupyNatives(PlainNatives):
+    """Each public method is one correction, which has a test that fails without it."""
+
+    def __init__(self, cupy: Any) -> None:
+        super().__init__(cupy)
+        self._errstate = importlib.import_module("cupyx").errstate
+        self._mark_outside = kernels.build_bounds_check(cupy)
+
+    def pow(self, x1: Native, x2: Native, out: Native = None) -> Native:
+        # CuPy gives 0.
+        if hasattr(x2, "dtype") and x2.dtype.kind == "i" and x2.size and x2.min() < 0:
+            raise ValueError("Integers to negative integer powers are not allowed.")
+        return super().pow(x1, x2, out)
+
+    def linspace(self, start: complex, stop: complex, num: int, endpoint: bool, dtype: Any) -> Native:
+        # CuPy refuses complex ends.
+        if dtype.kind != "c":
+            return super().linspace(start, stop, num, endpoint, dtype)
+        result = self.lib.empty(num, dtype)
+        result.real = super().linspace(start.real, stop.real, num, endpoint, np.float64)
+        result.imag = super().linspace(start.imag, stop.imag, num, endpoint, np.float64)
+        return result
+
+    # Writing
+
+    def assign_into(self, x: Native, key: Any, value: Native) -> None:
+        if type(value) is not self.lib.ndarray:
+            # `x[key] = -0.0` would clear the memory, and so store 0.0.
+            self.lib.copyto(x[key], x.dtype.type(value))
+            return
+        target = x[key]
+        # CuPy would hand contiguous ranges to cudaMemcpy, for which they must not overlap.
+        overlaps = self.lib.may_share_memory(target, value) and target.data.ptr != value.data.ptr
+        target[...] = value.copy() if overlaps else value
+
+    # Integer arrays as indices, which CuPy would wrap around
+
+    def _check_bounds(self, indices: Sequence[Native], lengths: Shape, first_axis: int = 0) -> None:
+        if not all(index.size for index in indices):
+            return
+        outside = self.lib.zeros(1, np.bool_)
+        for index, length in zip(indices, lengths):
+            self._mark_outside(index, length, outside)
+        if not outside.item():
+            return
+        for axis, (index, length) in enumerate(zip(indices, lengths), first_axis):
+            wrong = index[(index < -length) | (index >= length)]
+            if wrong.size:
+                raise IndexError(f"index {wrong[0].item()} is out of bounds for axis {axis} with size {length}")
+
+    def gather(self, x: Native, *indices: Native) -> Native:
+        self._check_bounds(indices, x.shape)
+        return x[indices]
+
+    def take(self, x: Native, indices: Native, axis: int) -> Native:
+        self._check_bounds((indices,), x.shape[axis:], axis)
+        return x.take(indices, axis)
+
+    def scatter_set_into(self, x: Native, value: Native, *indices: Native) -> None:
+        self._check_bounds(indices, x.shape)
+        if not value.size:
+            return
+        places = indices[0] % x.shape[0]
+        for index, length in zip(indices[1:], x.shape[1:]):
+            places = places * length + index % length
+        # Threads that share a place race, so each is given the value that comes last, which the CPU keeps.
+        places = places.ravel()
+        last = self.lib.empty(math.prod(x.shape[: len(indices)]), np.int64)
+        last[places] = self.lib.zeros((), np.int64)
+        self.lib.maximum.at(last, places, self.iota(places.size))
+        rows = value.reshape((places.size, *x.shape[len(indices) :]))
+        own = tuple(index.copy() if self.lib.may_share_memory(index, x) else index for index in indices)
+        x[own] = rows[last[places]].reshape(value.shape)
+
+    def scatter_add_into(self, x: Native, value: Native, *indices: Native) -> None:
+        self._check_bounds(indices, x.shape)
+        if not value.size:
+            return
+        # CUDA adds atomically in 32 and 64 bits only.
+        if x.dtype.kind == "c":
+            self.lib.add.at(x.real, indices, value.real)
+            self.lib.add.at(x.imag, indices, value.imag)
+        elif x.itemsize < 4:
+            wide = x.astype(np.int32)
+            self.lib.add.at(wide, indices, value)
+            x[...] = wide.astype(x.dtype)
+        else:
+            self.lib.add.at(x, indices, value)
+
+    # Linear algebra
+
+    def factor(self, name: str, *arguments: Any) -> Any:
+        # Unless it is asked to wait and look, CuPy returns whatever a failed factorisation left behind.
+        if name in _NEVER_FAIL:
+            return super().factor(name, *arguments)
+        with self._errstate(linalg="raise"):
+            return super().factor(name, *arguments)
+
+    def solve(self, a: Native, b: Native) -> Native:  # type: ignore[override]
+        # CuPy does not broadcast stacks of matrices.
+        if b.ndim > 1:
+            batch = broadcast(a.shape[:-2], b.shape[:-2])
+            a, b = self.lib.broadcast_to(a, batch + a.shape[-2:]), self.lib.broadcast_to(b, batch + b.shape[-2:])
+        return self.factor("solve", a, b) if b.size or b.ndim == 1 else self.lib.empty(b.shape, b.dtype)
+
+    # Fourier transforms
+
+    def fourier_transform(self, x: Native, name: str, sizes: Shape, axes: Axes, norm: str) -> Native:
+        needed = dict(zip(axes, sizes))
+        if name == "irfftn":
+            needed[axes[-1]] = sizes[-1] // 2 + 1
+        # CuPy skips its own resizing whenever `sizes` equals the shape, whatever the axes.
+        x = self._resized(x, tuple(needed.get(axis, size) for axis, size in enumerate(x.shape)))
+        if len(axes) > 1 and not x.size:
+            # CuPy refuses an empty batch over several axes. The last alone gives the same shape and dtype.
+            return super().fourier_transform(x, name, sizes[-1:], axes[-1:], norm)
+        if name != "irfftn":
+            return super().fourier_transform(x, name, sizes, axes, norm)
+        x = super().fourier_transform(x, "ifftn", sizes[:-1], axes[:-1], norm) if len(axes) > 1 else x.copy()
+        # A real signal has no imaginary part at its zero and Nyquist frequencies. The CPU ignores one; cuFFT may not.
+        unpaired = slice(0, 1) if sizes[-1] % 2 else slice(None, None, sizes[-1] // 2)
+        x.imag[(slice(None),) * axes[-1] + (unpaired,)] = 0
+        return super().fourier_transform(x, name, sizes[-1:], axes[-1:], norm)
+
+    def _resized(self, x: Native, shape: Shape) -> Native:
+        """`x` cut, or padded with zeros, at the end of each axis."""
+        kept = tuple(slice(min(old, new)) for old, new in zip(x.shape, shape))
+        if all(new <= old for old, new in zip(x.shape, shape)):
+            return x if shape == x.shape else x[kept]
+        result = self.lib.zeros(shape, x.dtype)
+        result[kept] = x[kept]
+        return result
