@@ -123,8 +123,8 @@ def test_losses(shape, reduction):
 @pytest.mark.parametrize("name", ["Linear", "Embedding", "GRUCell", "LSTM"])
 def test_initialisation(name):
     torch.manual_seed(0)
-    ours, theirs = getattr(nn, name)(100, 400 if name == "Linear" else 64, rng=0), None
-    theirs = getattr(torch.nn, name)(100, 400 if name == "Linear" else 64).state_dict()
+    sizes = 100, 400 if name == "Linear" else 64
+    ours, theirs = getattr(nn, name)(*sizes, rng=0), getattr(torch.nn, name)(*sizes).state_dict()
     for key, array in ours.state_dict().items():
         assert host(array).std() == pytest.approx(host(theirs[key]).std(), rel=0.15)
         assert abs(host(array)).max() == pytest.approx(

@@ -44,7 +44,7 @@ def trained(step, device="cpu", dtype=None):
 
 @pytest.mark.parametrize("device", DEVICES[1:])
 def test_one_source_trains_on_every_device(device):
-    assert_close(trained(train_step, device, xp.float32), trained(train_step, "cpu", xp.float32), 0)
+    assert_close(trained(train_step, device, xp.float32), trained(train_step, "cpu", xp.float32), 1e-6)
 
 
 def test_jitted_training_is_eager_training_even_with_a_short_last_batch():

@@ -181,7 +181,7 @@ class GRUCell(_Gated, _Cell):
 
 
 class LSTMCell(_LongShortTerm, _Cell):
-    """One step of an LSTM, whose state is a pair ``(h, c)``. The weights stack the input, forget, cell and output gates."""
+    """One step of an LSTM, on a state ``(h, c)``. The weights stack the input, forget, cell and output gates."""
 
 
 class _Stack(_Recurrent):

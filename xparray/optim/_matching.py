@@ -44,7 +44,7 @@ class Parameters:
         for name, grad in given.items():
             if grad is not None and name not in self.leaves:
                 raise ValueError(
-                    f"{self.function}: there is a gradient at {name!r}, but no parameter; they are {list(self.arrays)}.\n"
+                    f"{self.function}: there is a gradient at {name!r}, but the parameters are {list(self.arrays)}.\n"
                     "Give the gradients the structure of the parameters."
                 )
             if is_floating(grad) and not is_floating(self.leaves[name]):

@@ -78,7 +78,7 @@ def _store(target: Array, indices: Array | None, value: Array) -> None:
 
 
 class Optimizer:
-    """The base of the optimizers. Each is a tree whose arrays `step` updates in place, so `jit` and checkpoints take it.
+    """The base of the optimizers. Each is a tree whose arrays `step` updates in place, as `jit` requires.
 
     `lr` and `loss_scale` can be assigned at any time, with no new trace. The other settings are fixed. Besides its own
     arguments, each optimizer takes these keywords.
@@ -181,7 +181,7 @@ class Optimizer:
     def __setattr__(self, name: str, value: Any) -> None:
         if name in self._settings[::2]:
             raise AttributeError(
-                f"{type(self).__name__}: {name} is fixed; only lr and loss_scale can be assigned.\nMake a new optimizer."
+                f"{type(self).__name__}: {name} is fixed, unlike lr and loss_scale.\nMake a new optimizer."
             )
         super().__setattr__(name, value)
 
@@ -241,7 +241,7 @@ class Optimizer:
         return {"step": zeros}
 
     def _coefficients(self, lr: Array, step: Array, counters: Arrays) -> Arrays:
-        """The scalars of this step, each 0-d or with an entry per parameter. `step` counts from 1. Rebinds `counters`."""
+        """This step's scalars, each 0-d or with an entry per parameter. `step` counts from 1. Rebinds `counters`."""
         return {"lr": lr}
 
     def _update(self, parameter: Array, grad: Array, state: Arrays, scalars: Arrays) -> Array:

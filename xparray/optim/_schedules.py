@@ -48,7 +48,7 @@ class StepDecay:
 
 @dataclasses.dataclass(frozen=True)
 class CosineDecay:
-    """Half a cosine from 1 down to `final` in `steps` steps, like PyTorch's `CosineAnnealingLR`. It then stays there."""
+    """Half a cosine from 1 down to `final` in `steps` steps, where it stays. Like PyTorch's `CosineAnnealingLR`."""
 
     steps: int
     final: float = 0.0

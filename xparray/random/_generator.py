@@ -188,7 +188,7 @@ class Generator:
         dtype: DType = xp.int64,
         endpoint: bool = False,
     ) -> Array:
-        """Uniform integers from `low` up to `high`, or from 0 up to `low`. With `endpoint`, the upper bound is included.
+        """Uniform integers from `low` up to `high`, or from 0 up to `low`. `endpoint` includes the upper bound.
 
         Nothing is rejected and drawn again, so the chances of two values may differ, by at most one part in 2**32.
         """
