@@ -1,0 +1,63 @@
+"""When the routines compile, how they bound their memory, and arithmetic that several of them share."""
+
+from collections.abc import Callable
+from typing import Any, Generic, ParamSpec, TypeVar
+
+import xparray as xp
+from xparray import Array, Device
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+# Below this many elements an eager call takes milliseconds, and a compile would take longer than dozens of them.
+COMPILE_FROM = 1 << 20
+# The most elements in a broadcast intermediate, on devices whose reductions are not fused with what feeds them.
+BLOCK_ELEMENTS = 1 << 25
+
+
+class Kernel(Generic[P, R]):
+    """A function that is compiled when it has enough to do: ``kernel.sized(elements)(*args)``."""
+
+    def __init__(self, function: Callable[P, R]) -> None:
+        self.eager = function
+        self.compiled = xp.jit(function)
+
+    def sized(self, elements: int) -> Callable[P, R]:
+        return self.compiled if elements >= COMPILE_FROM else self.eager
+
+
+def fuses_reductions(device: Device) -> bool:
+    return device == Device("cpu")
+
+
+def row_blocks(count: int, height: int) -> list[slice]:
+    """`count` rows in runs of `height`. No rows make one empty run, which gives a result its shape."""
+    height = max(1, height)
+    return [slice(start, min(start + height, count)) for start in range(0, max(1, count), height)]
+
+
+def by_rows(kernel: Kernel[..., Array], row_elements: int, rows: Array, *rest: Any) -> Array:
+    """``kernel(rows, *rest)``, for a kernel that reduces `row_elements` broadcast elements for each row."""
+    run = kernel.sized(rows.shape[0] * row_elements)
+    if fuses_reductions(rows.device):
+        return run(rows, *rest)
+    parts = [
+        run(rows[block, ...], *rest) for block in row_blocks(rows.shape[0], BLOCK_ELEMENTS // max(1, row_elements))
+    ]
+    return parts[0] if len(parts) == 1 else xp.concat(parts)
+
+
+def along(x: Array, axis: int, start: int, length: int) -> Array:
+    return x[(*[slice(None)] * axis, slice(start, start + length), ...)]
+
+
+def root(squares: Array) -> Array:
+    """The square root, with gradient 0 rather than NaN at 0."""
+    zero = squares == 0
+    return xp.where(zero, 0.0, xp.sqrt(xp.where(zero, 1.0, squares)))
+
+
+def ratio(numerator: Array, denominator: Array, otherwise: float) -> Array:
+    """The quotient, or `otherwise` where the denominator is 0, with no warning and a finite gradient."""
+    zero = denominator == 0
+    return xp.where(zero, otherwise, numerator / xp.where(zero, 1.0, denominator))

@@ -1,0 +1,150 @@
+"""Gravitating point masses, by direct summation over all pairs."""
+
+from typing import NamedTuple
+
+import xparray as xp
+from xparray import Array
+
+from . import _checks as checks
+from ._checks import Parameter, Progress
+from ._kernels import Kernel, by_rows
+
+__all__ = ["State", "accelerations", "energy", "leapfrog"]
+
+
+class State(NamedTuple):
+    """The result of `leapfrog`."""
+
+    positions: Array
+    velocities: Array
+
+
+class _System(NamedTuple):
+    masses: Array
+    G: Array
+    softening: Array
+
+
+def _system(
+    function: str, masses: Array, G: Parameter, softening: Parameter, **state: Array
+) -> tuple[list[Array], _System]:
+    shape = checks.array(function, "positions", state["positions"], ndim=2).shape
+    for name, x in state.items():
+        checks.has_shape(function, name, checks.array(function, name, x), shape)
+    checks.has_shape(function, "masses", checks.array(function, "masses", masses), shape[:1])
+    *arrays, masses = checks.floats(function, **state, masses=masses)
+    G = checks.parameter(function, "G", G, masses)
+    return arrays, _System(
+        masses, G, checks.parameter(function, "softening", softening, masses, "finite and not negative")
+    )
+
+
+@Kernel
+def _pull(targets: Array, positions: Array, system: _System) -> Array:
+    offsets = positions[None, :, :] - targets[:, None, :]
+    squares = xp.sum(offsets * offsets, axis=-1) + system.softening * system.softening
+    # Unsoftened, a body is at distance 0 from itself. Any finite strength will do, as its offset is 0 too.
+    safe = xp.where(squares == 0, 1.0, squares)
+    strength = system.G * system.masses / (safe * xp.sqrt(safe))
+    return xp.sum(offsets * strength[:, :, None], axis=1)
+
+
+def _accelerations(positions: Array, system: _System) -> Array:
+    return by_rows(_pull, positions.size, positions, positions, system)
+
+
+def accelerations(positions: Array, masses: Array, *, G: Parameter = 1.0, softening: Parameter = 0.0) -> Array:
+    """The acceleration of each body: the sum of ``G * m * offset / (distance**2 + softening**2)**1.5``.
+
+    `positions` has shape ``(N, d)`` and `masses` ``(N,)``. Bodies at the same place exert no force on each other. NaN
+    in one body spreads to all.
+
+    Examples
+    --------
+    >>> from xparray.sci import nbody
+    >>> nbody.accelerations(xp.asarray([[0.0, 0.0], [2.0, 0.0]]), xp.asarray([4.0, 1.0]))
+    Array([[ 0.25,  0.  ],
+           [-1.  ,  0.  ]], dtype=float64)
+    """
+    (positions,), system = _system("accelerations", masses, G, softening, positions=positions)
+    return _accelerations(positions, system)
+
+
+@Kernel
+def _depth(indices: Array, positions: Array, system: _System) -> Array:
+    """Minus the potential that the other bodies make at each of those at `indices`."""
+    offsets = positions[None, :, :] - xp.take(positions, indices, axis=0)[:, None, :]
+    squares = xp.sum(offsets * offsets, axis=-1) + system.softening * system.softening
+    skipped = (squares == 0) | (indices[:, None] == xp.arange(positions.shape[0], device=positions.device))
+    return xp.sum(xp.where(skipped, 0.0, system.G * system.masses / xp.sqrt(xp.where(skipped, 1.0, squares))), axis=1)
+
+
+def energy(
+    positions: Array, velocities: Array, masses: Array, *, G: Parameter = 1.0, softening: Parameter = 0.0
+) -> Array:
+    """The total energy, kinetic and potential, that the forces of `accelerations` conserve.
+
+    Without softening, a pair of bodies at the same place adds nothing.
+
+    Examples
+    --------
+    >>> from xparray.sci import nbody
+    >>> nbody.energy(xp.asarray([[0.0, 0.0], [2.0, 0.0]]), xp.zeros((2, 2)), xp.asarray([4.0, 1.0]))
+    Array(-2., dtype=float64)
+    """
+    (positions, velocities), system = _system(
+        "energy", masses, G, softening, positions=positions, velocities=velocities
+    )
+    indices = xp.arange(positions.shape[0], device=positions.device)
+    depth = by_rows(_depth, positions.size, indices, positions, system)
+    return 0.5 * xp.sum(system.masses * (xp.sum(velocities * velocities, axis=1) - depth))
+
+
+def leapfrog(
+    positions: Array,
+    velocities: Array,
+    masses: Array,
+    dt: Parameter,
+    steps: int,
+    *,
+    G: Parameter = 1.0,
+    softening: Parameter = 0.0,
+    record_every: int | None = None,
+    progress: Progress | None = None,
+) -> State:
+    """Advance the bodies by `steps` kick-drift-kick steps of `dt`: second order, reversible, with no energy drift.
+
+    Parameters
+    ----------
+    record_every
+        Return the states at steps ``0, record_every, 2 * record_every, ...``, stacked on a new first axis, in place
+        of the last state alone. It must divide `steps`.
+    progress
+        Called as ``progress(done, steps)`` after each step.
+
+    Examples
+    --------
+    >>> from xparray.sci import nbody
+    >>> nbody.leapfrog(xp.zeros((1, 2)), xp.asarray([[1.0, 2.0]]), xp.ones(1), dt=0.5, steps=4).positions
+    Array([[2., 4.]], dtype=float64)
+    """
+    (x, v), system = _system("leapfrog", masses, G, softening, positions=positions, velocities=velocities)
+    dt = checks.parameter("leapfrog", "dt", dt, x)
+    steps = checks.integer("leapfrog", "steps", steps, 0)
+    if record_every is not None and steps % checks.integer("leapfrog", "record_every", record_every, 1):
+        raise ValueError(f"leapfrog: record_every must divide steps, got {record_every} and {steps}.")
+    report = checks.progress("leapfrog", progress)
+
+    x, v = xp.asarray(x, copy=True), xp.asarray(v, copy=True)
+    history = [State(x, v)]
+    half = dt / 2
+    kick = half * _accelerations(x, system)
+    for step in range(1, steps + 1):
+        v = v + kick
+        x = x + dt * v
+        kick = half * _accelerations(x, system)
+        v = v + kick
+        if record_every and step % record_every == 0:
+            history.append(State(x, v))
+        report(step, steps)
+    return State(*[xp.stack(list(column)) for column in zip(*history)]) if record_every else State(x, v)
