@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from .._core.backend import HostType
 from .._core.devices import Device, as_device, chosen_device, dtype_on, process_device
-from .._core.dtypes import FLOATING, FROM_NUMPY, NUMERIC, DType, bool_, float64, int64
+from .._core.dtypes import FLOATING, FROM_NUMPY, NUMERIC, DType, bool_, complex128, float64, int64
 from .._core.ops import Op
 from .._core.promotion import WITH_SCALAR, Number, fit_scalar, plain_number
 from .._core.shapes import Shape, as_count, as_int, as_shape, with_size
@@ -249,7 +249,7 @@ def linspace(
             "Use a floating-point dtype of their kind, and xp.astype afterwards."
         )
     count = as_count("linspace", "num", num)
-    first, last = (kind(fit_scalar("linspace", end, float64) if type(end) is int else end) for end in ends)
+    first, last = (fit_scalar("linspace", end, complex128 if kind is complex else float64) for end in ends)
     if cmath.isinf(last - first) and cmath.isfinite(first) and cmath.isfinite(last):
         # Only the distance overflows, and halving is exact.
         halves = linspace(first / 2, last / 2, count, dtype=dtype, device=device, endpoint=endpoint)

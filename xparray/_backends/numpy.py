@@ -13,10 +13,21 @@ from .._core.devices import unknown_device
 from .._core.shapes import Shape
 from .natives import Axes, Natives
 
-_add_reduce = np.add.reduce
+# Typed loosely, as NumPy's stubs lack the positional forms, which are the quickest to call.
+_Function = Callable[..., Native]
+_add_reduce: _Function = np.add.reduce
+_maximum_reduce: _Function = np.maximum.reduce
+_minimum_reduce: _Function = np.minimum.reduce
+_vecdot: _Function = np.vecdot
 _matmul, _sqrt = np.matmul, np.sqrt
 _DLPACK_CPU = (1, 0)
 _SHORT = 256  # up to this many elements, the cost of a call matters more than the cost of its loop
+
+
+def may_share_memory(a: HostArray, b: HostArray) -> bool:
+    """Whether two arrays have an element in common, or that would take too long to rule out."""
+    max_work: Any = 10_000
+    return np.may_share_memory(a, b, max_work)
 
 
 def _by_element(function: Callable[[float], float], x: Native) -> Native:
@@ -35,9 +46,9 @@ def _square_root_as_power(x: Native, out: Native) -> Native:
 
 class NumpyNatives(Natives):
     clip = clip_by_arrays = _clip
-    astype = staticmethod(np.ndarray.astype)
-    reshape = staticmethod(np.ndarray.reshape)
-    permute_dims = staticmethod(np.ndarray.transpose)
+    astype: Any = staticmethod(np.ndarray.astype)
+    reshape: Any = staticmethod(np.ndarray.reshape)
+    permute_dims: Any = staticmethod(np.ndarray.transpose)
 
     def full(self, shape: Shape, value: Any, dtype: Any) -> Native:
         if not shape:
@@ -77,10 +88,10 @@ class NumpyNatives(Natives):
         return super().euclidean_norm(x, axes, keepdims)
 
     def max(self, x: Native, axes: Axes, keepdims: bool) -> Native:
-        return np.maximum.reduce(x, axes, None, None, keepdims)
+        return _maximum_reduce(x, axes, None, None, keepdims)
 
     def min(self, x: Native, axes: Axes, keepdims: bool) -> Native:
-        return np.minimum.reduce(x, axes, None, None, keepdims)
+        return _minimum_reduce(x, axes, None, None, keepdims)
 
     # NumPy has neither. `xparray.extra` puts compiled kernels in front of these for large arrays.
     def erf(self, x: Native) -> Native:
@@ -96,7 +107,7 @@ class NumpyNatives(Natives):
         return _matmul(x1, x2)
 
     def vecdot(self, x1: Native, x2: Native, axis: int) -> Native:
-        return np.vecdot(x1, x2, axis=axis)
+        return _vecdot(x1, x2, axis=axis)
 
     def sort(self, x: Native, axis: int, descending: bool, stable: bool) -> Native:
         result = x.copy()
@@ -151,7 +162,7 @@ class NumpyBackend(Backend):
     exposes_buffer = True
     ops = NativeTable(NumpyNatives(np).find)
 
-    adopt = staticmethod(np.asarray)  # type: ignore[assignment]
+    adopt: Any = staticmethod(np.asarray)
 
     def to_host(self, data: Native) -> HostArray:
         host: HostArray = data
@@ -161,7 +172,7 @@ class NumpyBackend(Backend):
         return byte_bounds(data)
 
     def share_memory(self, a: Native, b: Native) -> bool:
-        return np.may_share_memory(a, b, 10_000)  # type: ignore[call-arg,unused-ignore]
+        return may_share_memory(a, b)
 
     def is_writable(self, data: Native) -> bool:
         return bool(data.flags.writeable)
