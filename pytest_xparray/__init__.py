@@ -31,8 +31,26 @@ def _names_own_devices(metafunc: pytest.Metafunc) -> bool:
     return False
 
 
+def pytest_configure(config: pytest.Config) -> None:
+    for name in config.getoption("--xp-device") or ():
+        from xparray import Device
+
+        try:
+            Device(name)
+        except (ValueError, RuntimeError, ImportError) as error:
+            raise pytest.UsageError(f"--xp-device: {error}") from None
+
+
+def _uses_our_fixture(metafunc: pytest.Metafunc) -> bool:
+    """A project may have a fixture of the same name, which may or may not build on ours."""
+    for definition in reversed(metafunc._arg2fixturedefs.get("xp_device", ())):
+        if "xp_device" not in definition.argnames:
+            return bool(definition.func.__module__ == __name__)
+    return False
+
+
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    if "xp_device" in metafunc.fixturenames and not _names_own_devices(metafunc):
+    if _uses_our_fixture(metafunc) and not _names_own_devices(metafunc):
         from xparray.testing import available_devices
 
         names = metafunc.config.getoption("--xp-device") or [str(device) for device in available_devices()]

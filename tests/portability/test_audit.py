@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 import textwrap
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -123,6 +124,92 @@ def test_the_programs_own_strictness_blocks_hold(audit):
     assert (report["stopped"]["line"], report["stopped"]["error"]) == (5, "TypeError")
 
 
+@pytest.mark.parametrize("device", ["cpu", "sim:float32"])
+@pytest.mark.parametrize(
+    ("expression", "function", "remedy"),
+    [
+        ("x.sum(0)", "sum", "Use xp.sum."),
+        ("x.astype(xp.int8)", "astype", "Use xp.astype."),
+        ("x.real", "real", "Use xp.real."),
+        ("xp.ones(len(x))", "len", "Use x.shape[0]."),
+        ("xp.concatenate([x, x])", "concatenate", "Use xp.concat."),
+        ("xp.linalg.norm(x)", "norm", "vector_norm"),
+        ("xp.einsum('ij->j', x)", "einsum", "Use xparray.extra.einsum."),
+        ("xp.median(x)", "median", "standard's functions"),
+        ("xp.zeros(2, dtype=xp.bool_)", "bool_", "Use xp.bool."),
+        ("xp.std(x, ddof=1)", "std", "std(x, /, *, axis=None, correction=0.0, keepdims=False)"),
+        ("xp.max(x, 1)", "max", "max(x, /, *, axis=None"),
+        ("xp.sqrt(2.0)", "sqrt", "xp.asarray"),
+        ("np.ones(3, np.float32) + x", "add", "xp.asarray"),
+        ("x[[1, 0], [0, 2]]", "__getitem__", "xp.asarray"),
+        ("xp.ones(3, dtype=xp.float32, device='cpu') * x.to_device('sim:float32')", "multiply", "device=x.device"),
+    ],
+)
+def test_numpy_stands_in_for_what_would_stop_the_program(audit, device, expression, function, remedy):
+    for_numpy = expression.replace(".to_device('sim:float32')", "")
+    _, report = audit(
+        f"""
+        x = xp.reshape(xp.arange(6, dtype=xp.float32), (2, 3))
+        found = {expression}
+        expected = eval({for_numpy!r}, dict(np=np, xp=np, x=xp.to_numpy(x)))
+        xp.testing.assert_close(found, expected, check_dtype=False)
+        assert str(found.device) == {"sim:float32" if for_numpy != expression else device!r}
+        """,
+        f"--device={device}",
+    )
+    assert report["stopped"] is None
+    (finding,) = [each for each in report["findings"] if each["kind"] == "non-portable"]
+    assert (finding["line"], finding["function"], finding["count"]) == (3, function, 1)
+    assert remedy in finding["remedy"]
+
+
+def test_writes_through_numpys_spellings_hold(audit):
+    _, report = audit("""
+        x = same = xp.zeros(4)
+        x.reshape(2, 2)[0, :] = 1.0
+        x[[2]] = 2.0
+        x += np.ones(4)
+        assert x is same and len(x) == 4
+        xp.testing.assert_close(x, [2, 2, 3, 1])
+    """)
+    assert report["stopped"] is None
+    assert [each[0] for each in brief(report)] == [3, 4, 5, 6]
+
+
+def test_probes_are_not_uses(audit):
+    status, report = audit("""
+        import contextlib, pickle
+        x = xp.ones(2)
+        assert not (hasattr(x, "astype") or hasattr(xp, "median") or getattr(x, "copy", None) or hasattr(x, "__len__"))
+        assert len(list(x)) == 2 and pickle.loads(pickle.dumps(xp.sum)) is xp.sum
+        try:
+            len(x), 1 / 0
+        except TypeError:
+            pass
+        with contextlib.suppress(AttributeError):
+            x.copy(), 1 / 0
+        try:
+            xp.sqrt(2.0), 1 / 0
+        except (KeyError, TypeError):
+            pass
+    """)
+    assert (status, brief(report)) == (0, [])
+
+
+@pytest.mark.parametrize(
+    ("line", "message"), [("xp.ones(2) + xp.ones(3)", "add: shapes"), ("xp.asarray('a')", "asarray: ")]
+)
+def test_what_numpy_has_no_answer_for_stops_the_program(audit, line, message):
+    status, report = audit(line)
+    assert (status, brief(report)) == (1, [])
+    assert report["stopped"]["message"].startswith(message)
+
+
+def test_a_loop_is_one_finding(audit):
+    _, report = audit("for end in range(3, 9): xp.ones(2)[:end]")
+    assert brief(report) == [(2, "non-portable", "__getitem__", 6)]
+
+
 @pytest.mark.parametrize("device", ["cpu", "sim:gpu", "sim:float32", "sim:lazy"])
 def test_xparrays_own_code_is_never_reported(audit, device):
     status, report = audit(
@@ -142,7 +229,7 @@ def test_xparrays_own_code_is_never_reported(audit, device):
 
 
 def test_the_text_report_and_a_program_that_stops(script, capsys):
-    name = script("x = xp.arange(2) * 0.5\nfloat(x[0])\nx.sum()\nx * True")
+    name = script("x = xp.arange(2) * 0.5\nfloat(x[0])\nx.frobnicate()\nx * True")
     assert main([name]) == 1
     printed = capsys.readouterr()
     assert "program.py:2: x = xp.arange(2) * 0.5\n    1x multiply: a Python float and int64" in printed.out
@@ -161,10 +248,10 @@ def test_the_program_runs_as_under_python_and_leaves_no_trace(script):
         audited_helper.halve(xp.arange(2))
         sys.exit(3)
     """)
-    before = sys.argv[:], sys.path[:], dict(os.environ)
+    before = sys.argv[:], sys.path[:], dict(os.environ), dict(vars(xp.Array)), xp.sum, xp.__doc__
     assert main(["--device", "sim:gpu", "--only", name, name, "--json", "-m", "3"]) == 3
     assert main(["--only", ".", name, "--json", "-m", "3"]) == 1
-    assert (sys.argv, sys.path, dict(os.environ)) == before
+    assert (sys.argv, sys.path, dict(os.environ), dict(vars(xp.Array)), xp.sum, xp.__doc__) == before
     assert str(xp.ones(1).device) == "cpu"
     with pytest.raises(TypeError):
         xp.arange(2) / 2
@@ -185,11 +272,26 @@ def test_bad_usage(arguments, message, capsys):
     assert message in capsys.readouterr().err
 
 
-def test_the_command_audits_a_pytest_run(script):
-    script("def test_it():\n    assert xp.all(xp.arange(2) / 2 < 1)", "test_audited.py")
-    command = [sys.executable, "-m", "xparray", "audit", "--json", "--device", "sim:gpu", "-m", "pytest", "-q"]
-    environment = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTHONPATH": str(ROOT)}
-    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+def test_the_command_audits_a_pytest_run(script, tmp_path):
+    # pytest finds the plugin as it does after an installation, and none of this environment's others.
+    installed = tmp_path / "xparray-0.dist-info"
+    installed.mkdir()
+    (installed / "METADATA").write_text("Name: xparray\nVersion: 0\n")
+    (installed / "RECORD").write_text("xparray/__init__.py,,\n")
+    (installed / "entry_points.txt").write_text("[pytest11]\npytest_xparray = pytest_xparray\n")
+    (tmp_path / "xparray").symlink_to(ROOT / "xparray")  # pytest passes over recorded files that are missing
+    others = [f"-pno:{each.name}" for each in metadata.entry_points(group="pytest11") if each.name != "pytest_xparray"]
+    script(
+        "def test_it(xp_device):\n    x = xp.arange(2, device=xp_device)\n    assert len(x) and xp.all(x / 2 < 1)",
+        "test_audited.py",
+    )
+    command = [sys.executable, "-m", "xparray", "audit", "--json", "--device", "sim:gpu", "-m", "pytest", "-q", *others]
+    command += ["-Werror", "--xp-device=sim:gpu", "test_audited.py"]
+    done = subprocess.run(command, env=os.environ | {"PYTHONPATH": str(ROOT)}, capture_output=True, text=True)
     assert "1 passed" in done.stderr
     assert done.returncode == 1
-    assert brief(json.loads(done.stdout)) == [(3, "non-portable", "divide", 1), (3, "sync", "bool", 1)]
+    assert brief(json.loads(done.stdout)) == [
+        (4, "non-portable", "divide", 1),
+        (4, "non-portable", "len", 1),
+        (4, "sync", "bool", 1),
+    ]

@@ -20,6 +20,8 @@ from sklearn.mixture import GaussianMixture
 from sklearn.pipeline import make_pipeline
 
 import xparray as xp
+from xparray._core.strictness import auditing
+from xparray.testing._stand_ins import numpy_standing_in
 
 
 def sample_data():
@@ -193,3 +195,16 @@ def test_leniency_is_needed(name):
 def test_the_cpu_is_needed(name):
     with xp.default_device("sim:gpu"), xp.strictness("allow"), pytest.raises(TypeError, match="to NumPy implicitly"):
         result_of(CALLS[name], xp)
+
+
+def test_an_audit_finds_the_clients_that_need_leniency_and_no_others():
+    non_portable = set()
+
+    def note(kind, *details):
+        if kind == "non-portable":
+            non_portable.add(name)
+
+    with auditing(note), numpy_standing_in():
+        for name in CALLS:
+            result_of(CALLS[name], xp)
+    assert non_portable == {name for name, call in CALLS.items() if call.level == "allow"}

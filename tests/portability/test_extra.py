@@ -106,7 +106,7 @@ def test_pad_by_any_width(mode):
 @pytest.mark.parametrize("mode", MODES)
 def test_pad_several_axes(mode):
     x = np.arange(6.0).reshape(2, 3)
-    for width in (2, (1,), (0, 4), ((1, 2),), [[1, 0], [7, 2]], ((1,), (2,))):
+    for width in (2, (1,), (0, 4), ((1, 2),), [[1, 0], [7, 2]], ((1,), (2,)), np.array([1, 2])):
         same(extra.pad(lazy(x), width, mode), np.pad(x, width, mode))
     same(extra.pad(lazy(x), {-1: (1, 2)}, mode), np.pad(x, ((0, 0), (1, 2)), mode))
     same(xp.jit(extra.pad)(lazy(x), (1, 4), mode), np.pad(x, (1, 4), mode))
@@ -138,7 +138,7 @@ def test_bad_pad():
         (ValueError, "a pair for each of 2 axes", lambda: extra.pad(x, ((1, 2), 3))),
         (ValueError, "axis 1 is empty", lambda: extra.pad(x, 1, "wrap")),
         (ValueError, "no meaning for mode", lambda: extra.pad(x, 1, "edge", constant_values=1)),
-        (OverflowError, "does not fit uint8", lambda: extra.pad(x, 1, constant_values=300)),
+        (OverflowError, "does not fit uint8", lambda: extra.pad(x, 0, constant_values=300)),
     ]:
         with pytest.raises(error, match=f"pad: .*{message}"):
             call()
@@ -169,7 +169,7 @@ def test_check_under_jit_runs_on_every_call_and_before_writes():
 
 @pytest.mark.parametrize("name", ["erf", "erfc"])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("rows", [3, BLOCK + 5])
+@pytest.mark.parametrize("rows", [3, BLOCK // 4, BLOCK + 5])
 def test_error_functions(name, dtype, rows):
     x = np.linspace(-6, 9, 2 * rows, dtype=dtype).reshape(2, rows).T
     x[:3, 0] = np.inf, -np.inf, np.nan

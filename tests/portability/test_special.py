@@ -7,21 +7,10 @@ import pytest
 import scipy.special
 
 import xparray as xp
+from benchmarks.special import BINARY, TRUTH, samples, true_values, worst_ulp
 from xparray import special
 from xparray.special._calling import LARGE
 
-TRUTH = {
-    "expit": lambda x: 1 / (1 + mpmath.exp(-x)),
-    "log_expit": lambda x: -mpmath.log1p(mpmath.exp(-x)),
-    "logit": lambda x: mpmath.log(x / (1 - x)),
-    "entr": lambda x: -x * mpmath.log(x),
-    "erf": mpmath.erf,
-    "erfc": mpmath.erfc,
-    "ndtr": mpmath.ncdf,
-    "xlogy": lambda x, y: x * mpmath.log(y),
-    "rel_entr": lambda x, y: x * mpmath.log(x / y),
-}
-BINARY = ("xlogy", "rel_entr")
 SUMS = ("logsumexp", "softmax", "log_softmax")
 EDGES = [-np.inf, -1e30, -2.0, -0.0, 0.0, 1e-40, 0.25, 0.5, 1.0, 3.0, 1e30, np.inf, np.nan]
 RUNS = pytest.mark.parametrize("run", [lambda f: f, xp.jit], ids=["eager", "jit"])
@@ -39,35 +28,15 @@ def agrees(name, *args, run=lambda f: f, device="sim:lazy", rtol=1e-14, **option
         np.testing.assert_allclose(xp.to_numpy(ours), theirs, rtol=rtol, atol=1e-44, strict=True)
 
 
-def samples(name, dtype):
-    """Arguments from the whole domain, tails and cancellations included."""
-    rng, info = np.random.default_rng(0), np.finfo(dtype)
-    tiny = np.exp(rng.uniform(math.log(info.smallest_subnormal), 0, 60))
-    huge = np.exp(rng.uniform(0, math.log(info.max / 1e4), 60))
-    close = np.exp(rng.uniform(math.log(info.eps), -1, 60)) * rng.choice([-1, 1], 60)
-    positive = np.concatenate([tiny, huge, 1 + close, rng.uniform(0, 4, 60)])
-    if name in BINARY:
-        other = np.concatenate([rng.permutation(positive), positive * (1 + np.tile(close, 4))])
-        return np.tile(positive, 2).astype(dtype), other.astype(dtype)
-    if name == "logit":
-        return (np.concatenate([tiny, 1 - abs(close), 0.5 + close, rng.uniform(0, 1, 60)]).astype(dtype),)
-    if name == "entr":
-        return (positive.astype(dtype),)
-    reach = -math.log(info.tiny) if "expit" in name else math.sqrt(-2 * math.log(info.tiny))
-    return (np.concatenate([tiny, -tiny, rng.uniform(-reach, reach, 120), rng.normal(size=60)]).astype(dtype),)
-
-
 @RUNS
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("name", TRUTH)
 def test_accuracy_into_the_tails(name, dtype, run):
     arguments = samples(name, dtype)
-    with mpmath.workdps(40):
-        truth = np.array([float(TRUTH[name](*map(mpmath.mpf, map(float, row)))) for row in zip(*arguments)])
     function = run(getattr(special, name))
     found = xp.to_numpy(function(*map(xp.asarray, arguments)))
     assert found.dtype == dtype
-    assert np.max(abs(found - truth) / np.spacing(abs(truth).astype(dtype))) <= 6
+    assert worst_ulp(found, true_values(name, arguments)) <= 6
 
     # The same shape again, so the same kernel.
     edges = np.array(list(itertools.product(EDGES, repeat=len(arguments))), dtype).T

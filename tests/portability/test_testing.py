@@ -20,6 +20,7 @@ def test_assert_close_accepts():
     assert_close({"a": (x, None, 0.1 + 0.2)}, {"a": ([1, 0, xp.inf, xp.nan], None, 0.3)})
     assert_close(xp.ones(1, device="sim:float32"), xp.ones(1), check_dtype=False, check_device=False)
     assert_close(xp.asarray([3], dtype=xp.uint8), xp.asarray([4], dtype=xp.uint8), atol=1)
+    assert_close(x[:2], [x[0], 0])
     assert_close(xp.ones((0, 2)), np.ones((0, 2)))
 
 
@@ -31,6 +32,7 @@ def test_assert_close_accepts():
         (xp.ones(2), 1.0, r"shape is \(2,\), expected \(\)"),
         (xp.ones(1), xp.ones(1, device="sim:gpu"), "device is 'cpu', expected 'sim:gpu'"),
         (xp.asarray([1.0, 2.0, 5.0]), [1.0, 2.1, 3.0], r"2 of 3 values .* at \(2,\), is 5.0, expected 3.0"),
+        (xp.asarray([1e300, 1.0]), [1e300, 1.001], "1 of 2 values"),
         (xp.asarray(1e-30), 2e-30, "1 of 1 values"),
         (xp.asarray([xp.inf, xp.nan, 1]), [-xp.inf, 1, xp.nan], "3 of 3 values"),
         (xp.asarray(1 + 1j), 1 - 1j, "1 of 1 values"),
@@ -54,6 +56,8 @@ def test_assert_close_options():
         assert_close(xp.asarray([1, 1e-30]), [1, 2e-30], atol=0)
     with pytest.raises(ValueError, match="assert_close: rtol must not be negative"):
         assert_close(xp.ones(1), xp.ones(1), rtol=-1)
+    with pytest.raises(TypeError, match="assert_close: atol must be a number"):
+        assert_close(xp.ones(1), xp.ones(1), atol="1e-3")
 
 
 @pytest.mark.parametrize("device", available_devices(), ids=str)
@@ -79,6 +83,13 @@ def test_check_grads_sees_small_and_second_order_errors():
         check_grads(lambda x: 1e-20 * (x + 1e-4 * xp.stop_gradient(x)), x)
     with pytest.raises(AssertionError, match="grad gives nan"), np.errstate(all="ignore"):
         check_grads(lambda x: xp.sqrt(x - x), x)
+
+
+def test_check_grads_with_numbers_of_many_sizes():
+    check_grads(xp.log, xp.asarray([1e-6, 1.0, 1e3]))
+    check_grads(xp.sin, xp.asarray([1e5, 1.0]))
+    with pytest.raises(AssertionError, match="grad gives 0,"):
+        check_grads(lambda x: xp.stop_gradient(x) + 1e7, xp.ones(3))
 
 
 def test_check_grads_leaves_arguments_alone_and_refuses_nothing_to_check():
@@ -127,6 +138,21 @@ def test_check_portable_says_where_and_why():
     assert "TypeError" in report_of(lambda x: x + xp.arange(2, device=x.device), x)
 
 
+def test_check_portable_without_jit():
+    def summary(x):
+        return float(xp.sum(x[x > 0] / 3)), x.dtype
+
+    check_portable(summary, xp.asarray([1.1, -2.0, 0.7]), devices=["sim:gpu", "sim:float32"], jit=False)
+    assert "on sim:lazy:" in report_of(summary, xp.ones(2), jit=False)
+
+
+def test_check_portable_allows_for_the_rounding_of_inputs_but_not_for_jumps():
+    x = xp.asarray([1.0, 3, 2, 5, 4, 4.5, 1, 0.5])
+    check_portable(lambda x: x - xp.mean(x), 1 + x / 1000)
+    check_portable(lambda x: xp.sum(x - xp.mean(x)), x / 3)
+    assert "result: 8 of 8" in report_of(lambda x: xp.floor(x) + 0.01 * len(str(x.device)), x, devices=["sim:float32"])
+
+
 def test_check_portable_sees_silent_differences():
     x = xp.asarray([1.0, -2.0])
     assert "on sim:float32, sim:float32 under jit:\n    result: 2 of 2 values" in report_of(lambda x: x + 1e9 - 1e9, x)
@@ -144,15 +170,24 @@ def test_the_plugin_is_light_until_its_fixture_is_used(tmp_path):
         "@pytest.mark.parametrize('xp_device', ['sim:lazy'], indirect=True)\n"
         "def test_chosen(xp_device):\n    assert xp_device == xp.Device('sim:lazy')\n"
     )
+    (tmp_path / "test_yours.py").write_text(
+        "import pytest\n"
+        "@pytest.fixture(params=['mine'])\ndef xp_device(request):\n    return request.param\n"
+        "def test_own(xp_device):\n    assert xp_device == 'mine'\n"
+    )
     plugins = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["entry-points"]["pytest11"]
 
-    def passed(*options):
+    def run(*options):
         command = [sys.executable, "-m", "pytest", "-v", "-p", plugins["pytest_xparray"], *options]
         environment = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTHONPATH": str(ROOT)}
-        done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+        return subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+
+    def passed(*options):
+        done = run(*options)
         assert done.returncode == 0, done.stdout + done.stderr
         return [line.split()[0].partition("::")[2] for line in done.stdout.splitlines() if "PASSED" in line]
 
     each = [f"test_each[{device}]" for device in available_devices()]
-    assert passed() == ["test_light", *each, "test_chosen[sim:lazy]"]
+    assert passed() == ["test_light", *each, "test_chosen[sim:lazy]", "test_own[mine]"]
     assert passed("--xp-device=sim:gpu", "-k", "each") == ["test_each[sim:gpu]"]
+    assert "--xp-device: device: there is no device named 'tpu'" in run("--xp-device=tpu").stderr

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
+import numpy as np
+
 from .._core.shapes import as_axis, as_count, with_size
 from .array import Array
 from .dispatch import apply_many, require_array
@@ -19,6 +21,7 @@ _MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
 
 def _per_side(name: str, given: Any, ndim: int) -> list[tuple[Any, Any]]:
     """One value, one pair or a pair for each axis, as a (before, after) pair for each axis."""
+    given = given.tolist() if isinstance(given, np.ndarray) else given
     rows = given if isinstance(given, tuple | list) else [given]
     nested = [isinstance(row, tuple | list) for row in rows]
     if rows and not any(nested):
@@ -93,14 +96,18 @@ def pad(
         constant_values = False if x._dtype._kind == "b" else 0
     elif mode != "constant":
         raise ValueError(f"pad: constant_values has no meaning for mode {mode!r}.\nLeave it out.")
-    widths, constants = _widths(pad_width, x.ndim), _per_side("constant_values", constant_values, x.ndim)
+    widths = _widths(pad_width, x.ndim)
+    constants = [
+        [fitted("pad", x, stored_value("pad", x, value), ()) for value in pair]
+        for pair in (_per_side("constant_values", constant_values, x.ndim) if mode == "constant" else ())
+    ]
     padded = x
     for axis, (before, after) in enumerate(widths):
         if not before and not after:
             continue
         if mode == "constant":
             head, tail = (
-                broadcasted(fitted("pad", x, stored_value("pad", x, value), ()), with_size(padded.shape, axis, width))
+                broadcasted(value, with_size(padded.shape, axis, width))
                 for value, width in zip(constants[axis], (before, after))
             )
         elif not x.shape[axis]:

@@ -13,8 +13,9 @@ from .._core.dtypes import FROM_NUMPY
 from .jit import jit
 
 # Arrays go through in blocks of this many elements, so that one kernel serves every shape.
-# Smaller ones are not worth the wait for a compiler.
 BLOCK = 1 << 14
+# Smaller arrays are not worth the wait for a compiler.
+_SMALLEST = 1 << 11
 
 
 class _ThreadState(threading.local):
@@ -30,9 +31,11 @@ def accelerate(function: Callable[[Array], Array]) -> None:
 
     def native(x: Native) -> Native:
         # A kernel that could not be compiled runs natively, and so comes back here.
-        if x.size < BLOCK or state.in_kernel:
+        if x.size < _SMALLEST or state.in_kernel:
             return by_element(x)
-        flat = np.require(x, requirements="CA").reshape(-1)
+        flat = np.require(x, requirements=["C", "A"]).reshape(-1)
+        if flat.size < BLOCK:
+            flat = np.concatenate([flat, np.zeros(BLOCK - flat.size, flat.dtype)])
         result, dtype = np.empty_like(flat), FROM_NUMPY[x.dtype]
         state.in_kernel = True
         try:
@@ -42,6 +45,6 @@ def accelerate(function: Callable[[Array], Array]) -> None:
                     result[block] = kernel(tracing.from_native(flat[block], dtype, cpu))._data
         finally:
             state.in_kernel = False
-        return result.reshape(x.shape)
+        return (result[: x.size].copy() if x.size < BLOCK else result).reshape(x.shape)
 
     cpu._ops[function.__name__] = native

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import xparray as xp
+from xparray import extra
 
 from ._calling import floating, fused_when_large, is_complex, stored
 
@@ -65,13 +66,13 @@ def _complex_erf(z: xp.Array) -> xp.Array:
 def erf(x: Any, /, out: xp.Array | None = None) -> xp.Array:
     """The error function, ``2 / sqrt(pi)`` times the integral of ``exp(-t**2)`` from 0 to a real or complex `x`."""
     (x,) = floating("erf", x, real=False)
-    return stored("erf", _complex_erf(x) if is_complex(x) else xp.extra.erf(x), out)
+    return stored("erf", _complex_erf(x) if is_complex(x) else extra.erf(x), out)
 
 
 def erfc(x: Any, /, out: xp.Array | None = None) -> xp.Array:
     """``1 - erf(x)`` for a real or complex `x`, accurate where it is tiny."""
     (x,) = floating("erfc", x, real=False)
-    return stored("erfc", _complex_erfc(x) if is_complex(x) else xp.extra.erfc(x), out)
+    return stored("erfc", _complex_erfc(x) if is_complex(x) else extra.erfc(x), out)
 
 
 @fused_when_large
@@ -81,7 +82,7 @@ def _ndtr(x: xp.Array) -> xp.Array:
     z = depth * _ROOT_HALF
     high = xp.round(depth * 64.0) * (1 / 64)
     rounding = (high * _ROOT_HALF_HIGH - z) + ((depth - high) * _ROOT_HALF_HIGH + depth * _ROOT_HALF_LOW)
-    return xp.extra.erfc(x * -_ROOT_HALF) * (0.5 - z * rounding)
+    return extra.erfc(x * -_ROOT_HALF) * (0.5 - z * rounding)
 
 
 def ndtr(x: Any, /, out: xp.Array | None = None) -> xp.Array:

@@ -2,6 +2,7 @@
 
 import linecache
 import os
+import re
 import sys
 import textwrap
 import threading
@@ -16,7 +17,9 @@ from .._core.strictness import Kind, is_own_file
 
 _JSON_FORMAT = 1
 # Whatever else of xparray is on the stack is a routine, whose transfers and syncs the program cannot change.
-_NAMESPACE = ("xparray._api.", "xparray._core.", "xparray._backends.")
+_NAMESPACE = ("xparray._api.", "xparray._core.", "xparray._backends.", "xparray.testing._stand_ins")
+# Numbers and devices change from one pass over a line to the next. The first wording stands for all.
+_PARTICULARS = re.compile(r"-?\b\d+|'(cpu|cuda:\d+|sim:\w+)'")
 
 
 class Finding(NamedTuple):
@@ -52,6 +55,7 @@ class Findings:
         self.device = device
         self.only = None if only is None else tuple(os.path.join(os.path.realpath(path), "") for path in only)
         self.counts: Counter[Finding] = Counter()
+        self.problems: dict[Finding, str] = {}
         self.stop: dict[str, Any] | None = None
         self.lock = threading.Lock()
 
@@ -65,8 +69,10 @@ class Findings:
             if kind != "non-portable" and module.startswith("xparray.") and not module.startswith(_NAMESPACE):
                 return
             frame = frame.f_back
+        gist = _PARTICULARS.sub("", problem)
+        unworded = Finding(frame.f_code.co_filename, frame.f_lineno, kind, function, gist, remedy)
         with self.lock:
-            self.counts[Finding(frame.f_code.co_filename, frame.f_lineno, kind, function, problem, remedy)] += 1
+            self.counts[unworded._replace(problem=self.problems.setdefault(unworded, problem))] += 1
 
     def stopped_by(self, error: BaseException) -> None:
         places = [(frame, line) for frame, line in traceback.walk_tb(error.__traceback__) if not _is_go_between(frame)]

@@ -1,5 +1,6 @@
 """`check_grads`: gradients against central differences, along random directions."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -10,9 +11,10 @@ import xparray as xp
 from .._core import tree
 from .._core.backend import HostArray
 from .._core.shapes import as_count
-from ._closeness import require_tolerances
+from ._closeness import require_function, require_tolerances
 
 _SAFETY = 20  # roundings allowed in each value of the function
+_SHRINK = 30
 
 
 def _is_floating(leaf: Any) -> bool:
@@ -68,22 +70,28 @@ def _disagreement(
     projection: _Projection, point: list[xp.Array], at: int, gradient: xp.Array, rtol: float | None, rng: Any
 ) -> str | None:
     x = xp.to_numpy(point[at])
-    step = projection.eps ** (1 / 3) * (float(np.max(np.abs(x), initial=0)) or 1.0)
+    size = float(np.max(np.abs(x), initial=0)) or 1.0
+    length = projection.eps ** (1 / 3) * size
     tolerance = 10 * projection.eps ** (1 / 2) if rtol is None else rtol
+    noise = _SAFETY * projection.eps * projection.magnitude / np.sqrt(max(1, projection.weights[0].size))
     direction = _random_like(point[at], rng)
-    # The step suits the largest element. A smaller one may still agree, where the function bends on a finer scale.
-    attempts = []
-    for length in (step, step / 30):
+    # The first step suits the largest element. Shorter ones follow, for a function that bends on a finer scale.
+    attempts: list[tuple[bool, str]] = []
+    while length > _SAFETY * projection.eps * size:
         low, high = (_like(x + side * length * direction, point[at]) for side in (-1, 1))
-        measured = projection.change(*[[*point[:at], moved, *point[at + 1 :]] for moved in (low, high)])
-        parts = (np.conj(xp.to_numpy(gradient)) * (xp.to_numpy(high) - xp.to_numpy(low))).real
+        with np.errstate(all="ignore"):
+            measured = projection.change(*[[*point[:at], moved, *point[at + 1 :]] for moved in (low, high)])
+            parts = (np.conj(xp.to_numpy(gradient)) * (xp.to_numpy(high) - xp.to_numpy(low))).real
         predicted = float(np.sum(parts))
-        noise = _SAFETY * projection.eps * projection.magnitude / np.sqrt(max(1, projection.weights[0].size))
-        allowed = tolerance * max(abs(measured), float(np.linalg.norm(parts))) + (noise if length == step else 0.0)
+        allowed = tolerance * max(abs(measured), float(np.linalg.norm(parts))) + (0.0 if attempts else noise)
         if abs(predicted - measured) <= allowed < np.inf:
             return None
-        attempts.append(f"grad gives {predicted / (2 * length):.9g}, finite differences {measured / (2 * length):.9g}")
-    return attempts[0]
+        slopes = f"grad gives {predicted / (2 * length):.9g}, finite differences {measured / (2 * length):.9g}"
+        attempts.append((math.isfinite(measured), slopes))
+        if abs(measured) < _SHRINK * noise:
+            break  # The next change would be lost in rounding, and so agree with a gradient of zero.
+        length /= _SHRINK
+    return next((slopes for finite, slopes in attempts if finite), attempts[0][1])
 
 
 def check_grads(f: Callable[..., Any], /, *args: Any, order: int = 1, rtol: float | None = None, seed: int = 0) -> None:
@@ -108,6 +116,7 @@ def check_grads(f: Callable[..., Any], /, *args: Any, order: int = 1, rtol: floa
     >>> xp.testing.check_grads(lambda x, y: xp.tanh(x) * y, xp.asarray([0.5, 2.0]), xp.asarray(3.0), order=2)
     """
     __tracebackhide__ = True
+    require_function("check_grads", f)
     require_tolerances("check_grads", rtol, None)
     if not as_count("check_grads", "order", order):
         raise ValueError("check_grads: order must be at least 1.")

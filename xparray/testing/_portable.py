@@ -1,8 +1,9 @@
 """`check_portable`."""
 
+import functools
 import textwrap
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,14 @@ import xparray as xp
 from .. import _backends
 from .._backends.simulated import SIMULATED
 from .._core import tree
+from .._core.backend import HostArray
 from .._core.devices import within_precision
 from .._core.strictness import is_own_file
-from ._closeness import differences, require_tolerances
+from ._closeness import Measure, differences, largest_finite, require_function, require_tolerances
+
+_NUDGES = 4
+# A larger change than this many roundings of the largest input is a discontinuity, which excuses nothing.
+_ROUNDINGS_BEFORE_A_JUMP = 1000
 
 
 def available_devices() -> tuple[xp.Device, ...]:
@@ -36,9 +42,55 @@ def _moved(arrays: Any, device: xp.Device) -> Any:
         if isinstance(leaf, xp.Array | np.ndarray) and id(leaf) not in copies:
             host = xp.asarray(leaf, device="cpu")
             copies[id(leaf)] = xp.asarray(host, dtype=within_precision(host.dtype, device), device=device, copy=True)
-        return copies.get(id(leaf), leaf)
+        return within_precision(leaf, device) if isinstance(leaf, xp.DType) else copies.get(id(leaf), leaf)
 
-    return tree.map(move, arrays)
+    with np.errstate(over="ignore"):
+        return tree.map(move, arrays)
+
+
+def _outcome(f: Callable[..., Any], args: Any, device: xp.Device, default: xp.Device) -> tuple[Any, Any]:
+    """The result of a run, and its arguments afterwards. Python floats become arrays of the device's precision."""
+    given = _moved(args, device)
+    with xp.default_device(default):
+        result = f(*given)
+    return tree.map(lambda leaf: xp.asarray(leaf, device=device) if _is_inexact(leaf) else leaf, result), given
+
+
+def _is_inexact(leaf: Any) -> bool:
+    return type(leaf) in (float, complex)
+
+
+def _floating_values(leaf: Any) -> HostArray | None:
+    values = xp.to_numpy(leaf) if isinstance(leaf, xp.Array) else leaf
+    return values if isinstance(values, np.ndarray) and values.dtype.kind in "fc" else None
+
+
+def _rounding_scales(f: Callable[..., Any], args: Any, reference: Any) -> list[list[float]]:
+    """How far each leaf of the outcome moves when the inputs' last bits change, in units of epsilon.
+
+    Where terms cancel, that is far more than the leaf's own size, and no device can do better.
+    """
+    cpu, rng = xp.Device("cpu"), np.random.default_rng(0)
+    inputs = [values for values in map(_floating_values, tree.leaves(args)) if values is not None]
+    bound = _ROUNDINGS_BEFORE_A_JUMP * max(map(largest_finite, inputs), default=0.0)
+    scales = [[0.0] * len(tree.leaves(part)) for part in reference]
+    for _ in range(_NUDGES):
+        nudged = _moved(args, cpu)
+        with np.errstate(all="ignore"):
+            for values in map(_floating_values, tree.leaves(nudged)):
+                if values is not None:
+                    values *= 1 + np.finfo(values.dtype).eps * rng.integers(-1, 2, values.shape)
+            try:
+                outcome = _outcome(f, nudged, cpu, cpu)
+            except Exception:
+                continue  # The inputs were on the edge of the function's domain.
+            for found, before, after in zip(scales, reference, outcome):
+                for at, pair in enumerate(zip(tree.leaves(before), tree.leaves(after))):
+                    old, new = map(_floating_values, pair)
+                    if old is not None and new is not None and old.shape == new.shape:
+                        change = np.abs(new - old) / np.finfo(old.dtype).eps
+                        found[at] = float(np.max(change, initial=found[at], where=change <= bound))
+    return scales
 
 
 def _failure(error: Exception) -> str:
@@ -52,6 +104,7 @@ def check_portable(
     /,
     *args: Any,
     devices: Iterable[xp.Device | str] | None = None,
+    jit: bool = True,
     rtol: float | None = None,
     atol: float | None = None,
     as_default: bool = False,
@@ -65,6 +118,11 @@ def check_portable(
     ----------
     devices
         By default, `available_devices`.
+    jit
+        Give False for a function that reads values into Python or has value-dependent shapes by design.
+    rtol, atol
+        As for `assert_close`. By default `atol` is 8 roundings of the largest expected value, or, if that is more, 8
+        times the effect of rounding the inputs, which a few further runs on the CPU measure.
     as_default
         Each device is the default one during its runs, except ``"sim:gpu"``, which so shows up a forgotten
         ``device=``. Give True to drop that exception, as code that calls SciPy needs.
@@ -74,31 +132,38 @@ def check_portable(
     >>> xp.testing.check_portable(lambda x: x - xp.mean(x), xp.asarray([1.0, 2.0, 6.0]))
     """
     __tracebackhide__ = True
-    if not callable(f):
-        raise TypeError(f"check_portable: expected a function, got {type(f).__name__}.")
+    require_function("check_portable", f)
     require_tolerances("check_portable", rtol, atol)
     chosen = available_devices() if devices is None else [devices] if isinstance(devices, str | xp.Device) else devices
     cpu = xp.Device("cpu")
-    runs = [(cpu, False), *[(xp.Device(device), jitted) for device in chosen for jitted in (False, True)]]
-    if len(runs) == 1:
+    runs = [(xp.Device(device), jitted) for device in chosen for jitted in (False, bool(jit))]
+    if not runs:
         raise ValueError("check_portable: devices is empty.\nName some, or leave it out to use all.")
-    has_arrays = any(isinstance(leaf, xp.Array | np.ndarray) for leaf in tree.leaves(args))
+    # Arguments that no device can take are the caller's mistake, not the function's.
+    has_arrays = any(isinstance(leaf, xp.Array) for leaf in tree.leaves(_moved(args, cpu)))
     reference = None
+    measure = Measure(rtol, atol, scale=0.0)
+    scales = functools.cache(lambda: _rounding_scales(f, args, reference))
+
+    def compared(
+        outcome: tuple[Any, Any], device: xp.Device, scales: Sequence[Sequence[float]] = ((), ())
+    ) -> list[str]:
+        parts = zip(("result", "args"), outcome, _moved(reference, device), scales)
+        return [line for name, ours, theirs, each in parts for line in differences(ours, theirs, name, measure, each)]
+
     problems: dict[str, list[str]] = {}
-    for device, jitted in dict.fromkeys(runs):
-        given = _moved(args, device)
+    for device, jitted in dict.fromkeys([(cpu, False), *runs]):
+        default = cpu if str(device) == "sim:gpu" and has_arrays and not as_default else device
         try:
-            with xp.default_device(cpu if str(device) == "sim:gpu" and has_arrays and not as_default else device):
-                outcome = (xp.jit(f) if jitted else f)(*given), given
+            outcome = _outcome(xp.jit(f) if jitted else f, args, device, default)
         except Exception as error:
             found = [_failure(error)]
         else:
-            if (device, jitted) == runs[0]:
+            if (device, jitted) == (cpu, False):
                 reference = _moved(outcome, cpu)
-            found = []
-            if reference is not None:
-                for name, actual, expected in zip(("result", "args"), outcome, _moved(reference, device)):
-                    found += differences(actual, expected, name, rtol, atol)
+            found = [] if reference is None else compared(outcome, device)
+            if found and atol is None:
+                found = compared(outcome, device, scales())
         if found:
             problems.setdefault("\n".join(found), []).append(f"{device}{' under jit' if jitted else ''}")
     if problems:

@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from .._core.devices import Device, current_device, process_default_device
 from .._core.strictness import auditing
 from ._findings import Findings
+from ._stand_ins import numpy_standing_in
 
 __all__ = ["main"]
 
@@ -47,6 +48,14 @@ def _output_to_stderr() -> Iterator[None]:
         os.close(original)
 
 
+def _print_traceback(error: BaseException) -> None:
+    """As ``python`` would, without the frames that started the program."""
+    entry = error.__traceback__
+    while entry is not None and entry.tb_frame.f_globals.get("__name__") in (__name__, "runpy"):
+        entry = entry.tb_next
+    traceback.print_exception(type(error), error, entry)
+
+
 def _run(command: Sequence[str], is_module: bool, findings: Findings) -> int:
     """Run the program as ``python`` would, and give its exit status."""
     saved = sys.argv, sys.path[:]
@@ -63,7 +72,7 @@ def _run(command: Sequence[str], is_module: bool, findings: Findings) -> int:
         print(request.code, file=sys.stderr)
         return 1
     except (Exception, KeyboardInterrupt) as error:
-        traceback.print_exc()
+        _print_traceback(error)
         findings.stopped_by(error)
         return 130 if isinstance(error, KeyboardInterrupt) else 1
     finally:
@@ -93,6 +102,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         _output_to_stderr() if options.json else contextlib.nullcontext(),
         process_default_device(device),
         auditing(findings.record),
+        numpy_standing_in(),
     ):
         status = _run(command, options.module is not None, findings)
     print(json.dumps(findings.as_json(status), indent=2) if options.json else findings.as_text(status))
