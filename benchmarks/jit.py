@@ -1,8 +1,9 @@
 """`xp.jit` beside NumPy, jax.jit and torch.compile on the yardstick programs.
 
-    python -m benchmarks.jit [--chart docs/images/jit.png] [--no-peers] [PROGRAM ...]
+    python -m benchmarks.jit [--chart docs/images/jit.png] [--no-peers] [--more] [PROGRAM ...]
     python -m benchmarks.jit --costs
 
+`--more` runs the programs of `more_workloads` instead.
 `--costs` measures first calls, a cached call, memory, and how compile time grows with a trace's length.
 """
 
@@ -18,6 +19,7 @@ from functools import partial
 import numpy as np
 
 import xparray as xp
+from benchmarks.more_workloads import MORE_WORKLOADS
 from benchmarks.timing import geometric_mean, medians, print_table
 from benchmarks.workloads import WORKLOADS, nbody
 
@@ -56,7 +58,7 @@ def compare(names, use_peers):
             makers[label] = maker
     times = {}
     for name in names:
-        function, make_inputs = WORKLOADS[name]
+        function, make_inputs = (WORKLOADS | MORE_WORKLOADS)[name]
         inputs = make_inputs(np.random.default_rng(0))
         contenders = {"NumPy": partial(function, np, *inputs)}
         contenders |= {label: maker(function, inputs) for label, maker in makers.items()}
@@ -66,10 +68,10 @@ def compare(names, use_peers):
         times[name] = medians(contenders, rounds=5, seconds=0.05, settle=0.06)
     others = [label for label in times[names[0]] if label != "xp.jit"]
     speedups = {label: [row[label] / row["xp.jit"] for row in times.values()] for label in others}
-    rows = [
-        [name, 1e3 * row["xp.jit"], *[f"{1e3 * row[label]:.3g} ({row[label] / row['xp.jit']:.2f}x)" for label in others]]
-        for name, row in times.items()
-    ]
+    rows = []
+    for name, row in times.items():
+        ours = row["xp.jit"]
+        rows.append([name, 1e3 * ours, *[f"{1e3 * row[label]:.3g} ({row[label] / ours:.2f}x)" for label in others]])
     rows.append(["geometric mean", "", *[f"{geometric_mean(speedups[label]):.2f}x" for label in others]])
     print_table(["program", "xp.jit, ms", *[f"{label}, ms (over xp.jit)" for label in others]], rows)
     return times
@@ -130,7 +132,8 @@ def costs():
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("programs", nargs="*", default=list(WORKLOADS))
+    parser.add_argument("programs", nargs="*")
+    parser.add_argument("--more", action="store_true")
     parser.add_argument("--chart")
     parser.add_argument("--no-peers", action="store_true")
     parser.add_argument("--costs", action="store_true")
@@ -142,6 +145,8 @@ if __name__ == "__main__":
     elif options.costs:
         costs()
     else:
-        measured = compare(options.programs, not options.no_peers)
+        measured = compare(
+            options.programs or list(MORE_WORKLOADS if options.more else WORKLOADS), not options.no_peers
+        )
         if options.chart:
             draw(measured, options.chart)

@@ -17,7 +17,11 @@ import xparray as xp
 DTYPES = ["float32", "float64"] * 4 + ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64", "bool"]
 SIZES = [0, 1, 1, 2, 2, 3, 3, 4, 5, 6, 7, 8, 9, 12, 16, 17, 33, 40, 67]
 MATH = "exp expm1 log log1p log2 log10 sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh".split()  # noqa: SIM905
-UNARY = {"f": "negative abs sign floor ceil trunc round isnan isinf isfinite square sqrt reciprocal", "i": "negative abs sign square bitwise_invert round isnan", "b": "logical_not bitwise_invert"}  # fmt: skip
+UNARY = {
+    "f": "negative abs sign floor ceil trunc round isnan isinf isfinite square sqrt reciprocal",
+    "i": "negative abs sign square bitwise_invert round isnan",
+    "b": "logical_not bitwise_invert",
+}
 COMPARISONS = "equal not_equal less less_equal greater greater_equal"
 BINARY = {
     "f": f"add add subtract multiply multiply divide floor_divide remainder nextafter {COMPARISONS}",
@@ -25,6 +29,10 @@ BINARY = {
     f"bitwise_left_shift bitwise_right_shift {COMPARISONS}",
     "b": "logical_and logical_or logical_xor equal not_equal bitwise_and",
 }
+STEPS = (
+    "unary binary binary binary extreme power math cast where outer subscript subscript permute reshape join roll "
+    "grow reduce reduce centre gather library mutate mutate"
+)
 
 
 def kind_of(x):
@@ -233,24 +241,9 @@ class Writer:
 
     def run(self):
         self.copies = set()
-        steps = [
-            "unary",
-            "binary",
-            "binary",
-            "binary",
-            "extreme",
-            "power",
-            "math",
-            "cast",
-            "where",
-            "outer",
-            "subscript",
-        ]
-        steps += ["subscript", "permute", "reshape", "join", "roll", "grow", "reduce", "reduce", "centre", "gather"]
-        steps += ["library", "mutate", "mutate"]
         made = []
         for _ in range(self.random.randint(1, 14)):
-            name = self.random.choice(steps)
+            name = self.random.choice(STEPS.split())
             result = getattr(self, name)(self.pick())
             if result is not None:
                 made.append(result)

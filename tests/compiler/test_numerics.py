@@ -49,7 +49,9 @@ def test_every_elementwise_function(dtype):
     for name, actual in jitted(x, y).items():
         if "float" in dtype and name in APPROXIMATE:
             tiny, eps = np.finfo(dtype).smallest_subnormal, np.finfo(dtype).eps
-            np.testing.assert_allclose(xp.to_numpy(actual), xp.to_numpy(expected[name]), 6 * eps, 4 * tiny, err_msg=name)
+            np.testing.assert_allclose(
+                xp.to_numpy(actual), xp.to_numpy(expected[name]), 6 * eps, 4 * tiny, err_msg=name
+            )
         elif "float" in dtype and name in ("maximum", "minimum"):
             assert_identical(actual + 0, expected[name] + 0)
         else:

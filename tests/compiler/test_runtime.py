@@ -24,7 +24,12 @@ ROOT = Path(__file__).parents[2]
 
 def run_python(*arguments, **environment):
     done = subprocess.run(
-        [sys.executable, *arguments], cwd=ROOT, env=os.environ | environment, capture_output=True, text=True, timeout=900
+        [sys.executable, *arguments],
+        cwd=ROOT,
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+        timeout=900,
     )
     return done.returncode, done.stdout + done.stderr
 

@@ -307,7 +307,8 @@ def test_results_are_writable_and_independent(size, dtype):
     @xp.jit
     def f(x):
         y = x + 1
-        return x, x[::-1], y, y, xp.reshape(y, (1, -1)), xp.broadcast_to(x, (2, size)), xp.real(x), xp.asarray([1, 2]), xp.ones(())
+        views = x[::-1], xp.reshape(y, (1, -1)), xp.broadcast_to(x, (2, size)), xp.real(x)
+        return x, y, y, *views, xp.asarray([1, 2]), xp.ones(())
 
     x = xp.zeros(size, dtype=dtype)
     arrays = [xp.to_numpy(each) for each in (x, *f(x), *f(x))]

@@ -7,18 +7,23 @@ import numbers
 import os
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from .._api.array import Array
 from .._api.conversion import asarray
+from .._api.tracing import from_native
+from .._core.backend import Native
 from .._core.devices import Device
-from .._core.dtypes import DType
+from .._core.dtypes import FROM_NUMPY, DType
 from .._core.tree import Structure, leaf_paths
+from .._core.values import TRACING
 
-_PLAIN = frozenset({type(None), bool, int, str, bytes, type(...), DType, Device})
+_CPU = Device("cpu")
+_PLAIN = frozenset({type(None), bool, int, str, bytes, type(...), DType, Device, types.ModuleType, types.FunctionType})
+COMMON_LEAVES = _PLAIN | {Array, np.ndarray, float}
 _BY_EQUALITY = (enum.Enum, str, bytes, int, type, types.ModuleType, np.dtype, np.ufunc, numbers.Rational, os.PathLike)
 _FUNCTIONS = (types.FunctionType, types.BuiltinFunctionType, types.MethodType, functools.partial)
 _VALUE_MODULES = ("datetime", "decimal", "uuid")
@@ -75,12 +80,24 @@ def is_native(leaf: object) -> bool:
     return isinstance(leaf, np.ndarray) or (cupy is not None and isinstance(leaf, cupy.ndarray))
 
 
-def wrap_natives(leaves: list[Any]) -> tuple[list[Any], bool]:
+def _wrapped(data: Native) -> Array:
+    if not isinstance(data, np.ndarray):
+        return asarray(data)
+    if type(data) is np.ndarray and data.dtype in FROM_NUMPY and data.flags.aligned and not TRACING:
+        return from_native(data, FROM_NUMPY[data.dtype], _CPU)
+    array = asarray(data, device=_CPU)
+    if type(array._data) is np.ndarray and data.size and not np.may_share_memory(array._data, data):
+        # It had to be copied, and a write to the copy would be lost.
+        array._data.flags.writeable = False
+    return array
+
+
+def wrap_natives(leaves: Sequence[Any]) -> tuple[list[Any], bool]:
     """Turn NumPy and CuPy arrays into ours. Also says whether they were the only arrays, so that results go back."""
     wrapped: dict[int, Array] = {}
     for leaf in leaves:
         if id(leaf) not in wrapped and is_native(leaf):
-            wrapped[id(leaf)] = asarray(leaf, device="cpu" if isinstance(leaf, np.ndarray) else None)
+            wrapped[id(leaf)] = _wrapped(leaf)
     only_native = bool(wrapped) and Array not in map(type, leaves)
     return [wrapped.get(id(leaf), leaf) for leaf in leaves], only_native
 

@@ -112,7 +112,8 @@ class CpuRunner(Runner):
 
 def _launch(kernels: list[Kernel], codes: list[target.Code]) -> Launch:
     holders: dict[str, int] = {}
-    jobs, data = [], []
+    jobs = []
+    data: list[int] = []
     for kernel, code in zip(kernels, codes):
         params = resolved_params(kernel.params, holders)
         jobs.append(

@@ -53,11 +53,11 @@ def variable(extent: int, taken: Iterable[Var] | None) -> Var:
     """The first variable of this extent that is not `taken`; with None, a brand-new one."""
     table = _interned.table
     serial = -len(table) - 1 if taken is None else 0
-    while (found := table.get((extent, serial))) is not None and found in taken:  # type: ignore[operator]
+    while (found := table.get((extent, serial))) is not None and found in (taken or ()):
         serial += 1
     if found is None:
         found = table[extent, serial] = Var(extent, len(table))
-    return found  # type: ignore[no-any-return]
+    return found
 
 
 class Affine(NamedTuple):

@@ -36,7 +36,7 @@ _SIZES = (256, 512)
 
 @dataclass(eq=False)
 class Group:
-    """Nodes that one set of loops over `shape` stores. For each axis of a node, `stores` has the loops' axis or None."""
+    """Nodes that one set of loops over `shape` stores. `stores` maps each axis of a node to the loops' or None."""
 
     shape: Shape
     stage: int
@@ -52,7 +52,7 @@ class Group:
 
 class Demand(NamedTuple):
     group: Group
-    index: Index
+    index: Index  # type: ignore[assignment]
     branch: Any  # tells apart the pieces of a concatenation, which are separate loops
 
 
@@ -209,7 +209,7 @@ class _Fuser:
         kind = self.entries[node].kind
         if not demands or kind is Kind.VIEW or kind is Kind.GENERATED:
             return True
-        if node.op == "partial" or any([self.ends_before(demand.group, node) for demand in demands]):
+        if node.op == "partial" or any(self.ends_before(demand.group, node) for demand in demands):
             return False
         if kind is Kind.PIECEWISE:
             few_parts = len(node.args) <= _MAX_PARTS and self.chain.get(node) != _MAX_PARTS

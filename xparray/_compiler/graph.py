@@ -37,7 +37,7 @@ class Node(Value):
         self.graph, self.op, self.args, self.params = graph, op, args, params
         self.shape, self.dtype, self.device = shape, dtype, device
         self.number = graph.count = graph.count + 1
-        self.needs_input = op == INPUT or any([arg.needs_input for arg in args])
+        self.needs_input: bool = op == INPUT or any(map(attrgetter("needs_input"), args))
         self.data: Native = None
 
     @property

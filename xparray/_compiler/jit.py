@@ -4,7 +4,7 @@ import functools
 import sys
 import types
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Generic, ParamSpec, TypeVar
 
 from .._api import tracing
@@ -17,6 +17,7 @@ from .._core.overlap import check_writes
 from .._core.strictness import caller_stacklevel, current_level
 from .._core.values import TRACING, this_thread
 from .arguments import (
+    COMMON_LEAVES,
     NotStatic,
     for_tracing,
     is_native,
@@ -30,6 +31,7 @@ from .recording import Recording, record
 
 P = ParamSpec("P")
 R = TypeVar("R")
+Key = tuple[Any, ...]
 
 _CACHE_SIZE = 128
 _TRACES_BEFORE_WARNING = 10
@@ -40,6 +42,26 @@ def _remember(cache: dict[Any, list[Any]], key: Any, entry: Any) -> None:
     cache[key] = [entry, *cache.get(key, ())[:3]]
     for oldest in list(cache)[:-_CACHE_SIZE]:
         cache.pop(oldest, None)
+
+
+def _described(leaves: Sequence[Any], context: list[Any]) -> tuple[Key, dict[int, Array], list[Any]] | None:
+    """The cache key, the distinct arrays by `id`, and their payloads. None if a leaf is a NumPy or CuPy array."""
+    key = context.copy()
+    arrays: dict[int, Array] = {}
+    payloads = []
+    for leaf in leaves:
+        if type(leaf) is not Array:
+            if is_native(leaf):
+                return None
+            key.append(static_key(leaf))
+        elif id(leaf) in arrays:
+            key.append(list(arrays).index(id(leaf)))
+        else:
+            arrays[id(leaf)] = leaf
+            data = leaf._data
+            payloads.append(data)
+            key.append((leaf._dtype, leaf._device, data.shape, data.strides))
+    return tuple(key), arrays, payloads
 
 
 class _Compiled:
@@ -56,7 +78,9 @@ class _Compiled:
         self.devices = [array._device for array in arrays]
         self.types = [(node.dtype, node.device) for node in recording.outputs]
         self.always_fits = not (recording.shared or recording.snapshots or (recording.writes and recording.captured))
-        self.returns_one_array = len(recording.result[0].nodes) == 1 and len(self.types) == 1
+        structure, count = recording.result[0], len(self.types)
+        self.returns_one_array = count == 1 and structure.nodes == (None,)
+        self.returns_tuple_of_arrays = structure == tree.flatten((None,) * count)[1]
 
     def call(self, payloads: list[Any], as_native: bool) -> Any:
         payloads += self.captured
@@ -72,6 +96,8 @@ class _Compiled:
                 results[position] = array
         if self.returns_one_array:
             return results[0]
+        if self.returns_tuple_of_arrays:
+            return tuple(results)
         structure, leaves = self.recording.result
         supply = iter(results)
         return tree.unflatten(structure, [next(supply) if leaf is Array else leaf for leaf in leaves])
@@ -117,59 +143,42 @@ class Jitted(Generic[P, R]):
         return self._look_up(args, kwargs)[0].program.explain()
 
     def _look_up(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[_Compiled, list[Any], bool]:
-        leaves: Any = args
+        leaves: Sequence[Any] = args
+        structure = None
         as_native = False
-        shape_of_call = None
         try:
-            for arg in args:
-                if type(arg) is not Array:
-                    break
-            else:
-                if not kwargs:
-                    shape_of_call = ()
-            if shape_of_call is None:
+            if kwargs or not COMMON_LEAVES.issuperset(map(type, args)):
                 leaves, structure = tree.flatten((args, kwargs))
-                shape_of_call = structure_key(structure)
-            key = [current_level(), current_device(), shape_of_call]
-            seen: dict[int, Array] = {}
-            payloads = []
-            for leaf in leaves:
-                if type(leaf) is not Array:
-                    if is_native(leaf):
-                        leaves, as_native = wrap_natives(leaves)
-                        args, kwargs = tree.unflatten(structure, leaves)
-                        return (*self._look_up(args, kwargs)[:2], as_native)
-                    key.append(static_key(leaf))
-                elif id(leaf) in seen:
-                    key.append(list(seen).index(id(leaf)))
-                else:
-                    seen[id(leaf)] = leaf
-                    data = leaf._data
-                    payloads.append(data)
-                    key.append((leaf._dtype, leaf._device, data.shape, data.strides))
+            context = [current_level(), current_device(), structure and structure_key(structure)]
+            described = _described(leaves, context)
+            if described is None:
+                leaves, as_native = wrap_natives(leaves)
+                described = _described(leaves, context)
+                assert described is not None
         except NotStatic as error:
             raise self._refusal(error.args[0], args, kwargs) from None
-        for compiled in self._compiled.get(tuple(key), ()):
-            if compiled.always_fits or compiled.recording.fits(list(seen.values())):
-                return compiled, payloads, False
-        return self._compile(key, list(seen.values()), args, kwargs), payloads, False
+        key, arrays, payloads = described
+        for compiled in self._compiled.get(key, ()):
+            if compiled.always_fits or compiled.recording.fits(list(arrays.values())):
+                return compiled, payloads, as_native
+        structure = structure or tree.flatten((args, kwargs))[1]
+        return self._compile(key, list(arrays.values()), list(leaves), structure), payloads, as_native
 
     def _refusal(self, value: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> TypeError:
         leaves, structure = tree.flatten((args, kwargs))
         names = [name for name, leaf in zip(leaf_names(self._function, structure), leaves) if leaf is value]
         return not_static(value, f"the argument {names[0]}" if names else "an argument")
 
-    def _compile(self, key: list[Any], arrays: list[Array], args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Compiled:
+    def _compile(self, key: Key, arrays: list[Array], leaves: list[Any], structure: tree.Structure) -> _Compiled:
         # Strides change the code, but not the trace.
         signature = [each[:3] if type(each) is tuple and each and type(each[0]) is DType else each for each in key]
         recording = next((each for each in self._recordings.get(tuple(signature), ()) if each.fits(arrays)), None)
         if recording is None:
-            leaves, structure = tree.flatten((args, kwargs))
             recording = record(self._function, leaves, structure)
             _remember(self._recordings, tuple(signature), recording)
             self._count_trace(signature, structure)
         compiled = _Compiled(recording, arrays)
-        _remember(self._compiled, tuple(key), compiled)
+        _remember(self._compiled, key, compiled)
         return compiled
 
     def _count_trace(self, signature: list[Any], structure: tree.Structure) -> None:

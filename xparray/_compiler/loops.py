@@ -107,7 +107,7 @@ def iterations(loops: Iterable[Var]) -> int:
 
 
 def enclosing_loops(nest: Nest) -> dict[Expr, tuple[Var, ...]]:
-    """The loops around each expression once it is hoisted as far as it can go; the longest, if it has several places."""
+    """The loops around each expression once it is fully hoisted; the longest, if it has several places."""
     found: dict[Expr, tuple[Var, ...]] = {}
     pending = [(value, nest.variables) for value in nest.values]
     seen = set()

@@ -45,7 +45,7 @@ class Box(NamedTuple):
     def whole(cls, shape: Shape) -> "Box":
         return cls((0,) * len(shape), tuple((axis, 1, size) for axis, size in enumerate(shape) if size > 1))
 
-    def index(self, taken: frozenset[Var]) -> tuple[Index, tuple[Var, ...]]:
+    def indexed(self, taken: frozenset[Var]) -> tuple[Index, tuple[Var, ...]]:
         entries, variables = loop_variables(tuple(extent for _, _, extent in self.loops), taken)
         return tuple(
             combine([(entry, step) for entry, (axis, step, _) in zip(entries, self.loops) if axis == at], start)
@@ -114,10 +114,11 @@ class _Lowerer:
 
     def over_boxes(self, shape: Shape, taken: frozenset[Var], limit: int, refine: bool, visit: Any) -> Steps:
         """Cover `shape` with boxes, cutting as `visit(index, refine)` asks. Gives each box's variables and result."""
-        pending, done = [Box.whole(shape)], []
+        pending = [Box.whole(shape)]
+        done: list[tuple[tuple[Var, ...], Any]] = []
         while pending:
             box = pending.pop()
-            index, variables = box.index(taken)
+            index, variables = box.indexed(taken)
             try:
                 done.append((variables, (yield from visit(index, refine and len(pending) + len(done) < limit))))
             except Refine as request:

@@ -1,4 +1,4 @@
-"""Recycles large NumPy allocations, since the page faults on a fresh one can cost more than the kernel that fills it."""
+"""Recycles large NumPy allocations, since a fresh one's page faults can cost more than the kernel that fills it."""
 
 import math
 import os
@@ -20,7 +20,7 @@ _ALIGNMENT = 64
 
 
 class _Recycler:
-    """Remembers the blocks that it handed out. One that nothing else refers to, no view and no export, is free again."""
+    """Remembers the blocks that it handed out. One that no view and no export refers to is free again."""
 
     def __init__(self) -> None:
         self.blocks: dict[int, list[tuple[Native, int]]] = {}  # by size, oldest first: the block and its aligned offset

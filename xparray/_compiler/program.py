@@ -196,7 +196,8 @@ class _Writer:
                     self.arena.give_back(buffer)
                 elif buffer.holder.startswith("t"):
                     dead.append(buffer.holder)
-            if dead and step.group is not None and not runner_for(step.results[0].device).uses_arena:
+            runner = runner_for(step.results[0].device)
+            if dead and runner is not None and not runner.uses_arena:
                 self.close_batch()
             if dead and self.open_batch is None:
                 self.lines.append(f"del {', '.join(dead)}")

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-
 from .._api import tracing
 from .._api.array import Array
 from .._api.conversion import asarray
@@ -74,7 +73,7 @@ class Recorder:
         if op.shape is None:
             if any(node.needs_input for node in nodes):
                 raise ValueError(
-                    f"{op.name}: xp.jit is tracing, and this result's shape depends on values, as it does for x[mask].\n"
+                    f"{op.name}: xp.jit is tracing, and this result's shape depends on values, as for x[mask].\n"
                     "Keep the shape fixed, for example with xp.where(mask, x, fill), or do this outside the function."
                 )
             return execute(op, nodes, params, dtype, device)
@@ -85,7 +84,7 @@ class Recorder:
                 self.graph.add(PART, (joint,), (at,), shape[at], each, device) for at, each in enumerate(dtype)
             )
         node = self.graph.add(op.name, nodes, params, shape, dtype, device)
-        if op.name in FALLIBLE:
+        if op.name in FALLIBLE or (op.name == "pow" and dtype._kind == "i"):
             self.recording.effects.append(node)
         return node
 

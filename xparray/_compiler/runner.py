@@ -35,7 +35,7 @@ class Buffer:
 
 class Store(NamedTuple):
     target: Any  # a graph node at first, a buffer once addresses are flat
-    index: Index
+    index: Index  # type: ignore[assignment]
     value: Expr
 
 
