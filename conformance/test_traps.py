@@ -204,3 +204,14 @@ def test_rounding_keeps_the_sign_and_is_exact():
     assert_array(evaluate(xp.round, array([below_half, -0.25, odd, 1e308])), [0.0, -0.0, odd, 1e308])
     assert_array(evaluate(xp.round, array([0.5 + 1.5j, complex(-2.5, inf)])), [2j, complex(-2, inf)])
     assert_array(evaluate(xp.ceil, array([-0.25])), [-0.0])
+
+
+@pytest.mark.parametrize(("value", "dtype"), [(0, "bool"), (1.0, "bool"), (True, "float32"), (-2.0, "int8")])
+def test_full_takes_a_value_of_another_kind_that_it_keeps_exactly(value, dtype):
+    assert_array(evaluate(xp.full, 2, value, dtype=getattr(xp, dtype)), [value, value], dtype)
+
+
+@pytest.mark.parametrize(("value", "dtype"), [(2, "bool"), (2.5, "int8"), (inf, "int64"), (1 + 0j, "float64")])
+def test_full_refuses_a_value_that_it_would_change(value, dtype):
+    with pytest.raises(TypeError, match=f"^full: .*{dtype}"):
+        xp.full(2, value, dtype=getattr(xp, dtype))

@@ -153,6 +153,8 @@ from ._core.dtypes import (
     uint64,
 )
 from ._core.dtypes import bool_ as bool
+from ._core.names import publish as _publish
+from ._core.names import unknown_name as _unknown_name
 from ._core.strictness import PortabilityWarning, strictness
 
 __version__ = "0.1.0"
@@ -340,12 +342,24 @@ __all__ = [
     "zeros_like",
 ]
 
+_publish(globals())
+
 # Loaded on first use, which keeps `import xparray` quick.
 _LAZY_MODULES = ("checkpoint", "distributed", "extra", "nn", "optim", "random", "sci", "special", "testing")
 
-if not _typing.TYPE_CHECKING:
+if _typing.TYPE_CHECKING:
+    from . import checkpoint as checkpoint
+    from . import distributed as distributed
+    from . import extra as extra
+    from . import nn as nn
+    from . import optim as optim
+    from . import random as random
+    from . import sci as sci
+    from . import special as special
+    from . import testing as testing
+else:
 
     def __getattr__(name: str) -> _typing.Any:
         if name in _LAZY_MODULES:
             return _importlib.import_module(f"{__name__}.{name}")
-        raise AttributeError(f"xparray has no attribute {name!r}: it is not in the array API standard.")
+        raise _unknown_name(name)

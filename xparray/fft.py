@@ -16,6 +16,7 @@ from ._api.fourier import (
     rfftfreq,
     rfftn,
 )
+from ._core.names import publish as _publish
 
 __all__ = [
     "fft",
@@ -33,3 +34,5 @@ __all__ = [
     "rfftfreq",
     "rfftn",
 ]
+
+_publish(globals())

@@ -24,6 +24,7 @@ from ._api.decompositions import (
 from ._api.linear_algebra import matmul, matrix_transpose, tensordot, vecdot
 from ._api.matrices import cross, diagonal, matrix_power, outer, trace
 from ._api.norms import matrix_norm, vector_norm
+from ._core.names import publish as _publish
 
 __all__ = [
     "EigResult",
@@ -57,3 +58,6 @@ __all__ = [
     "vecdot",
     "vector_norm",
 ]
+
+# These four belong to the main namespace.
+_publish(globals(), but=("matmul", "matrix_transpose", "tensordot", "vecdot"))

@@ -95,3 +95,17 @@ def test_what_clients_need_at_every_strictness_level(level):
 def test_names_that_clients_would_call_in_numpys_way_are_absent():
     for name in ("put_along_axis", "bincount", "median", "convolve", "roots", "lstsq", "float16"):
         assert not hasattr(xp, name) and not hasattr(xp.linalg, name)
+
+
+def test_numpys_names_point_to_the_standards():
+    with pytest.raises(AttributeError, match=r"'concatenate'.*\nUse xp.concat\."):
+        _ = xp.concatenate
+
+
+def test_probing_for_iteration_does_not_warn():
+    matrix = xp.ones((2, 2))
+    assert not np.iterable(matrix)
+    with xp.strictness("warn"):
+        assert np.iterable(matrix)
+        with pytest.warns(xp.PortabilityWarning, match="xp.unstack"):
+            assert len(list(matrix)) == 2

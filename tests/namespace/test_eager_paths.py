@@ -22,6 +22,7 @@ def outcome(source):
     """What `source` leaves in its variables, or how it is refused."""
     x, a = xp.arange(4.0), xp.reshape(xp.arange(6.0), (2, 3))
     scope = {"xp": xp, "x": x, "a": a, "i": xp.arange(4, dtype=xp.uint8), "m": x > 1, "far": x.to_device("sim:gpu")}
+    scope |= {"f": xp.asarray([-0.0, 0.1, 2**24, inf], dtype=xp.float32), "j": xp.asarray([2, -1]), "np": np}
     try:
         exec(source, scope)
     except Exception as error:
@@ -33,10 +34,13 @@ def outcome(source):
     }
 
 
-ITEMS = ["0", "-1", "3", "4", "True", ":", "1:", ":-4", ":5", "-5:", "1.0:", "::2", "::0", "::-1", "None", "..."]
+ITEMS = ["0", "-1", "3", "4", "True", ":", "1:", ":-4", ":5", "-5:", "1.0:", "::2", "::0", "::-1", "None", "...", "j"]
 KEYS = [*ITEMS, "()", *map(", ".join, itertools.product(ITEMS, repeat=2)), "None, ..., 1", "0, ..., 0", "0, 0, 0"]
-SCALARS = ["2", "0", "-1", "255", "256", "2**80", "0.5", "True", "1j", "x", "a", "i", "far", "x[1]", "None"]
+KEYS += ["j + 2", "m"]
+SCALARS = ["2", "0", "-1", "255", "256", "2**24 + 1", "2**80", "2**2000", "0.5", "True", "1j"]
+SCALARS += ["x", "a", "f", "i", "m", "far", "x[1]", "None"]
 SHAPES = ["(2, 2)", "(4,)", "()", "(3,)", "(-1, 2)", "(-2, -2)", "(True, 4)", "(4.0,)", "[4]", "4", "(1,) * 65"]
+SYMBOLS = ["+", "-", "/", "**", "//", "<<", "&", "@", "<", "=="]
 SOURCES = {
     "reads": [f"r = {name}[{key}]" for name in "xa" for key in KEYS],
     "writes": [f"{name}[{key}] = {value}" for name in "xa" for key in KEYS for value in ("7", "x[:3]")],
@@ -44,9 +48,18 @@ SOURCES = {
     "operators": [
         form.format(name, symbol, value)
         for form in ("r = {0} {1} {2}", "r = {2} {1} {0}", "{0} {1}= {2}")
-        for name, symbol, value in itertools.product("xim", ("+", "**", "//", "<<", "&", "@"), SCALARS)
+        for name, symbol, value in itertools.product("xfim", SYMBOLS, SCALARS)
+        if "=" not in form.partition("{1}")[2] or symbol not in ("<", "==")
     ],
     "shapes": [f"r = xp.{call}{shape})" for call in ("zeros(", "ones(", "reshape(x, ") for shape in SHAPES],
+    "creation": [
+        f"r = xp.{call.format(value, dtype)}"
+        for call in ("asarray({}, dtype={})", "zeros(({},), dtype={})", "arange({}, dtype={})")
+        for value in ("0", "3", "-1", "True", "0.1", "1e300", "np.ones(2)", "np.ones(2, '>f8')", "np.int8(2)")
+        for dtype in ("None", "xp.float32", "xp.float64", "xp.int8", "float", "np.float32", "0")
+    ],
+    "bounds": [f"r = xp.clip({name}, {low}, {high})" for name in "xfim" for low in SCALARS for high in SCALARS],
+    "norms": [f"r = xp.linalg.vector_norm({name}, keepdims={keep})" for name in "xafi" for keep in (False, True)],
     "functions": [
         f"r = xp.{call.format(value)}"
         for call in ("where(m, x, {})", "where(m, {}, i)", "stack([x, {}])", "sum({})", "mean({})", "sort({})")

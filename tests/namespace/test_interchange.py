@@ -114,6 +114,27 @@ def test_named_results_pickle_by_public_names():
         assert all(xp.all(a == b) for a, b in zip(pickle.loads(stored), result))
 
 
+def test_everything_public_pickles_by_a_public_name():
+    members = [getattr(module, name) for module in (xp, xp.linalg, xp.fft, xp.tree) for name in module.__all__]
+    others = [xp.finfo(xp.complex64), xp.iinfo(xp.int8), xp.tree.flatten({"w": [1]})[1]]
+    for member in [*filter(callable, members), *others]:
+        stored = pickle.dumps(member)
+        assert b"xparray._" not in stored
+        assert pickle.loads(stored) == member
+
+
+def test_an_error_of_the_dlpack_producer_passes_through():
+    class Failing(Producer):
+        def __init__(self):
+            self.__dlpack_device__ = lambda: (1, 0)
+
+        def __dlpack__(self, **options):
+            raise RuntimeError("out of memory")
+
+    with pytest.raises(RuntimeError, match="out of memory"):
+        xp.from_dlpack(Failing())
+
+
 # `xp.asarray([[1, -2, 3]], dtype=xp.int16, device="sim:gpu")` in format 1. Every release must open it.
 FORMAT_1 = base64.b64decode(
     "gASV4QAAAAAAAACMB3hwYXJyYXmUjAVBcnJheZSTlCmBlChLAWgAjAVEVHlwZZSTlIwFaW50MTaUhZRSlGgAjAZEZXZpY2WUk5SMB3NpbTpncHWU"

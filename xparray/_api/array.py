@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import wraps
 from types import EllipsisType, ModuleType
-from typing import Any, ClassVar, SupportsIndex, TypeAlias, final
+from typing import Any, ClassVar, SupportsIndex, TypeAlias, TypeVar, cast, final
 
 import numpy as np
 
-from .._core.backend import HostArray
+from .._backends.numpy import NumpyBackend
+from .._core.backend import HostArray, HostType
 from .._core.devices import Device
 from .._core.dtypes import DType
+from .._core.ops import OPS, Elementwise
 from .._core.shapes import Shape
 from .._core.strictness import AUDITS
 from .._core.values import TRACING
@@ -26,6 +29,49 @@ Operand: TypeAlias = "Array | bool | int | float | complex"
 RealOperand: TypeAlias = "Array | int | float"
 IntegerOperand: TypeAlias = "Array | int"
 Index: TypeAlias = "SupportsIndex | slice | EllipsisType | Array | None"
+
+
+_Method = TypeVar("_Method", bound=Callable[..., Any])
+# By op name, the result dtypes that shortcuts look up. They are filled in below, once the ops exist.
+_RESULTS: dict[str, dict[DType, DType]] = {}
+
+
+def _with_shortcut(name: str, reflected: bool = False) -> Callable[[_Method], _Method]:
+    """Give an operator a way to NumPy within one Python call, which saves a fifth of its time on small arrays.
+
+    It is taken on the CPU, for two arrays of one dtype or a real floating-point array and a Python number.
+    """
+    native, results = NumpyBackend.ops[name], _RESULTS.setdefault(name, {})
+
+    def decorate(method: Any) -> Any:
+        @wraps(method)
+        def operator(self: Array, other: Any, /) -> Any:
+            dtype, device = self._dtype, self._device
+            if TRACING or not device._is_cpu:
+                return method(self, other)
+            if type(other) is Array:
+                if other._dtype is not dtype or other._device is not device:
+                    return method(self, other)
+                operand = other._data
+            elif (type(other) is float or type(other) is int) and dtype._kind == "f":
+                operand = other
+            else:
+                return method(self, other)
+            result = _new(Array)
+            try:
+                result._dtype = results[dtype]
+                data = native(operand, self._data) if reflected else native(self._data, operand)
+            except (KeyError, OverflowError, ValueError):
+                pass  # the general way words the refusal
+            else:
+                result._data = data if type(data) is HostType else np.asarray(data)
+                result._device = device
+                return result
+            return method(self, other)
+
+        return operator
+
+    return decorate
 
 
 @final
@@ -76,7 +122,7 @@ class Array:
     @property
     def T(self) -> Array:
         """The transpose of a 2-D array, as a view."""
-        if self.ndim != 2:
+        if self._data.ndim != 2:
             raise ValueError(
                 f"T: expected a 2-D array, got shape {self.shape}.\n"
                 "Use x.mT for a stack of matrices, or xp.permute_dims(x, axes)."
@@ -130,21 +176,27 @@ class Array:
         return self._device._backend.cuda_array_interface(tracing.read(self, "__cuda_array_interface__"))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> HostArray:
+        """The contents as a NumPy array, on the CPU only. Elsewhere, use `to_numpy`."""
         return np.array(transfer.implicitly_on_host(self), dtype=dtype, copy=copy)
 
     def __bool__(self, /) -> bool:
+        """Whether a 0-d array is nonzero. NaN is."""
         return bool(transfer.element(self, "bool", "biufc", keeps_magnitude=False))
 
     def __int__(self, /) -> int:
+        """The integer part of a real or boolean 0-d array."""
         return int(transfer.element(self, "int", "biuf", keeps_magnitude=False))
 
     def __index__(self, /) -> int:
+        """The value of a 0-d integer array, for use as an index or a size."""
         return int(transfer.element(self, "operator.index", "iu", keeps_magnitude=False))
 
     def __float__(self, /) -> float:
+        """The value of a real or boolean 0-d array."""
         return float(transfer.element(self, "float", "biuf", keeps_magnitude=True))
 
     def __complex__(self, /) -> complex:
+        """The value of a 0-d array."""
         number = transfer.element(self, "complex", "biufc", keeps_magnitude=True)
         # The standard takes a real NaN to NaN + NaN j.
         return complex(number, number) if type(number) is float and math.isnan(number) else complex(number)
@@ -173,6 +225,11 @@ class Array:
     # Indexing
 
     def __getitem__(self, key: Index | tuple[Index, ...], /) -> Array:
+        """Select with one index for every axis, or with ``...`` for those left over.
+
+        Integers, slices within the axis and None give a view, though one element is a copy. One boolean array, or
+        integer arrays and integers for every axis, give a copy.
+        """
         # NumPy slices a vector in about the time of two Python calls, so this shortcut makes none.
         data = self._data
         if type(key) is slice and not TRACING and key.step is None and data.ndim == 1:
@@ -188,162 +245,234 @@ class Array:
         return subscript.get(self, key)
 
     def __setitem__(self, key: Index | tuple[Index, ...], value: Operand, /) -> None:
+        """Write `value`, which must promote to this dtype and broadcast to the selection. See `__getitem__`.
+
+        Integer arrays are not portable here: use `xparray.extra.index_set`.
+        """
         subscript.assign(self, key, value)
 
     def __iter__(self) -> Iterator[Array]:
+        """The elements of a 1-D array, as 0-d arrays. For more dimensions, use `unstack`."""
         return subscript.iterate(self)
 
     # Operators
 
     def __abs__(self, /) -> Array:
+        """``abs(self)``: the magnitude of each element."""
         return dispatch.unary(elementwise.ABS, self)
 
     def __neg__(self, /) -> Array:
+        """``-self``: see `negative`."""
         return dispatch.unary(elementwise.NEGATIVE, self)
 
     def __pos__(self, /) -> Array:
+        """``+self``: see `positive`."""
         return dispatch.unary(elementwise.POSITIVE, self)
 
     def __invert__(self, /) -> Array:
+        """``~self``: see `bitwise_invert`."""
         return dispatch.unary(logic.BITWISE_INVERT, self)
 
     def __matmul__(self, other: Array, /) -> Array:
+        """``self @ other``: see `matmul`."""
         if type(other) is not Array and dispatch.may_handle_operator(other):
             return NotImplemented
         return linear_algebra.matmul(self, other)
 
     def __rmatmul__(self, other: Array, /) -> Array:
+        """``other @ self``."""
         return linear_algebra.matmul(other, self)
 
     def __imatmul__(self, other: Array, /) -> Array:
+        """``self @= other``, which must keep the dtype and shape."""
         return dispatch.overwrite("matmul", self, linear_algebra.matmul(self, other))
 
+    @_with_shortcut("equal")
     def __eq__(self, other: Operand, /) -> Array:  # type: ignore[override]
+        """``self == other``, elementwise: see `equal`."""
         return dispatch.binary(logic.EQUAL, self, other, True)
 
+    @_with_shortcut("not_equal")
     def __ne__(self, other: Operand, /) -> Array:  # type: ignore[override]
+        """``self != other``, elementwise: see `not_equal`."""
         return dispatch.binary(logic.NOT_EQUAL, self, other, True)
 
+    @_with_shortcut("less")
     def __lt__(self, other: RealOperand, /) -> Array:
+        """``self < other``, elementwise: see `less`."""
         return dispatch.binary(logic.LESS, self, other, True)
 
+    @_with_shortcut("less_equal")
     def __le__(self, other: RealOperand, /) -> Array:
+        """``self <= other``, elementwise: see `less_equal`."""
         return dispatch.binary(logic.LESS_EQUAL, self, other, True)
 
+    @_with_shortcut("greater")
     def __gt__(self, other: RealOperand, /) -> Array:
+        """``self > other``, elementwise: see `greater`."""
         return dispatch.binary(logic.GREATER, self, other, True)
 
+    @_with_shortcut("greater_equal")
     def __ge__(self, other: RealOperand, /) -> Array:
+        """``self >= other``, elementwise: see `greater_equal`."""
         return dispatch.binary(logic.GREATER_EQUAL, self, other, True)
 
+    @_with_shortcut("add")
     def __add__(self, other: Operand, /) -> Array:
+        """``self + other``: see `add`."""
         return dispatch.binary(elementwise.ADD, self, other, True)
 
+    @_with_shortcut("add", reflected=True)
     def __radd__(self, other: Operand, /) -> Array:
+        """``other + self``."""
         return dispatch.binary(elementwise.ADD, other, self)
 
     def __iadd__(self, other: Operand, /) -> Array:
+        """``self += other``, which must keep the dtype and shape."""
         return dispatch.in_place(elementwise.ADD, self, other)
 
+    @_with_shortcut("subtract")
     def __sub__(self, other: Operand, /) -> Array:
+        """``self - other``: see `subtract`."""
         return dispatch.binary(elementwise.SUBTRACT, self, other, True)
 
+    @_with_shortcut("subtract", reflected=True)
     def __rsub__(self, other: Operand, /) -> Array:
+        """``other - self``."""
         return dispatch.binary(elementwise.SUBTRACT, other, self)
 
     def __isub__(self, other: Operand, /) -> Array:
+        """``self -= other``, which must keep the dtype and shape."""
         return dispatch.in_place(elementwise.SUBTRACT, self, other)
 
+    @_with_shortcut("multiply")
     def __mul__(self, other: Operand, /) -> Array:
+        """``self * other``: see `multiply`."""
         return dispatch.binary(elementwise.MULTIPLY, self, other, True)
 
+    @_with_shortcut("multiply", reflected=True)
     def __rmul__(self, other: Operand, /) -> Array:
+        """``other * self``."""
         return dispatch.binary(elementwise.MULTIPLY, other, self)
 
     def __imul__(self, other: Operand, /) -> Array:
+        """``self *= other``, which must keep the dtype and shape."""
         return dispatch.in_place(elementwise.MULTIPLY, self, other)
 
+    @_with_shortcut("divide")
     def __truediv__(self, other: Operand, /) -> Array:
+        """``self / other``: see `divide`."""
         return dispatch.binary(elementwise.DIVIDE, self, other, True)
 
+    @_with_shortcut("divide", reflected=True)
     def __rtruediv__(self, other: Operand, /) -> Array:
+        """``other / self``."""
         return dispatch.binary(elementwise.DIVIDE, other, self)
 
     def __itruediv__(self, other: Operand, /) -> Array:
+        """``self /= other``, which must keep the dtype and shape."""
         return dispatch.in_place(elementwise.DIVIDE, self, other)
 
     def __floordiv__(self, other: RealOperand, /) -> Array:
+        """``self // other``: see `floor_divide`."""
         return dispatch.binary(elementwise.FLOOR_DIVIDE, self, other, True)
 
     def __rfloordiv__(self, other: RealOperand, /) -> Array:
+        """``other // self``."""
         return dispatch.binary(elementwise.FLOOR_DIVIDE, other, self)
 
     def __ifloordiv__(self, other: RealOperand, /) -> Array:
+        """``self //= other``, which must keep the dtype and shape."""
         return dispatch.in_place(elementwise.FLOOR_DIVIDE, self, other)
 
     def __mod__(self, other: RealOperand, /) -> Array:
+        """``self % other``: see `remainder`."""
         return dispatch.binary(elementwise.REMAINDER, self, other, True)
 
     def __rmod__(self, other: RealOperand, /) -> Array:
+        """``other % self``."""
         return dispatch.binary(elementwise.REMAINDER, other, self)
 
     def __imod__(self, other: RealOperand, /) -> Array:
+        """``self %= other``, which must keep the dtype and shape."""
         return dispatch.in_place(elementwise.REMAINDER, self, other)
 
+    @_with_shortcut("pow")
     def __pow__(self, other: Operand, /) -> Array:
+        """``self ** other``: see `pow`."""
         return dispatch.binary(elementwise.POW, self, other, True)
 
     def __rpow__(self, other: Operand, /) -> Array:
+        """``other ** self``."""
         return dispatch.binary(elementwise.POW, other, self)
 
     def __ipow__(self, other: Operand, /) -> Array:
+        """``self **= other``, which must keep the dtype and shape."""
         return dispatch.in_place(elementwise.POW, self, other)
 
     def __and__(self, other: IntegerOperand, /) -> Array:
+        """``self & other``: see `bitwise_and`."""
         return dispatch.binary(logic.BITWISE_AND, self, other, True)
 
     def __rand__(self, other: IntegerOperand, /) -> Array:
+        """``other & self``."""
         return dispatch.binary(logic.BITWISE_AND, other, self)
 
     def __iand__(self, other: IntegerOperand, /) -> Array:
+        """``self &= other``, which must keep the dtype and shape."""
         return dispatch.in_place(logic.BITWISE_AND, self, other)
 
     def __or__(self, other: IntegerOperand, /) -> Array:
+        """``self | other``: see `bitwise_or`."""
         return dispatch.binary(logic.BITWISE_OR, self, other, True)
 
     def __ror__(self, other: IntegerOperand, /) -> Array:
+        """``other | self``."""
         return dispatch.binary(logic.BITWISE_OR, other, self)
 
     def __ior__(self, other: IntegerOperand, /) -> Array:
+        """``self |= other``, which must keep the dtype and shape."""
         return dispatch.in_place(logic.BITWISE_OR, self, other)
 
     def __xor__(self, other: IntegerOperand, /) -> Array:
+        """``self ^ other``: see `bitwise_xor`."""
         return dispatch.binary(logic.BITWISE_XOR, self, other, True)
 
     def __rxor__(self, other: IntegerOperand, /) -> Array:
+        """``other ^ self``."""
         return dispatch.binary(logic.BITWISE_XOR, other, self)
 
     def __ixor__(self, other: IntegerOperand, /) -> Array:
+        """``self ^= other``, which must keep the dtype and shape."""
         return dispatch.in_place(logic.BITWISE_XOR, self, other)
 
     def __lshift__(self, other: IntegerOperand, /) -> Array:
+        """``self << other``: see `bitwise_left_shift`."""
         return dispatch.binary(logic.BITWISE_LEFT_SHIFT, self, other, True)
 
     def __rlshift__(self, other: IntegerOperand, /) -> Array:
+        """``other << self``."""
         return dispatch.binary(logic.BITWISE_LEFT_SHIFT, other, self)
 
     def __ilshift__(self, other: IntegerOperand, /) -> Array:
+        """``self <<= other``, which must keep the dtype and shape."""
         return dispatch.in_place(logic.BITWISE_LEFT_SHIFT, self, other)
 
     def __rshift__(self, other: IntegerOperand, /) -> Array:
+        """``self >> other``: see `bitwise_right_shift`."""
         return dispatch.binary(logic.BITWISE_RIGHT_SHIFT, self, other, True)
 
     def __rrshift__(self, other: IntegerOperand, /) -> Array:
+        """``other >> self``."""
         return dispatch.binary(logic.BITWISE_RIGHT_SHIFT, other, self)
 
     def __irshift__(self, other: IntegerOperand, /) -> Array:
+        """``self >>= other``, which must keep the dtype and shape."""
         return dispatch.in_place(logic.BITWISE_RIGHT_SHIFT, self, other)
 
 
 # These need `Array`, and its methods need them.
 from . import dispatch, elementwise, linear_algebra, logic, subscript, tracing, transfer  # noqa: E402
+
+for _name, _results in _RESULTS.items():
+    _results.update(cast(Elementwise, OPS[_name]).results)

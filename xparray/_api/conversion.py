@@ -10,9 +10,9 @@ import numpy as np
 from .._backends import cupy as cuda
 from .._core.backend import HostArray, Native
 from .._core.devices import Device, as_device, dtype_on, within_precision
-from .._core.dtypes import FROM_NUMPY, DType, bool_, int64
+from .._core.dtypes import FROM_NUMPY, DType, bool_, float32, float64, int64
 from .._core.strictness import AUDITS, report
-from .._core.values import Concrete, Scalar
+from .._core.values import TRACING, Concrete, Scalar
 from . import foreign, tracing
 from .array import Array
 from .dispatch import cast, same_device
@@ -166,6 +166,20 @@ def _from_python(obj: Any, dtype: DType | None, device: Device | None) -> Array:
     return _from_host("asarray", host, dtype, target, None, shared=False)
 
 
+def _plainly_on_cpu(obj: Any, dtype: Any, device: Device) -> Array | None:
+    """The shortcut of `asarray`, for an ndarray that can be shared and for a Python float."""
+    if not device._is_cpu or AUDITS:
+        return None
+    if type(obj) is np.ndarray:
+        own = FROM_NUMPY.get(obj.dtype)
+        if own is not None and (dtype is None or dtype is own) and obj.flags.aligned:
+            return tracing.from_native(obj.view(), own, device)
+    elif type(obj) is float and (dtype is None or dtype is float64 or dtype is float32):
+        dtype = dtype or float64
+        return tracing.from_native(np.array(obj, dtype._numpy), dtype, device)
+    return None
+
+
 def _check_copy(function: str, copy: Any) -> bool | None:
     if not isinstance(copy, bool | np.bool_):
         raise TypeError(f"{function}: copy must be True, False or None, got {copy!r}.")
@@ -200,6 +214,8 @@ def asarray(
         if dtype is None and device is None and not copy:
             return obj
         return _from_array("asarray", obj, dtype, device, copy)
+    if copy is None and not TRACING and (array := _plainly_on_cpu(obj, dtype, as_device(device))) is not None:
+        return array
     target = None if device is None else as_device(device)
     if isinstance(obj, SEQUENCES + _PYTHON_NUMBERS) and not isinstance(obj, np.generic):
         if copy is False:
@@ -228,5 +244,8 @@ def from_dlpack(x: object, /, *, device: Device | str | None = None, copy: bool 
     try:
         host = np.from_dlpack(x)
     except (BufferError, RuntimeError) as error:
+        # NumPy meets a dtype that it lacks with a RuntimeError. The producer's own must pass through.
+        if isinstance(error, RuntimeError) and "DLTensor" not in str(error):
+            raise
         raise BufferError(f"from_dlpack: the data cannot be shared ({error}).\nTry xp.asarray(x, dtype=...).") from None
     return _from_host("from_dlpack", host, None, target or Device("cpu"), copy, shared=True)

@@ -6,8 +6,9 @@ import cmath
 import math
 from typing import Any, Literal
 
-from .._core.backend import HostType
-from .._core.devices import Device, as_device, chosen_device, dtype_on, process_device
+from numpy import zeros as _host_zeros
+
+from .._core.devices import PROCESS_DEVICE, Device, as_device, chosen_device, dtype_on
 from .._core.dtypes import FLOATING, FROM_NUMPY, NUMERIC, DType, bool_, complex128, float64, int64
 from .._core.ops import Op
 from .._core.promotion import WITH_SCALAR, Number, fit_scalar, plain_number
@@ -18,7 +19,7 @@ from .array import Array
 from .dispatch import accepted, apply, as_operand, cast, create, require_array, same_device, scalar_array
 from .searching import where
 from .transfer import copy_of, to_device
-from .views import broadcasted, iota, reshaped
+from .views import IOTA, broadcasted, iota, reshaped
 
 DeviceLike = Device | str | None
 _new = object.__new__
@@ -35,23 +36,14 @@ EMPTY = Op("empty", decompose=ZEROS.decompose)
 
 
 def _new_shape(function: str, shape: Any) -> Shape:
+    if type(shape) is int and shape >= 0:
+        return (shape,)
     return as_shape(function, shape if isinstance(shape, (tuple, list)) else (as_int(function, "shape", shape),))
 
 
 def _filled(op: Op, shape: Any, dtype: DType | None, device: DeviceLike) -> Array:
-    device = (chosen_device() or process_device()) if device is None else as_device(device)
+    device = as_device(device)
     dtype = device._backend.default_real if dtype is None else dtype_on(op.name, dtype, device)
-    # NumPy makes a small array in less time than we take to check its shape, and refuses the same tuples.
-    if type(shape) is tuple and not TRACING and device._array_type is HostType:
-        result = _new(Array)
-        try:
-            result._data = device._ops[op.name](shape, dtype._numpy)
-        except (TypeError, ValueError):
-            pass
-        else:
-            result._dtype = dtype
-            result._device = device
-            return result
     return create(op, dtype, device, _new_shape(op.name, shape), dtype._numpy)
 
 
@@ -61,6 +53,11 @@ def _like(function: str, x: Array, dtype: DType | None, device: DeviceLike) -> t
     return x._data.shape, dtype_on(function, x._dtype if dtype is None else dtype, device), device
 
 
+def _filled_like(function: str, op: Op, x: Array, dtype: DType | None, device: DeviceLike) -> Array:
+    shape, dtype, device = _like(function, x, dtype, device)
+    return create(op, dtype, device, shape, dtype._numpy)
+
+
 def empty(shape: int | tuple[int, ...], *, dtype: DType | None = None, device: DeviceLike = None) -> Array:
     """A new array whose elements are not set. The dtype defaults to the device's real floating-point one."""
     return _filled(EMPTY, shape, dtype, device)
@@ -68,17 +65,30 @@ def empty(shape: int | tuple[int, ...], *, dtype: DType | None = None, device: D
 
 def empty_like(x: Array, /, *, dtype: DType | None = None, device: DeviceLike = None) -> Array:
     """A new array whose elements are not set, with the shape of `x`, and by default its dtype and device."""
-    return _filled(EMPTY, *_like("empty_like", x, dtype, device))
+    return _filled_like("empty_like", EMPTY, x, dtype, device)
 
 
 def zeros(shape: int | tuple[int, ...], *, dtype: DType | None = None, device: DeviceLike = None) -> Array:
     """A new array of zeros. The dtype defaults to the device's real floating-point one."""
+    # NumPy makes a small array in less time than we take to check its shape, and refuses the same tuples.
+    if type(shape) is tuple and device is None and not TRACING:
+        device = chosen_device() or PROCESS_DEVICE[0]
+        if device is not None and device._is_cpu and (dtype is None or type(dtype) is DType):
+            result = _new(Array)
+            try:
+                result._data = _host_zeros(shape) if dtype is None else _host_zeros(shape, dtype._numpy)
+            except (TypeError, ValueError):
+                pass
+            else:
+                result._dtype = dtype or float64
+                result._device = device
+                return result
     return _filled(ZEROS, shape, dtype, device)
 
 
 def zeros_like(x: Array, /, *, dtype: DType | None = None, device: DeviceLike = None) -> Array:
     """A new array of zeros with the shape of `x`, and by default its dtype and device."""
-    return _filled(ZEROS, *_like("zeros_like", x, dtype, device))
+    return _filled_like("zeros_like", ZEROS, x, dtype, device)
 
 
 def ones(shape: int | tuple[int, ...], *, dtype: DType | None = None, device: DeviceLike = None) -> Array:
@@ -88,12 +98,19 @@ def ones(shape: int | tuple[int, ...], *, dtype: DType | None = None, device: De
 
 def ones_like(x: Array, /, *, dtype: DType | None = None, device: DeviceLike = None) -> Array:
     """A new array of ones with the shape of `x`, and by default its dtype and device."""
-    return _filled(ONES, *_like("ones_like", x, dtype, device))
+    return _filled_like("ones_like", ONES, x, dtype, device)
 
 
 def default_dtype_for(number: Number, device: Device) -> DType:
     backend = device._backend
     return {bool: bool_, int: int64, float: backend.default_real, complex: backend.default_complex}[type(number)]
+
+
+def _is_exact(value: Number, dtype: DType) -> bool:
+    """Whether a real number of another kind than `dtype` keeps its value in it, if it is in range."""
+    if isinstance(value, complex):
+        return False
+    return value in (0, 1) if dtype is bool_ else float(value).is_integer()
 
 
 def _full_of(function: str, shape: Shape, fill_value: Any, dtype: DType | None, device: Device) -> Array:
@@ -115,7 +132,8 @@ def _full_of(function: str, shape: Shape, fill_value: Any, dtype: DType | None, 
     if isinstance(value, Array):
         return copy_of(broadcasted(cast(value, dtype or value._dtype), shape))
     dtype = dtype or default_dtype_for(value, device)
-    if WITH_SCALAR[dtype].get(type(value)) is not dtype:
+    # The standard leaves a fill value of another kind open in `full_like`. In `full` it need only be kept exactly.
+    if WITH_SCALAR[dtype].get(type(value)) is not dtype and not (function == "full" and _is_exact(value, dtype)):
         problem = f"a Python {type(value).__name__} is not a fill value for {dtype._name} in the array API standard."
         remedy = "Convert it first, with bool(), int() or float(), or choose a dtype of its kind."
         if type(value) is complex:
@@ -198,6 +216,8 @@ def arange(
     >>> xp.arange(1, 7, 2)
     Array([1, 3, 5], dtype=int64)
     """
+    if type(start) is int and 0 <= start < 2**62 and stop is None and dtype is None and type(step) is int and step == 1:
+        return create(IOTA, int64, as_device(device), start)
     given = (0, start, step) if stop is None else (start, stop, step)
     first, end, stride = (_number("arange", *pair, (int, float)) for pair in zip(("start", "stop", "step"), given))
     exact = type(first) is type(end) is type(stride) is int

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -66,6 +67,9 @@ class FloatInfo:
     smallest_normal: float
     dtype: DType
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return finfo, (self.dtype,)
+
 
 @dataclass(frozen=True)
 class IntegerInfo:
@@ -75,6 +79,9 @@ class IntegerInfo:
     max: int
     min: int
     dtype: DType
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return iinfo, (self.dtype,)
 
 
 @cache

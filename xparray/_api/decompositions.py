@@ -54,11 +54,6 @@ class SVDResult(NamedTuple):
     Vh: Array
 
 
-# Pickles name a class by its module, so it must be the public one.
-for _result in (EigResult, EighResult, QRResult, SlogdetResult, SVDResult):
-    _result.__module__ = "xparray.linalg"
-
-
 def matrices(function: str, x: Array, category: Category = FLOATING, name: str = "x") -> Array:
     """Check a matrix or a stack of them. Use the result, as with `accepted`."""
     x = accepted(function, x, category, name)

@@ -274,25 +274,27 @@ def binary(op: Elementwise, x1: Any, x2: Any, is_operator: bool = False) -> Arra
     if TRACING:
         return _binary_in_general(op, x1, x2, is_operator)
     try:
-        if type(x1) is not Array:
-            if type(x2) is not Array:
-                raise KeyError
-            dtype, device, right = op.results[x2._dtype], x2._device, x2._data
-            left = x1 if type(x1) is float and x2._dtype._kind == "f" else plain_operand(x1, x2._dtype)
+        if type(x1) is Array:
+            left, dtype, device = x1._data, x1._dtype, x1._device
+            if type(x2) is Array:
+                right = x2._data if x2._device is device else None
+                dtype = op.results[dtype] if x2._dtype is dtype else op.pairs[dtype][x2._dtype]
+            elif type(x2) is float:
+                right = x2 if dtype._kind == "f" else None
+                dtype = op.results[dtype]
+            else:
+                right, dtype = plain_operand(x2, dtype), op.results[dtype]
+                if type(right) is int and op.check_scalar is not None:
+                    op.check_scalar(op.name, right)
         elif type(x2) is Array:
-            dtype, device, right = op.pairs[x1._dtype][x2._dtype], x1._device, x2._data
-            left = x1._data if x2._device is device else None
+            dtype, device = op.results[x2._dtype], x2._device
+            left = x1 if type(x1) is float and x2._dtype._kind == "f" else plain_operand(x1, x2._dtype)
+            right = None if left is None else x2._data
         else:
-            dtype, device, left = op.results[x1._dtype], x1._device, x1._data
-            if type(x2) is float and x1._dtype._kind == "f":
-                right = x2
-            elif (right := plain_operand(x2, x1._dtype)) is None:
-                left = None
-            elif op.check_scalar is not None:
-                op.check_scalar(op.name, right)
+            right = None
     except KeyError:
-        left = None
-    if left is None:
+        right = None
+    if right is None:
         return _binary_in_general(op, x1, x2, is_operator)
     try:
         data = device._ops[op.name](left, right)

@@ -9,8 +9,21 @@ from .._core.dtypes import COMPLEX_FLOATING, FLOATING, NUMERIC, REAL, REAL_FLOAT
 from .._core.ops import Elementwise, Op, same_shape
 from .._core.promotion import PROMOTED, admit, fit_scalar, plain_number, promote, promote_scalar
 from .._core.shapes import broadcast, common_shape
+from .._core.values import TRACING
 from .array import Array, Operand, RealOperand
-from .dispatch import accepted, apply, apply_many, as_operand, binary, cast, operand_array, require_array, unary
+from .dispatch import (
+    accepted,
+    apply,
+    apply_many,
+    as_operand,
+    binary,
+    cast,
+    native_result,
+    operand_array,
+    plain_operand,
+    require_array,
+    unary,
+)
 from .transfer import copy_of
 
 
@@ -263,8 +276,15 @@ def clip(x: Array, /, min: RealOperand | None = None, max: RealOperand | None = 
     >>> xp.clip(xp.asarray([-1.0, 0.5, 3.0]), 0, 1)
     Array([0. , 0.5, 1. ], dtype=float64)
     """
-    if type(x) is Array and type(min) is float and type(max) is float and x._dtype._kind == "f" and min <= max:
-        return apply(CLIP, x, x._dtype, min, max)
+    if type(x) is Array:
+        lowest: Any = min
+        highest: Any = max
+        if not (type(min) is float and type(max) is float and x._dtype._kind == "f"):
+            lowest, highest = plain_operand(min, x._dtype), plain_operand(max, x._dtype)
+        if lowest is not None and highest is not None and lowest <= highest:
+            if TRACING:
+                return apply(CLIP, x, x._dtype, lowest, highest)
+            return native_result(x._device._ops["clip"](x._data, lowest, highest), x._dtype, x._device)
     require_array("clip", x)
     dtype = admit("clip", x._dtype, REAL)
     bounds: list[Any] = [bound if bound is None else as_operand("clip", bound, x._device) for bound in (min, max)]

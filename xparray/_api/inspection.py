@@ -15,6 +15,9 @@ from .data_types import is_of_kind
 class Info:
     """What the namespace can do here and now. Where `device` is None, the default device is meant."""
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return __array_namespace_info__, ()
+
     def capabilities(self) -> dict[str, Any]:
         """Whether values may decide shapes, which they may not while `jit` traces or on a lazy default device."""
         knows_values = this_thread.recorder is None and not current_device()._backend.lazy

@@ -78,8 +78,12 @@ def _check_index_array(function: str, x: Array, item: Array) -> None:
         )
 
 
+def _reverses(item: slice) -> bool:
+    return item.start is None and item.stop is None and type(item.step) is int and item.step == -1
+
+
 def is_plain(items: tuple[Any, ...], shape: Shape) -> bool:
-    """Whether an index is valid and made of Python ints, forward slices, None and ``...`` alone.
+    """Whether an index is valid and made of Python ints, slices, None and ``...`` alone.
 
     Every backend then takes it as it stands. Whatever this turns down is for `parse` to accept or refuse.
     """
@@ -104,7 +108,7 @@ def is_plain(items: tuple[Any, ...], shape: Shape) -> bool:
             if not (
                 (start is None or (type(start) is int and -size <= start <= size))
                 and (stop is None or (type(stop) is int and -size <= stop <= size))
-                and (step is None or (type(step) is int and 0 < step <= size))
+                and (step is None or (type(step) is int and 0 < step <= size) or _reverses(item))
             ):
                 return False
         elif type(item) is not int or not -size <= item < size:
@@ -119,8 +123,9 @@ def as_mask(function: str, x: Array, key: Any) -> Array | None:
         return None
     if mask._device is not x._device:
         raise mixed_devices(function, x._device, mask._device)
-    if mask.ndim > x.ndim or any(size not in (0, wanted) for size, wanted in zip(mask.shape, x.shape)):
-        raise IndexError(f"{function}: a mask of shape {mask.shape} does not match the leading axes of {x.shape}.")
+    shape, whole = mask._data.shape, x._data.shape
+    if shape != whole and (len(shape) > len(whole) or any(size not in (0, full) for size, full in zip(shape, whole))):
+        raise IndexError(f"{function}: a mask of shape {shape} does not match the leading axes of {whole}.")
     return mask
 
 

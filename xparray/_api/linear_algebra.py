@@ -13,6 +13,7 @@ from .array import Array
 from .dispatch import apply, apply_many, native_result, promoted, require_array
 from .elementwise import conj
 from .statistical import SUM
+from .tracing import from_native
 from .views import PERMUTE_DIMS, permuted, reshaped
 
 
@@ -49,6 +50,8 @@ def matmul(x1: Array, x2: Array, /) -> Array:
 
 def matrix_transpose(x: Array, /) -> Array:
     """A view of `x` with its last two axes swapped."""
+    if type(x) is Array and x._data.ndim == 2 and not TRACING:
+        return from_native(x._data.T, x._dtype, x._device)
     require_array("matrix_transpose", x)
     ndim = x._data.ndim
     if ndim < 2:

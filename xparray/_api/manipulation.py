@@ -26,7 +26,7 @@ from .dispatch import (
     same_device,
 )
 from .indexing import take
-from .transfer import copy_of
+from .transfer import copy_of, fresh
 from .views import BROADCAST_TO, CONCAT, RESHAPE, along, broadcasted, iota, moved, permuted, reshaped, sliced, whole
 
 
@@ -306,14 +306,7 @@ def roll(x: Array, /, shift: int | tuple[int, ...], *, axis: int | tuple[int, ..
     if not axes or not x.size:
         return copy_of(x)
     shifts = tuple(each % source.shape[at] for each, at in zip(shifts * len(axes), axes))
-    rolled = apply(ROLL, source, x._dtype, shifts, axes)
-    return _refolded(rolled, x.shape)
-
-
-def _refolded(result: Array, shape: Shape) -> Array:
-    """A fresh result in another shape, which a trace knows to be a view of nothing."""
-    folded = reshaped(result, shape)
-    return folded if tracing.active() is None else copy_of(folded)
+    return fresh(reshaped(apply(ROLL, source, x._dtype, shifts, axes), x.shape))
 
 
 def _tile(x: Array, repetitions: tuple[int, ...]) -> Array:

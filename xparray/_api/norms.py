@@ -8,11 +8,12 @@ from typing import Any, Literal
 from .._core.dtypes import FLOATING, REAL_OF
 from .._core.ops import Op
 from .._core.promotion import plain_number
-from .._core.shapes import as_axes, reduced
+from .._core.shapes import ALL_AXES, as_axes, reduced
+from .._core.values import TRACING
 from .array import Array
 from .creation import zeros
 from .decompositions import matrices, svdvals
-from .dispatch import accepted, apply, cast, unary
+from .dispatch import accepted, apply, cast, native_result, unary
 from .elementwise import NORM_ROOT, imag, real
 from .searching import count_nonzero, where
 from .statistical import MAX, MIN, require_elements, sum
@@ -61,6 +62,10 @@ def vector_norm(
     >>> xp.linalg.vector_norm(xp.asarray([3.0, -4.0]))
     Array(5., dtype=float64)
     """
+    if type(x) is Array and x._dtype._kind == "f" and axis is None and type(ord) is int and ord == 2 and not TRACING:
+        data, device = x._data, x._device
+        norm = device._ops["euclidean_norm"](data, ALL_AXES[data.ndim], bool(keepdims))
+        return native_result(norm, x._dtype, device)
     x = accepted("vector_norm", x, FLOATING)
     axes, keepdims = as_axes("vector_norm", axis, x._data.ndim), bool(keepdims)
     order = ord if type(ord) is int else _as_order(ord)

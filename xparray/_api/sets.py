@@ -35,9 +35,6 @@ class UniqueInverseResult(NamedTuple):
     inverse_indices: Array
 
 
-# Pickles name a class by its module, so it must be the public one.
-UniqueAllResult.__module__ = UniqueCountsResult.__module__ = UniqueInverseResult.__module__ = "xparray"
-
 # (x1, x2), of one dtype.
 ISIN = Op("isin", same_shape, INTEGER)
 

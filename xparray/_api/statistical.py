@@ -11,7 +11,7 @@ from .._core.devices import dtype_on
 from .._core.dtypes import FLOATING, FROM_NUMPY, NUMERIC, REAL, REAL_FLOATING, DType, int64, uint64
 from .._core.ops import Op, same_shape
 from .._core.promotion import admit
-from .._core.shapes import Shape, as_axes, reduced, with_size
+from .._core.shapes import ALL_AXES, Shape, as_axes, reduced, with_size
 from .._core.values import TRACING
 from .array import Array
 from .dispatch import accepted, apply, apply_many, cast, native_result, require_array, scalar_array, unary
@@ -151,7 +151,7 @@ def mean(x: Array, /, *, axis: Axis = None, keepdims: bool = False) -> Array:
     """The arithmetic mean of a floating-point array over `axis`, or over all of it. No values give NaN."""
     if type(x) is Array and axis is None and x._dtype in FLOATING.members and not TRACING and x._data.size:
         data, device = x._data, x._device
-        average = device._ops["mean"](data, as_axes("mean", None, data.ndim), bool(keepdims), data.size)
+        average = device._ops["mean"](data, ALL_AXES[data.ndim], bool(keepdims), data.size)
         return native_result(average, x._dtype, device)
     x = _statistic_input(MEAN, "mean", x)
     shape = x._data.shape

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from .._core.backend import HostType
-from .._core.dtypes import DType
+from .._core.dtypes import DType, int64
 from .._core.ops import Op
 from .._core.promotion import PROMOTED, WITH_SCALAR, fit_scalar
 from .._core.shapes import Shape, as_slice, broadcast, broadcasts_to
-from .._core.strictness import non_portable
+from .._core.strictness import current_level, non_portable
 from .._core.values import TRACING
 from . import tracing
 from .array import Array
@@ -96,11 +98,13 @@ def get(x: Array, key: Any) -> Array:
         return _get_in_general(x, key)
     data = x._data
     if type(key) is int and type(data) is HostType and data.ndim == 1 and 0 <= key < len(data):
-        part = data[key, ...].copy()
+        part = np.asarray(data[key])
     elif is_plain(items := key if type(key) is tuple else (key,), data.shape):
         part = data[key]
         if not part.ndim and ... not in items:
-            part = x._device._ops["copy"](data[(*items, ...)])
+            part = np.asarray(part) if type(data) is HostType else x._device._ops["copy"](part)
+    elif type(key) is Array and key._dtype is int64 and key._device is x._device and data.ndim == 1:
+        return picked("__getitem__", GATHER, (x, key))
     else:
         return _get_in_general(x, key)
     result = _new(Array)
@@ -132,9 +136,21 @@ def iterate(x: Array) -> Iterator[Array]:
         raise TypeError("iter: a 0-d array has no elements to iterate over.")
     if x.ndim == 1:
         return (get(x, position) for position in range(x.shape[0]))
+    # `numpy.iterable` only probes with `iter`, which deserves no warning until a row is taken.
+    if current_level() == "raise":
+        _object_to_rows(x)
+    return _rows(x)
+
+
+def _object_to_rows(x: Array) -> None:
     problem = f"iterating over an array of {x.ndim} dimensions is unspecified in the array API standard."
     non_portable(TypeError, "iter", problem, "Use xp.unstack(x).")
-    return (get(x, (position, ...)) for position in range(x.shape[0]))
+
+
+def _rows(x: Array) -> Iterator[Array]:
+    _object_to_rows(x)
+    for position in range(x.shape[0]):
+        yield get(x, (position, ...))
 
 
 def stored_value(function: str, x: Array, value: Any) -> Any:

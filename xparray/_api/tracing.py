@@ -64,7 +64,13 @@ class Slot:
         raise escaped()
 
     # Eager code hands payloads to the native library unexamined, so an escaped slot must object by itself.
-    __array__ = __array_ufunc__ = __array_function__ = __getitem__ = __setitem__ = __getattr__ = _escaped
+    __array__ = __array_ufunc__ = __array_function__ = __getitem__ = __setitem__ = _escaped
+
+
+# A `__getattr__` would do the same, but would slow every read of a slot's own attributes.
+for _name in dir(np.ndarray):
+    if not _name.startswith("_") and not hasattr(Slot, _name):
+        setattr(Slot, _name, property(Slot._escaped))
 
 
 class Trace:

@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache
 from typing import Any, final
 
 from .backend import Backend, NativeTable
@@ -33,10 +32,11 @@ class Device:
     """
 
     __module__ = "xparray"
-    __slots__ = ("_backend", "_ops", "_array_type")
+    __slots__ = ("_backend", "_ops", "_array_type", "_is_cpu")
     _backend: Backend
     _ops: NativeTable
     _array_type: type
+    _is_cpu: bool
 
     def __new__(cls, name: "str | Device", /) -> "Device":
         if isinstance(name, Device):
@@ -50,6 +50,7 @@ class Device:
             device = object.__new__(cls)
             backend = device._backend = opener(name)
             device._ops, device._array_type = backend.ops, backend.array_type
+            device._is_cpu = backend.name == "cpu"
             _opened[name] = _opened.setdefault(backend.name, device)
         return _opened[name]
 
@@ -74,13 +75,17 @@ _default: ContextVar[Device | None] = ContextVar("xparray_device", default=None)
 chosen_device = _default.get
 
 
-@cache
-def process_device() -> Device:
+# The process default once it has been asked for, where a shortcut can read it without a call.
+PROCESS_DEVICE: list[Device | None] = [None]
+
+
+def _open_process_device() -> Device:
     try:
-        return Device(os.environ.get("XPARRAY_DEVICE") or "cpu")
+        device = PROCESS_DEVICE[0] = Device(os.environ.get("XPARRAY_DEVICE") or "cpu")
     except Exception as error:
         error.add_note("That device was asked for by the environment variable XPARRAY_DEVICE.")
         raise
+    return device
 
 
 @contextmanager
@@ -88,7 +93,7 @@ def process_default_device(device: Device) -> Iterator[None]:
     """Make `device` the default of every thread, and of child processes, for a while."""
     before = os.environ.get("XPARRAY_DEVICE")
     os.environ["XPARRAY_DEVICE"] = str(device)
-    process_device.cache_clear()
+    PROCESS_DEVICE[0] = None
     try:
         with default_device(device):
             yield
@@ -96,17 +101,17 @@ def process_default_device(device: Device) -> Iterator[None]:
         os.environ.pop("XPARRAY_DEVICE", None)
         if before is not None:
             os.environ["XPARRAY_DEVICE"] = before
-        process_device.cache_clear()
+        PROCESS_DEVICE[0] = None
 
 
 def current_device() -> Device:
-    return chosen_device() or process_device()
+    return chosen_device() or PROCESS_DEVICE[0] or _open_process_device()
 
 
 def as_device(device: Device | str | None) -> Device:
     """Check a ``device=`` argument, where None means the default device."""
     if device is None:
-        return chosen_device() or process_device()
+        return chosen_device() or PROCESS_DEVICE[0] or _open_process_device()
     return device if type(device) is Device else Device(device)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 Shape = tuple[int, ...]
 MAX_DIMENSIONS = 64
-_ALL_AXES = [tuple(range(ndim)) for ndim in range(MAX_DIMENSIONS + 1)]
+ALL_AXES = [tuple(range(ndim)) for ndim in range(MAX_DIMENSIONS + 1)]
 
 
 def may_be_index(value: Any) -> bool:
@@ -74,9 +74,9 @@ def as_axis(function: str, axis: Any, ndim: int) -> int:
 def as_axes(function: str, axis: Any, ndim: int) -> tuple[int, ...]:
     """Check None (every axis), an axis or a tuple of distinct axes. Keeps their order."""
     if axis is None:
-        return _ALL_AXES[ndim]
-    if type(axis) is int and 0 <= axis < ndim:
-        return (axis,)
+        return ALL_AXES[ndim]
+    if type(axis) is int and -ndim <= axis < ndim:
+        return (axis + ndim if axis < 0 else axis,)
     axes = tuple([as_axis(function, each, ndim) for each in int_or_ints(function, "axis", axis)])
     if len(set(axes)) != len(axes):
         raise ValueError(f"{function}: the same axis appears twice in {axis}.")
