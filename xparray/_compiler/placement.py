@@ -19,7 +19,10 @@ def runner_for(device: Device) -> Runner | None:
         from .cpu import CpuRunner
 
         return CpuRunner()
-    return None
+    from .._backends.cupy.backend import CupyBackend
+    from .cuda import CudaRunner
+
+    return CudaRunner(device._backend) if isinstance(device._backend, CupyBackend) else None
 
 
 def entry_for(node: Node) -> Entry:

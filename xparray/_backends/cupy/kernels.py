@@ -118,8 +118,6 @@ def build_bounds_check(cupy: Any) -> Any:
 def replaced(cupy: Any, name: str) -> Callable[..., Native]:
     """CuPy's ufunc `name`, but with our kernel for the dtypes that need it."""
     ufunc = getattr(cupy, name)
-    if name not in REPLACEMENTS:
-        return ufunc  # type: ignore[no-any-return]
     kernel, kinds, array_type = build(cupy, name), REPLACEMENTS[name].kinds, cupy.ndarray
 
     def unary(x: Native) -> Native:

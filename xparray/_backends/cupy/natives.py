@@ -13,6 +13,7 @@ from ..natives import Axes, Natives
 from . import kernels
 
 _NEVER_FAIL = ("det", "slogdet", "qr")
+_NEED_FINITE = ("eig", "eigvals")
 
 
 class PlainNatives(Natives):
@@ -27,7 +28,9 @@ class PlainNatives(Natives):
             return getattr(importlib.import_module("cupyx.scipy.special"), name)  # type: ignore[no-any-return]
         if name in ("clip", "clip_by_arrays"):
             return self._clip
-        return super().find(name) if hasattr(self, name) else kernels.replaced(self.lib, name)
+        if name in kernels.REPLACEMENTS and name != "pow":
+            return kernels.replaced(self.lib, name)
+        return super().find(name)
 
     def pow(self, x1: Native, x2: Native, out: Native = None) -> Native:
         if type(x2) is float and x2 == 2:
@@ -141,6 +144,10 @@ class CupyNatives(PlainNatives):
         # Unless it is asked to wait and look, CuPy returns whatever a failed factorisation left behind.
         if name in _NEVER_FAIL:
             return super().factor(name, *arguments)
+        # The CPU refuses these inputs, and nothing says what cuSOLVER makes of them.
+        x = arguments[0]
+        if (name == "svd" and self.lib.isnan(x).any()) or (name in _NEED_FINITE and not self.lib.isfinite(x).all()):
+            raise np.linalg.LinAlgError(f"{name}: the input is not finite.\nCheck it: xp.all(xp.isfinite(x)).")
         with self._errstate(linalg="raise"):
             return super().factor(name, *arguments)
 
