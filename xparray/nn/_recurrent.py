@@ -1,7 +1,12 @@
-"""Recurrent cells, and stacks of them that run over sequences. Gates are in PyTorch's order."""
+"""Recurrent cells, and stacks of them that run over sequences. Gates are in PyTorch's order.
+
+Inside, each sample is a column: a state is (hidden_size, N). BLAS multiplies a large matrix by a narrow one much
+faster with the large one on the left, and each gate is then one block of memory.
+"""
 
 from __future__ import annotations
 
+import math
 from typing import Any, ClassVar, NamedTuple
 
 import xparray as xp
@@ -9,11 +14,14 @@ from xparray import Array, Device, DType, extra
 
 from . import _arguments as checked
 from ._arguments import Initializer, Rng
-from ._functions import Activation, activation, sigmoid
-from ._layers import affine, dropped
+from ._functions import Activation, activation
+from ._layers import dropped
 from ._module import Module
 
 State = tuple[Array, ...]  # the hidden state, then an LSTM's cell state
+
+# Up to this many tokens, products with one-hot columns beat a gather and the scatter that is its gradient.
+_SMALL_VOCABULARY = 512
 
 
 class _Weights(NamedTuple):
@@ -24,8 +32,26 @@ class _Weights(NamedTuple):
 
 
 def _gates(x: Array, count: int) -> list[Array]:
-    size = x.shape[-1] // count
-    return [x[..., at * size : (at + 1) * size] for at in range(count)]
+    size = x.shape[0] // count
+    return [x[at * size : (at + 1) * size, :] for at in range(count)]
+
+
+def _opening(gate: Array) -> Array:
+    """The sigmoid at half the cost. Its error is absolute rather than relative, which is all that a gate needs."""
+    return 0.5 * xp.tanh(0.5 * gate) + 0.5
+
+
+def _columns(x: Array) -> Array:
+    """From any shape (..., features) to (features, samples)."""
+    return xp.reshape(x, (math.prod(x.shape[:-1]), x.shape[-1])).T
+
+
+def _rows(columns: Array, leading: tuple[int, ...]) -> Array:
+    return xp.reshape(columns.T, (*leading, columns.shape[0]))
+
+
+def _plus_bias(columns: Array, bias: Array | None) -> Array:
+    return columns if bias is None else columns + bias[:, None]
 
 
 class _Recurrent(Module):
@@ -61,16 +87,15 @@ class _Recurrent(Module):
         return None if weights.bias_ih is None or weights.bias_hh is None else weights.bias_ih + weights.bias_hh
 
     def _project(self, x: Array, weights: _Weights) -> Array:
-        """The part of the gates that does not depend on the state."""
+        """The part of the gates that does not depend on the state, with a column for each token or row of `x`."""
         bias = self._input_bias(weights)
         if not xp.isdtype(x.dtype, "integral"):
-            return affine(x, weights.weight_ih, bias)
-        tokens = checked.indices_below(type(self).__name__, "tokens", x, self.input_size)
-        table = weights.weight_ih.T
-        if bias is not None and tokens.size > self.input_size:
-            table, bias = table + bias, None
-        rows = xp.reshape(xp.take(table, xp.reshape(tokens, (-1,)), axis=0), x.shape + table.shape[1:])
-        return rows if bias is None else rows + bias
+            return _plus_bias(weights.weight_ih @ _columns(x), bias)
+        tokens = xp.reshape(checked.indices_below(type(self).__name__, "tokens", x, self.input_size), (x.size,))
+        if self.input_size > _SMALL_VOCABULARY:
+            return _plus_bias(xp.take(weights.weight_ih, tokens, axis=1), bias)
+        one_hot = xp.arange(self.input_size, device=x.device)[:, None] == tokens
+        return _plus_bias(weights.weight_ih @ xp.astype(one_hot, weights.weight_ih.dtype), bias)
 
     def _step(self, projected: Array, state: State, weights: _Weights) -> State:
         raise NotImplementedError
@@ -93,7 +118,9 @@ class _Elman(_Recurrent):
 
     def _step(self, projected: Array, state: State, weights: _Weights) -> State:
         function = activation(type(self).__name__, "nonlinearity", self.nonlinearity)
-        return (function(projected + affine(state[0], weights.weight_hh, None)),)
+        total = projected + weights.weight_hh @ state[0]
+        # A function of the user's may work along the features, which it expects last.
+        return (function(total) if isinstance(self.nonlinearity, str) else function(total.T).T,)
 
 
 class _Gated(_Recurrent):
@@ -104,9 +131,9 @@ class _Gated(_Recurrent):
 
     def _step(self, projected: Array, state: State, weights: _Weights) -> State:
         reset_x, update_x, new_x = _gates(projected, 3)
-        reset_h, update_h, new_h = _gates(affine(state[0], weights.weight_hh, weights.bias_hh), 3)
-        new = xp.tanh(new_x + sigmoid(reset_x + reset_h) * new_h)
-        return (new + sigmoid(update_x + update_h) * (state[0] - new),)
+        reset_h, update_h, new_h = _gates(_plus_bias(weights.weight_hh @ state[0], weights.bias_hh), 3)
+        new = xp.tanh(new_x + _opening(reset_x + reset_h) * new_h)
+        return (new + _opening(update_x + update_h) * (state[0] - new),)
 
 
 class _LongShortTerm(_Recurrent):
@@ -114,9 +141,9 @@ class _LongShortTerm(_Recurrent):
     _state_count = 2
 
     def _step(self, projected: Array, state: State, weights: _Weights) -> State:
-        admit, forget, new, emit = _gates(projected + affine(state[0], weights.weight_hh, None), 4)
-        cell = sigmoid(forget) * state[1] + sigmoid(admit) * xp.tanh(new)
-        return sigmoid(emit) * xp.tanh(cell), cell
+        admit, forget, new, emit = _gates(projected + weights.weight_hh @ state[0], 4)
+        cell = _opening(forget) * state[1] + _opening(admit) * xp.tanh(new)
+        return _opening(emit) * xp.tanh(cell), cell
 
 
 class _Cell(_Recurrent):
@@ -143,9 +170,10 @@ class _Cell(_Recurrent):
 
         `hx` is (N, hidden_size), and zeros by default. N may be left out of both.
         """
-        weights = self._weights()
-        state = self._initial(hx, (*self._leading_shape(input), self.hidden_size), weights.weight_hh)
-        state = self._step(self._project(input, weights), state, weights)
+        weights, leading = self._weights(), self._leading_shape(input)
+        state = self._initial(hx, (*leading, self.hidden_size), weights.weight_hh)
+        state = self._step(self._project(input, weights), tuple(map(_columns, state)), weights)
+        state = tuple(_rows(part, leading) for part in state)
         return state if self._state_count == 2 else state[0]
 
 
@@ -274,17 +302,19 @@ class _Stack(_Recurrent):
         self, x: Array, state: State, weights: _Weights, valid: Array | None, backwards: bool
     ) -> tuple[Array, State]:
         """One layer in one direction."""
+        steps, batch = x.shape[0], state[0].shape[:-1]
         projected = self._project(x, weights)
-        if not x.shape[0]:
-            return projected[..., : self.hidden_size], state
-        direction = -1 if backwards else 1
-        outputs = []
-        for at, gates in list(enumerate(xp.unstack(projected)))[::direction]:
-            new = self._step(gates, state, weights)
-            state = new if valid is None else tuple(xp.where(valid[at, ...], *pair) for pair in zip(new, state))
-            outputs.append(state[0])
-        output = xp.stack(outputs[::direction])
-        return output if valid is None else xp.where(valid, output, 0.0), state
+        if not steps:
+            return _rows(projected[: self.hidden_size, :], (0, *batch)), state
+        inputs = xp.unstack(xp.reshape(projected, (projected.shape[0], steps, math.prod(batch))), axis=1)
+        state = tuple(map(_columns, state))
+        outputs = list(inputs)
+        for at in reversed(range(steps)) if backwards else range(steps):
+            new = self._step(inputs[at], state, weights)
+            state = new if valid is None else tuple(xp.where(valid[at, ..., 0], *pair) for pair in zip(new, state))
+            outputs[at] = state[0]
+        output = _rows(xp.concat(outputs, axis=1), (steps, *batch))
+        return output if valid is None else xp.where(valid, output, 0.0), tuple(_rows(part, batch) for part in state)
 
 
 class RNN(_Elman, _Stack):
