@@ -83,14 +83,22 @@ def test_closed_over_generator_advances_under_jit_and_grad():
     assert host(xp.concat(drawn)).tolist() == host(reference.random(20)).tolist()
 
 
-def test_large_draws_continue_the_same_stream():
-    count = 2**20 + 2**16 + 5
+@pytest.mark.parametrize("count", [2**14 + 5, 2**20 + 2**16 + 5])
+def test_large_draws_continue_the_same_stream(count):
     rng = default_rng(5)
     rng.counter[...] = 2**32 - 1000
     reference = copy.deepcopy(rng)
-    expected = xp.concat([reference.random(min(60_000, count - done)) for done in range(0, count, 60_000)])
+    expected = xp.concat([reference.random(min(16_000, count - done)) for done in range(0, count, 16_000)])
     assert np.array_equal(host(rng.random(count)), host(expected))
     assert int(rng.counter) == int(reference.counter)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_large_draws_with_array_parameters(device):
+    high = xp.reshape(xp.arange(1, 4, dtype=xp.float32, device=device), (3, 1))
+    drawn = default_rng(5, device=device).uniform(0.0, high, (3, 6000))
+    rng = default_rng(5)
+    assert np.array_equal(host(drawn), [host(rng.uniform(0, row, 6000, dtype=xp.float32)) for row in (1, 2, 3)])
 
 
 @pytest.mark.parametrize("dtype", [xp.float32, xp.float64])
@@ -149,6 +157,7 @@ def test_shapes():
     assert rng.permutation(0).shape == rng.choice(0, 0).shape == (0,)
     assert rng.choice(xp.ones((2, 5, 3)), (4, 6), axis=1).shape == (2, 4, 6, 3)
     assert rng.spawn(0) == []
+    assert rng.choice(3, 2, p=np.full(3, 1 / 3, np.float32)).shape == (2,)
 
 
 def test_spawned_streams_are_unrelated():
@@ -173,6 +182,7 @@ def test_pickle_and_transfer_continue_the_stream():
         (lambda rng: default_rng(1.5), TypeError, "seed must be an integer"),
         (lambda rng: xp.jit(lambda: default_rng().random())(), RuntimeError, "same in every call"),
         (lambda rng: rng.random((2, -1)), ValueError, "size must not be negative"),
+        (lambda rng: rng.random(np.ones(2, int)), TypeError, "size must be an integer"),
         (lambda rng: rng.random(2, xp.int32), TypeError, "dtype must be"),
         (lambda rng: default_rng(0, device="sim:float32").random(2, xp.float64), ValueError, "has no"),
         (lambda rng: rng.uniform(2, 1), ValueError, "high - low"),

@@ -21,12 +21,12 @@ Shape: TypeAlias = tuple[int, ...]
 Sampler: TypeAlias = Callable[..., Array]
 
 # Large draws are filled in pieces of these sizes, so that a new size compiles nothing.
-_LARGE_PIECE, _SMALL_PIECE = 2**20, 2**16
+_LARGE_PIECE, _MEDIUM_PIECE, _SMALL_PIECE = 2**20, 2**16, 2**14
 _advancing = threading.Lock()
 
 
 def _integer(function: str, name: str, value: Any) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
+    if isinstance(value, bool) or not hasattr(value, "__index__") or getattr(value, "ndim", 0):
         raise TypeError(f"{function}: {name} must be an integer, got {value!r}.")
     return operator.index(value)
 
@@ -105,15 +105,18 @@ class Generator:
 
     def _draw(self, sampler: Sampler, shape: Shape, dtype: DType, *parameters: Array) -> Array:
         count = math.prod(shape)
-        if count < _SMALL_PIECE or extra.is_tracing() or any(parameter.ndim for parameter in parameters):
+        if count < _SMALL_PIECE or extra.is_tracing():
             return sampler(self.key, _positions(self._advance(count), shape), dtype, *parameters)
         out = xp.empty(count, dtype=dtype, device=self.device)
+        flat = [xp.reshape(xp.broadcast_to(each, shape), (count,)) if each.ndim else each for each in parameters]
         start, done = self._advance(count), 0
+        tail = _MEDIUM_PIECE if count >= _MEDIUM_PIECE else _SMALL_PIECE
         while done < count:
-            piece = _LARGE_PIECE if count - done >= _LARGE_PIECE else _SMALL_PIECE
+            piece = _LARGE_PIECE if count - done >= _LARGE_PIECE else tail
             first = min(done, count - piece)  # the last piece overlaps the one before
             done = first + piece
-            _fill(out[first:done], sampler, self.key, start + first, *parameters)
+            parts = [each[first:done] if each.ndim else each for each in flat]
+            _fill(out[first:done], sampler, self.key, start + first, *parts)
         return xp.reshape(out, shape)
 
     def _on_device(self, function: str, name: str, value: Array, kind: str | tuple[str, ...]) -> Array:
@@ -283,7 +286,8 @@ class Generator:
 
     def _probabilities(self, p: Array | Sequence[float], count: int) -> Array:
         if not isinstance(p, Array):
-            p = xp.asarray([float(each) for each in p], device=self.device)
+            # A NumPy array keeps its dtype, which sets the tolerance below.
+            p = xp.asarray(p if getattr(p, "itemsize", 0) == 4 else [float(each) for each in p], device=self.device)
         if self._on_device("choice", "p", p, "real floating").shape != (count,):
             raise ValueError(f"choice: p must have shape ({count},), one entry for each item, got {p.shape}.")
         _require(p >= 0, "choice: p must not be negative or NaN.")
@@ -321,7 +325,7 @@ class Generator:
 
     def spawn(self, n_children: int) -> list[Generator]:
         """Independent generators, keyed by the next `n_children` blocks of this one's stream."""
-        count = _counts("spawn", "n_children", (n_children,))[0]
+        count = _counts("spawn", "n_children", _integer("spawn", "n_children", n_children))[0]
         keys = xp.stack(_threefry.words(self.key, _positions(self._advance(count), (count,))), axis=1)
         return [Generator(xp.asarray(key, copy=True), self._unsigned(0)) for key in xp.unstack(keys)]
 
