@@ -4,6 +4,7 @@ Format 1: each array is stored under its dotted path, a complex one as real pair
 metadata has the format number, each tensor's dtype and CRC-32, and the tree's Python numbers and strings.
 """
 
+import functools
 import json
 import os
 import secrets
@@ -28,6 +29,16 @@ T = TypeVar("T")
 _FORMAT = 1
 _FORMAT_KEY, _TENSORS_KEY, _VALUES_KEY = "xparray.format", "xparray.tensors", "xparray.values"
 _ROOT_NAME = "value"
+_SCALARS = type(None), bool, int, float, str, np.bool_, np.integer, np.floating
+
+
+def _is_value(node: object) -> bool:
+    """Whether JSON holds it. A list of scalars, such as a history of losses, is one value, so its length may change."""
+    return isinstance(node, _SCALARS) or (type(node) is list and all(isinstance(each, _SCALARS) for each in node))
+
+
+def _as_json(values: Any) -> str:
+    return json.dumps(values, default=lambda scalar: scalar.item())
 
 
 class _Contents:
@@ -39,17 +50,15 @@ class _Contents:
         self.arrays: dict[str, xp.Array] = {}
         self.values: dict[str, Any] = {}
         self.paths: dict[str, tuple[Any, ...]] = {}
-        for path, leaf in zip(xp.tree.paths(tree), xp.tree.leaves(tree)):
+        for path, leaf in zip(xp.tree.paths(tree, is_leaf=_is_value), xp.tree.leaves(tree, is_leaf=_is_value)):
             name = dotted(path) or _ROOT_NAME
             if name in self.paths or name == "__metadata__":
                 raise ValueError(f"{function}: the name {name!r} is already taken.\nRename one of the keys.")
             self.paths[name] = path
             if isinstance(leaf, xp.Array | np.ndarray):
                 self.arrays[name] = leaf if isinstance(leaf, xp.Array) else xp.asarray(leaf, device="cpu", copy=False)
-            elif leaf is None or isinstance(leaf, bool | int | float | str):
+            elif _is_value(leaf):
                 self.values[name] = leaf
-            elif isinstance(leaf, np.bool_ | np.integer | np.floating):
-                self.values[name] = leaf.item()
             elif not (isinstance(leaf, xp.DType | xp.Device) or hasattr(leaf, "__qualname__")):  # code is not state
                 raise TypeError(
                     f"{function}: {name!r} is a {type(leaf).__name__}, which cannot be stored.\n"
@@ -89,7 +98,7 @@ def save(path: str | os.PathLike[str], tree: Any) -> None:
     contents = _Contents("checkpoint.save", tree)
     tensors = {name: _as_stored(array) for name, array in contents.arrays.items()}
     records = {name: [_dtype_name(contents.arrays[name]), _checksum(stored)] for name, stored in tensors.items()}
-    metadata = {_FORMAT_KEY: str(_FORMAT), _TENSORS_KEY: json.dumps(records), _VALUES_KEY: json.dumps(contents.values)}
+    metadata = {_FORMAT_KEY: str(_FORMAT), _TENSORS_KEY: json.dumps(records), _VALUES_KEY: _as_json(contents.values)}
     target = Path(path).resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"checkpoint.save: the directory {target.parent} does not exist.\nCreate it first.")
@@ -184,7 +193,7 @@ def load(path: str | os.PathLike[str], tree: T) -> T:
     """Restore a file that `save` wrote into a tree of the same structure, in place, and return that tree.
 
     Arrays keep their devices and their ties. Python numbers and strings in dicts, lists and dataclasses are replaced;
-    elsewhere they must equal what was saved.
+    elsewhere they must equal what was saved. A list of them takes the length that it had.
 
     Raises
     ------
@@ -217,12 +226,16 @@ def load(path: str | os.PathLike[str], tree: T) -> T:
     except safetensors.SafetensorError as error:
         raise _refusal(path, _damage(path, error)) from error
     _check_names(path, "values", values, contents.values)
-    changed = [name for name, value in contents.values.items() if json.dumps(value) != json.dumps(values[name])]
-    setters = []
+    changed = [name for name, value in contents.values.items() if _as_json(value) != json.dumps(values[name])]
+    setters: list[tuple[Callable[[Any], None], Any]] = []
     for name in changed:
+        current = contents.values[name]
+        if isinstance(current, list) and isinstance(values[name], list):
+            setters.append((functools.partial(current.__setitem__, slice(None)), values[name]))
+            continue
         setter = _setter(tree, contents.paths[name])
         if setter is None:
-            found = f"{name!r} is {values[name]!r} in the file and {contents.values[name]!r} in the tree"
+            found = f"{name!r} is {values[name]!r} in the file and {current!r} in the tree"
             raise _refusal(path, f"{found}, where it cannot be replaced.\nKeep it in a dict or a list.")
         setters.append((setter, values[name]))
     for name, value in writes.values():

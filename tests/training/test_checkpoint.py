@@ -22,17 +22,19 @@ def new_run(seed, device="cpu"):
     """A small training run. The version 1 file holds ``new_run(0)`` after three steps."""
     model = nn.MLP([2, 3, 1], dropout=0.2, rng=seed, device=device)
     opt = optim.AdamW(model, 0.1 + seed, nesterov=True, loss_scale=2.0, schedule=optim.CosineDecay(9))
-    return {"model": model, "opt": opt, "rng": default_rng(seed, device=device), "step": 0}
+    return {"model": model, "opt": opt, "rng": default_rng(seed, device=device), "step": 0, "losses": []}
 
 
 def one_step(model, opt, rng):
     x = rng.random((4, 2))
-    opt.step(model, xp.grad(lambda m: nn.mse_loss(m(x), x[:, :1]))(model))
+    loss, grads = xp.value_and_grad(lambda m: nn.mse_loss(m(x), x[:, :1]))(model)
+    opt.step(model, grads)
+    return loss
 
 
 def advance(run, steps, step=one_step):
     for _ in range(steps):
-        step(run["model"], run["opt"], run["rng"])
+        run["losses"].append(host(step(run["model"], run["opt"], run["rng"])).item())
         run["step"] += 1
     return run
 
@@ -49,7 +51,7 @@ def test_a_resumed_run_continues_bit_for_bit(path, device, step):
     resumed = new_run(1, device)
     checkpoint.load(path, resumed)
     assert snapshot(advance(resumed, 2, step)) == snapshot(advance(run, 2, step))
-    assert resumed["step"] == 4
+    assert resumed["step"] == 4 and resumed["losses"] == run["losses"]
     assert os.listdir(path.parent) == [path.name]
 
 
@@ -99,6 +101,13 @@ def test_python_values(path):
         checkpoint.save(path, {"rng": np.random.default_rng(0)})
     with pytest.raises(ValueError, match="'a.b' is already taken"):
         checkpoint.save(path, {"a.b": 1, "a": {"b": 2}})
+
+
+def test_a_list_of_numbers_takes_its_saved_length(path):
+    checkpoint.save(path, ([0.5, np.float32(0.25), float("inf")], [], np.int64(3)))
+    history, stale = [], [1, 2]
+    checkpoint.load(path, (history, stale, 3))
+    assert history == [0.5, 0.25, float("inf")] and stale == []
 
 
 @pytest.mark.parametrize(
