@@ -65,6 +65,13 @@ def test_layers(name, arguments, inputs):
     compare(getattr(nn, name)(*arguments), getattr(torch.nn, name)(*arguments), *inputs)
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_half_precision_weights_load(dtype):
+    ours, theirs = nn.Linear(3, 2), torch.nn.Linear(3, 2, dtype=dtype)
+    ours.load_state_dict(theirs.state_dict())
+    assert_close(ours.weight, theirs.weight.double(), 0)
+
+
 def test_mlp():
     layers = torch.nn.Linear(3, 5), torch.nn.ReLU(), torch.nn.Dropout(0.5), torch.nn.Linear(5, 2)
     compare(nn.MLP([3, 5, 2], dropout=0.5).eval(), torch.nn.Sequential(*layers).eval(), normal(4, 3))

@@ -80,6 +80,7 @@ def test_state_dict_and_parameters():
     assert list(model.state_dict()) == names
     assert [name for name, _ in model.named_parameters()] == [*names[:3], "head.bias"]
     assert "Linear(in_features=4, out_features=6, weight=float64[6, 4], bias=float64[6])" in repr(model)
+    assert [line[:4] for line in repr(nn.MLP([1, 1, 1])).splitlines()[1:-1]] == ["  0=", "  1=", "  2="]
 
 
 def test_load_state_dict_converts_and_keeps_ties():
@@ -191,6 +192,57 @@ def test_rnn_cell_takes_tokens_for_one_hot_rows(name):
     assert_close(cell(rows, h), expected)
 
 
+@pytest.mark.parametrize("vocabulary", [5, 600])
+@pytest.mark.parametrize("layer", [nn.GRUCell, nn.LSTM])
+def test_tokens_give_the_gradient_of_one_hot_rows(layer, vocabulary):
+    model, tokens = layer(vocabulary, 3, rng=0), xp.asarray([[vocabulary - 1, 0], [2, 0]])
+    gradient = xp.value_and_grad(lambda m, x: xp.sum(xp.tree.leaves(m(x))[0] ** 2))
+    rows = xp.astype(tokens[..., None] == xp.arange(vocabulary), xp.float64)
+    for ours, other in zip(xp.tree.leaves(gradient(model, tokens)), xp.tree.leaves(gradient(model, rows))):
+        assert_close(ours, other)
+
+
+def test_a_nonlinearity_of_ones_own_gets_the_features_last():
+    output, _ = nn.RNN(2, 3, nonlinearity=nn.softmax, rng=0)(normal(4, 5, 2))
+    assert_close(xp.sum(output, axis=-1), np.ones((4, 5)))
+
+
+def every_layer(device):
+    """The loss and the clipped, scheduled, lazy update of a model that uses each kind of layer."""
+    options = {"rng": 0, "dtype": xp.float32, "device": device}
+    model = nn.Module()
+    model.table = nn.Embedding(7, 3, 0, sparse=True, **options)
+    model.stack = nn.LSTM(3, 2, 2, dropout=0.2, bidirectional=True, **options)
+    model.cells = [nn.RNNCell(7, 4, nonlinearity="leaky_relu", **options), nn.GRUCell(4, 4, **options)]
+    model.head = nn.Sequential(nn.LayerNorm(4, **options), nn.Dendritic(4, 7, 2, **options), nn.normalize)
+    opt = optim.RMSprop(model, eps=1e-2, centered=True, lazy=True, skip_nonfinite=True, schedule=optim.Warmup(2))
+
+    def loss(m, tokens):
+        output, _ = m.stack(m.table(tokens), lengths=[2, 1])
+        logits = m.head(m.cells[1](output[0, ...], m.cells[0](tokens[1, :])))
+        return nn.cross_entropy(logits, tokens[0, :], xp.ones(7, dtype=xp.float32, device=device))
+
+    def step(model, opt, tokens):
+        value, grads = nn.value_and_grad(loss)(model, tokens)
+        opt.step(model, optim.clip_by_global_norm(grads, 0.1))
+        return value
+
+    return step, model, opt, xp.asarray([[1, 6], [6, 0]], device=device)
+
+
+@pytest.mark.parametrize(
+    ("device", "wrap"),
+    [*[(device, lambda f: f) for device in DEVICES[1:]], ("sim:float32", xp.jit), ("sim:lazy", xp.jit)],
+)
+def test_every_layer_trains_on_every_device(device, wrap):
+    (step, *ours), (reference_step, *reference) = every_layer(device), every_layer("cpu")
+    step = wrap(step)
+    for _ in range(2):
+        assert_close(step(*ours), reference_step(*reference), 1e-5)
+    for name, array in reference[0].state_dict().items():
+        assert_close(ours[0].state_dict()[name], array, 1e-5)
+
+
 def test_padding_is_never_read():
     layer, lengths = nn.LSTM(3, 2, batch_first=True, rng=0), xp.asarray([2, 0, 3])
     tokens = xp.asarray([[1, 2, -1], [9, 9, 9], [0, 2, 2]])
@@ -253,6 +305,9 @@ def test_a_bad_label_stops_the_step_before_any_update(wrap):
         (lambda: nn.Embedding(2, 2)(xp.ones(1)), TypeError, "integral"),
         (lambda: nn.Embedding(2, 2, 2), ValueError, "padding_idx"),
         (lambda: nn.Dropout(1.5), ValueError, "p must be in"),
+        (lambda: nn.Dropout(0.5)(xp.ones(1, device="sim:gpu")), ValueError, "model.to_device"),
+        (lambda: nn.LayerNorm(3, bias=xp.float32), TypeError, "bias must be True or False"),
+        (lambda: nn.cross_entropy(xp.ones((2, 2)), xp.eye(2)), TypeError, "not one-hot"),
         (lambda: nn.LayerNorm(3)(xp.ones((3, 1))), ValueError, "must end in"),
         (lambda: nn.Sequential(nn.ReLU), TypeError, "layer 0"),
         (lambda: nn.MLP([3]), ValueError, "sizes"),

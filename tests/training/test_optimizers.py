@@ -166,6 +166,24 @@ def test_schedules_and_assignment_do_not_retrace():
     assert_close(optim.CosineDecay(4, 0.2)(xp.asarray([0, 2, 4, 9])), [1, 0.6, 0.2, 0.2])
 
 
+@eager_and_jit
+@pytest.mark.parametrize("schedule", [lambda t: -1.0, lambda t: t - 1, lambda t: t + xp.nan, lambda t: xp.ones(2)])
+def test_a_bad_schedule_changes_nothing(wrap, schedule):
+    x = xp.ones(2)
+    opt = optim.SGD(x, schedule=schedule)
+    with pytest.raises(ValueError, match="the schedule's result must be"):
+        wrap(take_step)(opt, x, xp.ones(2))
+    assert host(x).tolist() == [1, 1] and int(opt.steps) == 0
+
+
+def test_a_read_only_parameter_changes_nothing():
+    params = [xp.ones(2), xp.ones(2)]
+    opt = optim.SGD(params)
+    with pytest.raises(ValueError, match="parameter '1' is read-only"):
+        opt.step([params[0], xp.broadcast_to(xp.ones(1), (2,))], params)
+    assert host(params[0]).tolist() == [1, 1] and int(opt.steps) == 0
+
+
 def test_clipping():
     grads = {"a": xp.asarray([3e30], dtype=xp.float32), "b": None, "rows": None}
     grads["rows"] = RowGrad(xp.asarray([1, 1]), xp.asarray([1e30, 3e30], dtype=xp.float32))
@@ -275,6 +293,8 @@ def test_mismatched_gradients_change_nothing(bad, error, message):
         (lambda x: optim.Adam(x).step(x[:1], x[:1]), ValueError, "another shape"),
         (lambda x: setattr(optim.Adam(x), "lr", float("inf")), ValueError, "lr must be in"),
         (lambda x: setattr(optim.Adam(x), "eps", 1.0), AttributeError, "fixed"),
+        (lambda x: optim.Adam([{"params": [x], "lr": 0.1}]), ValueError, "no parameter groups"),
+        (lambda x: optim.Adam([x]).step({"w": x}, {"w": x}), ValueError, "not its parameters"),
         (lambda x: optim.CosineDecay(0), ValueError, "steps"),
         (lambda x: optim.clip_by_global_norm(x, -1.0), ValueError, "max_norm"),
         (lambda x: RowGrad(xp.arange(3), x), ValueError, "one row for each index"),

@@ -1,6 +1,7 @@
 """Activations and losses."""
 
 import math
+import numbers
 from collections.abc import Callable
 from typing import Literal, TypeAlias
 
@@ -56,7 +57,7 @@ def activation(function: str, name: str, value: Activation) -> Callable[[Array],
 def _has_entries(function: str, x: Array, dim: int) -> bool:
     """Check an input and its axis, and say whether there is anything to reduce along it."""
     checked.array(function, "input", x)
-    if isinstance(dim, bool) or not isinstance(dim, int) or not -x.ndim <= dim < x.ndim:
+    if isinstance(dim, bool) or not isinstance(dim, int | numbers.Integral) or not -x.ndim <= dim < x.ndim:
         raise ValueError(f"{function}: dim={dim!r} is not an axis of an input of shape {x.shape}.")
     return x.shape[dim] > 0
 
@@ -160,6 +161,11 @@ def cross_entropy(
     Array(10000., dtype=float64)
     """
     checked.array("cross_entropy", "logits", logits)
+    if isinstance(labels, Array) and labels.shape == logits.shape and xp.isdtype(labels.dtype, "real floating"):
+        raise TypeError(
+            "cross_entropy: labels must be class numbers, not one-hot rows or probabilities.\n"
+            "Use xp.argmax(labels, axis=1), or write -xp.sum(labels * nn.log_softmax(logits, 1), axis=1)."
+        )
     labels = xp.astype(checked.array("cross_entropy", "labels", labels, "integral"), xp.int64, copy=False)
     ignore_index = checked.count("cross_entropy", "ignore_index", ignore_index, -(2**63))
     axis = 1 if logits.ndim > 1 else 0

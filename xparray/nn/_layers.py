@@ -29,6 +29,11 @@ def affine(x: Array, weight: Array, bias: Array | None) -> Array:
 
 
 def dropped(x: Array, p: float, rng: Generator) -> Array:
+    if x.device != rng.device:
+        raise ValueError(
+            f"Dropout: the input is on '{x.device}' and the layer's generator on '{rng.device}'.\n"
+            "Give this layer device= too, or move the whole model: model.to_device(x.device)."
+        )
     kept = rng.random(x.shape, xp.float32) >= p
     return xp.where(kept, x * (1 / (1 - p) if p < 1 else 0.0), 0.0)
 
@@ -102,6 +107,8 @@ class LayerNorm(Module):
             raise ValueError("LayerNorm: normalized_shape must have at least one axis.")
         self.normalized_shape = tuple(checked.count("LayerNorm", "normalized_shape", size) for size in sizes)
         self.eps = checked.number("LayerNorm", "eps", eps)
+        elementwise_affine = checked.flag("LayerNorm", "elementwise_affine", elementwise_affine)
+        bias = checked.flag("LayerNorm", "bias", bias)
         make = Initializer("LayerNorm", 0 if rng is None else rng, dtype, device)
         self.weight = make.full(self.normalized_shape, 1.0) if elementwise_affine else None
         self.bias = make.full(self.normalized_shape, 0.0) if elementwise_affine and bias else None
@@ -143,6 +150,7 @@ class Dendritic(Module):
         self.branches = checked.count("Dendritic", "branches", branches)
         self.branch_activation = functions.activation("Dendritic", "branch_activation", branch_activation)
         self.soma_activation = functions.activation("Dendritic", "soma_activation", soma_activation)
+        bias = checked.flag("Dendritic", "bias", bias)
         make = Initializer("Dendritic", rng, dtype, device)
         self.branch_weight = make.uniform((out_features, branches, in_features), in_features)
         self.branch_bias = make.uniform((out_features, branches), in_features) if bias else None

@@ -144,8 +144,8 @@ class Module:
 
     def __repr__(self) -> str:
         children, static = self._split()
-        parts = [f"{name}={_brief(value)}" for name, value in zip(static[3::2], static[4::2]) if name[0] != "_"]
-        parts += [f"{name}={_brief(value)}" for name, value in children.items()]
+        shown = {*children, *(name for name in static[3::2] if name[0] != "_")}
+        parts = [f"{name}={_brief(value)}" for name, value in self.__dict__.items() if name in shown]
         if not any(map(_is_module, tree.leaves(children, is_leaf=_is_module))):
             return f"{type(self).__name__}({', '.join(parts)})"
         return f"{type(self).__name__}(" + "".join(f"\n{part}," for part in parts).replace("\n", "\n  ") + "\n)"
@@ -192,8 +192,8 @@ class Module:
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> IncompatibleKeys:
         """Copy values into the module's arrays, converting dtype and device. After an error nothing has changed.
 
-        The values may be xparray or NumPy arrays, or PyTorch tensors on the CPU. Without `strict`, names that only one
-        side has are skipped, and returned.
+        The values may be xparray or NumPy arrays, or PyTorch tensors on the CPU, in half precision too. Without
+        `strict`, names that only one side has are skipped, and returned.
         """
         if not isinstance(state_dict, Mapping):
             raise TypeError(f"load_state_dict: expected a dict of arrays, got {type(state_dict).__name__}.")
@@ -291,7 +291,12 @@ def _converted(name: str, value: Any, target: Array) -> Array:
     """A copy of `value` that can be stored in `target`."""
     require_writable("load_state_dict", name, target)
     try:
-        source = value if isinstance(value, Array) else xp.asarray(value, device="cpu")
+        is_half = str(getattr(value, "dtype", "")).endswith("float16")  # the standard has neither kind
+        source = (
+            value
+            if isinstance(value, Array)
+            else xp.asarray(value, dtype=xp.float32 if is_half else None, device="cpu")
+        )
     except (TypeError, ValueError, RuntimeError) as error:
         raise TypeError(f"load_state_dict: {name} cannot be read as an array: {error}") from error
     if source.shape != target.shape:

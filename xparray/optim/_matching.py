@@ -22,6 +22,15 @@ def label(name: str) -> str:
     return f"parameter {name!r}" if name else "the parameter"
 
 
+def refuse_groups(function: str, params: Any) -> None:
+    """PyTorch's parameter groups are a valid tree, whose settings would be ignored without a word."""
+    for group in params if isinstance(params, list | tuple) else ():
+        if isinstance(group, dict) and "params" in group and group.keys() & {"lr", "weight_decay", "momentum", "betas"}:
+            raise ValueError(
+                f"{function}: there are no parameter groups.\nMake an optimizer for each part of the model."
+            )
+
+
 class Parameters:
     """The floating arrays of a tree that are not buffers. A tied one counts once, under the least of its names."""
 

@@ -12,7 +12,7 @@ from xparray.nn import _arguments as checked
 from xparray.nn._module import require_writable
 from xparray.nn._row_grad import RowGrad, summed
 
-from ._matching import Parameters, label
+from ._matching import Parameters, label, refuse_groups
 from ._schedules import Schedule, checked_schedule
 
 Arrays: TypeAlias = dict[str, Array]
@@ -120,6 +120,7 @@ class Optimizer:
     _names: tuple[str, ...]
     _settings: tuple[Any, ...] = ()  # name, value, name, value, ...
     _called_under_lock = False
+    _made_for: Any = None  # the parameters, for `DataParallel`. Not part of the tree, so a rebuilt optimizer has none.
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -137,13 +138,14 @@ class Optimizer:
 
     def _allocate(self, params: Any, lr: Array | float, loss_scale: Array | float | None) -> None:
         function = type(self).__name__
+        refuse_groups(function, params)
         arrays = Parameters(function, params).arrays
         devices = {array.device for array in arrays.values()}
         if len(devices) != 1:
             problem = f"is on several devices, {sorted(map(str, devices))}" if devices else "holds no floating array"
             raise ValueError(f"{function}: params {problem}.\nGive a module or a tree of arrays that is on one device.")
         device = devices.pop()
-        self._names = tuple(arrays)
+        self._names, self._made_for = tuple(arrays), params
         self.steps = xp.zeros((), dtype=xp.int64, device=device)
         self._lr = self._rate("lr", lr)
         self._loss_scale = None if loss_scale is None else self._rate("loss_scale", loss_scale)
@@ -185,22 +187,26 @@ class Optimizer:
             )
         super().__setattr__(name, value)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy or a pickle does not drag the parameters along."""
+        return {name: value for name, value in self.__dict__.items() if name != "_made_for"}
+
     def __repr__(self) -> str:
         settings = ", ".join(f"{name}={value!r}" for name, value in zip(self._settings[::2], self._settings[1::2]))
         return f"{type(self).__name__}(lr={self._lr!r}, {settings})"
 
     def _rate(self, name: str, value: Array | float) -> Array:
-        """Check `lr` or `loss_scale`, and make a 0-d array of it."""
+        """Check `lr`, `loss_scale` or what a schedule gives, and make a 0-d array of it."""
         function, device = type(self).__name__, self.steps.device
         if callable(value):
             raise TypeError(f"{function}: {name} must be a number.\nGive a schedule as well: lr=1e-3, schedule=...")
-        interval = "[0, inf)" if name == "lr" else "(0, inf)"
+        interval = "(0, inf)" if name == "loss_scale" else "[0, inf)"
         if not isinstance(value, Array):
             value = checked.number(function, name, value, interval)
         elif checked.array(function, name, value).ndim:
             raise ValueError(f"{function}: {name} must be a number or a 0-d array, got shape {value.shape}.")
         else:
-            allowed = xp.isfinite(value) & (value >= 0.0 if name == "lr" else value > 0.0)
+            allowed = xp.isfinite(value) & (value > 0.0 if name == "loss_scale" else value >= 0.0)
             extra.check(allowed, f"{function}: {name} must be in {interval}.")
         return xp.asarray(value, dtype=checked.default_real(device), device=device, copy=True)
 
@@ -216,7 +222,9 @@ class Optimizer:
     @property
     def current_lr(self) -> Array:
         """The learning rate that the next step will use: `lr` times the schedule."""
-        return self.lr if self.schedule is None else self._lr * self.schedule(xp.astype(self.steps, self._lr.dtype))
+        if self.schedule is None:
+            return self.lr
+        return self._lr * self._rate("the schedule's result", self.schedule(xp.astype(self.steps, self._lr.dtype)))
 
     @property
     def loss_scale(self) -> Array | None:
@@ -280,6 +288,9 @@ class Optimizer:
         found = Parameters(f"{type(self).__name__}.step", params)
         self._check_same(found)
         gradients = {name: self._prepared(found.arrays[name], grad) for name, grad in found.gradients(grads).items()}
+        if not extra.is_tracing():
+            for name in gradients:
+                require_writable(found.function, label(name), found.arrays[name])
         finite = None
         if self.skip_nonfinite:
             checks = [xp.all(xp.isfinite(grad)) for _, grad in gradients.values()]
@@ -312,6 +323,8 @@ class Optimizer:
     def _check_same(self, found: Parameters) -> None:
         remedy = "Pass the tree that the optimizer was made for, or make a new one: opt.with_params(params)."
         if tuple(found.arrays) != self._names:
+            if len(found.arrays) == len(self._names) and all(map(str.isdecimal, self._names)):
+                remedy += "\nAn optimizer takes the module itself, not its parameters()."
             raise ValueError(
                 f"{found.function}: expected parameters {self._names}, got {tuple(found.arrays)}.\n{remedy}"
             )

@@ -98,12 +98,14 @@ class SGD(Optimizer):
 class RMSprop(Optimizer):
     """Steps divided by the gradient's recent size. See `Optimizer` for the keywords that all optimizers take. ::
 
-    g = grad + weight_decay * p
-    s = alpha * s + (1 - alpha) * g**2
-    m = mean_alpha * m + (1 - mean_alpha) * g      (`mean_alpha` defaults to `alpha`)
-    v = max(s - m**2, 0) if centered else s
-    b = momentum * b + g / (sqrt(v + eps) if eps_inside_root else sqrt(v) + eps)
-    p -= lr * b
+        g = grad + weight_decay * p
+        s = alpha * s + (1 - alpha) * g**2
+        m = mean_alpha * m + (1 - mean_alpha) * g
+        v = max(s - m**2, 0) if centered else s
+        b = momentum * b + g / (sqrt(v + eps) if eps_inside_root else sqrt(v) + eps)
+        p -= lr * b
+
+    `mean_alpha` defaults to `alpha`, which gives PyTorch's rule.
     """
 
     alpha: float
