@@ -1,5 +1,6 @@
 import itertools
 import math
+from functools import partial
 
 import numpy as np
 import pytest
@@ -101,6 +102,8 @@ def test_pad_by_any_width(mode):
     for size, before, after in itertools.product([1, 2, 4], [0, 1, 3, 4, 13], [0, 2, 5, 9]):
         x = np.arange(1, size + 1, dtype=np.int8)
         same(extra.pad(lazy(x), (before, after), mode), np.pad(x, (before, after), mode))
+        traced, _ = xp.vjp(partial(extra.pad, pad_width=(before, after), mode=mode), lazy(x / 1))
+        same(traced, np.pad(x / 1, (before, after), mode))
 
 
 @pytest.mark.parametrize("mode", MODES)

@@ -1,14 +1,16 @@
-"""`pad`, from slices, flips and concatenation, so that it fuses under `jit` and needs no derivative rule."""
+"""`pad`. Traced, it is slices, flips and concatenation, so that it fuses and needs no derivative rule."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
 
 from .._core.shapes import as_axis, as_count, with_size
+from . import tracing
 from .array import Array
+from .creation import empty
 from .dispatch import apply_many, require_array
 from .manipulation import flip, tile
 from .subscript import fitted, stored_value
@@ -16,6 +18,7 @@ from .transfer import copy_of
 from .views import CONCAT, along, broadcasted
 
 Mode = Literal["constant", "edge", "reflect", "symmetric", "wrap"]
+Margins = Callable[[Array, int], tuple[Array, Array]]  # what goes before and after an array along an axis
 _MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
 
 
@@ -64,6 +67,29 @@ def _continuation(x: Array, axis: int, width: int, mode: Mode) -> Array:
     return along(run, axis, slice(width))
 
 
+def _by_joining(x: Array, widths: Sequence[tuple[int, int]], margins: Margins) -> Array:
+    padded = x
+    for axis, width in enumerate(widths):
+        if any(width):
+            head, tail = margins(padded, axis)
+            padded = _joined((head, padded, tail), axis)
+    return copy_of(x) if padded is x else padded
+
+
+def _by_filling(x: Array, widths: Sequence[tuple[int, int]], margins: Margins) -> Array:
+    """Copies `x` once, where eager joins would copy it for each axis."""
+    padded = empty(tuple(size + sum(width) for size, width in zip(x.shape, widths)), dtype=x._dtype, device=x._device)
+    filled = [slice(before, before + size) for size, (before, _) in zip(x.shape, widths)]
+    padded[(*filled, ...)] = x
+    for axis, width in enumerate(widths):
+        if any(width):
+            sides = slice(filled[axis].start), slice(filled[axis].stop, None)
+            for side, margin in zip(sides, margins(padded[tuple(filled)], axis)):
+                padded[(*filled[:axis], side, *filled[axis + 1 :])] = margin
+            filled[axis] = slice(None)
+    return padded
+
+
 def pad(
     x: Array,
     pad_width: int | Sequence[int] | Sequence[Sequence[int]] | Mapping[int, int | Sequence[int]],
@@ -101,19 +127,17 @@ def pad(
         [fitted("pad", x, stored_value("pad", x, value), ()) for value in pair]
         for pair in (_per_side("constant_values", constant_values, x.ndim) if mode == "constant" else ())
     ]
-    padded = x
-    for axis, (before, after) in enumerate(widths):
-        if not before and not after:
-            continue
-        if mode == "constant":
-            head, tail = (
-                broadcasted(value, with_size(padded.shape, axis, width))
-                for value, width in zip(constants[axis], (before, after))
-            )
-        elif not x.shape[axis]:
+    for axis, (size, width) in enumerate(zip(x.shape, widths)):
+        if mode != "constant" and any(width) and not size:
             raise ValueError(f"pad: axis {axis} is empty, so mode {mode!r} has nothing to repeat.\nUse 'constant'.")
-        else:
-            head = flip(_continuation(flip(padded, axis=axis), axis, before, mode), axis=axis)
-            tail = _continuation(padded, axis, after, mode)
-        padded = _joined((head, padded, tail), axis)
-    return copy_of(x) if padded is x else padded
+
+    def margins(inner: Array, axis: int) -> tuple[Array, Array]:
+        before, after = widths[axis]
+        if mode == "constant":
+            head, tail = constants[axis]
+            shape = inner.shape
+            return broadcasted(head, with_size(shape, axis, before)), broadcasted(tail, with_size(shape, axis, after))
+        head = flip(_continuation(flip(inner, axis=axis), axis, before, mode), axis=axis)
+        return head, _continuation(inner, axis, after, mode)
+
+    return (_by_filling if tracing.active() is None else _by_joining)(x, widths, margins)
