@@ -133,7 +133,7 @@ REAL_UNARY = _rules(
         "positive conj real": "any -> a",
         "reciprocal": "+0 -> +inf; -0 -> -inf; any -> 1/a",
         "round": "nan -> nan; whole -> a; half -> even",
-        "sign": "nan -> nan; <0 -> -1; 0 -> ?0; >0 -> +1",
+        "sign": "nan -> nan; <0 -> -1; 0 -> +0; >0 -> +1",
         "signbit": "sign- -> true; sign+ -> false",
         "sin tan": "nan -> nan; 0 -> a; inf -> nan",
         "sqrt": "nan -> nan; <0 -> nan; 0 -> a; +inf -> +inf",
@@ -205,7 +205,7 @@ _COMPLEX = _rules(
             finite!0 nan -> nan nan; +inf +0 -> +inf +0; +inf finite!0 -> inf*cos inf*sin; +inf +inf -> ?inf nan;
             +inf nan -> +inf nan; nan 0 -> nan ?0; nan finite!0 -> nan nan; nan nan -> nan nan""",
         "exp": f"0 +0 -> 1 +0; -inf finite -> 0*cos 0*sin; -inf +inf -> ?0 ?0; -inf nan -> ?0 ?0; {_EXPONENTIAL}",
-        "expm1": f"0 +0 -> ?0 +0; -inf finite -> -1 0*sin; -inf +inf -> -1 ?0; -inf nan -> -1 ?0; {_EXPONENTIAL}",
+        "expm1": f"0 +0 -> +0 +0; -inf finite -> -1 0*sin; -inf +inf -> -1 ?0; -inf nan -> -1 ?0; {_EXPONENTIAL}",
         "imag": "any any -> b",
         "isfinite": "finite finite -> true; any any -> false",
         "isinf": "inf any -> true; any inf -> true; any any -> false",
@@ -216,7 +216,7 @@ _COMPLEX = _rules(
         "positive": "any any -> a b",
         "real": "any any -> a",
         "round": "whole whole -> a b; nan whole -> nan b; whole nan -> a nan; nan nan -> nan nan",
-        "sign": "0 0 -> ?0 ?0; nan any -> nan nan; any nan -> nan nan",
+        "sign": "0 0 -> +0 +0; nan any -> nan nan; any nan -> nan nan",
         "sinh": """+0 +0 -> +0 +0; +0 +inf -> ?0 nan; +0 nan -> ?0 nan; +finite +inf -> nan nan; +finite nan -> nan nan;
             +inf +0 -> +inf +0; +inf +finite -> inf*cos inf*sin; +inf +inf -> ?inf nan; +inf nan -> ?inf nan;
             nan +0 -> nan +0; nan finite!0 -> nan nan; nan nan -> nan nan""",

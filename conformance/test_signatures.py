@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import typing
 
 import pytest
 
@@ -23,11 +24,12 @@ def test_function(name):
     assert inspect.isfunction(function)
     assert function.__name__ == name.rpartition(".")[2]
     assert function.__doc__
-    assert set(function.__annotations__) == {*inspect.signature(function).parameters, "return"}
+    assert set(typing.get_type_hints(function)) == {*inspect.signature(function).parameters, "return"}
 
 
 def test_methods():
     assert {name: parameters_of(getattr(xp.Array, name)) for name in METHODS} == METHODS
+    assert [name for name in METHODS if not getattr(xp.Array, name).__doc__] == []
 
 
 def test_inspection():

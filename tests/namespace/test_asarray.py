@@ -277,3 +277,12 @@ def test_jax():
         xp.asarray(jnp.ones(1, dtype="bfloat16"))
     with pytest.raises(ValueError, match="read-only"):
         xp.asarray(jnp.arange(2))[0] = 1
+
+
+@pytest.mark.parametrize(
+    ("source", "dtype"),
+    [(np.int64(300), xp.uint8), ([[1], [np.int16(-1)]], xp.uint32), ([np.uint64(2**63), np.int8(-1)], None)],
+)
+def test_numpy_integer_scalars_must_fit_too(source, dtype):
+    with pytest.raises(OverflowError, match="asarray: .* does not fit"):
+        xp.asarray(source, dtype=dtype)

@@ -2,6 +2,7 @@
 
 import itertools
 import operator
+import tracemalloc
 from math import inf, nan
 
 import numpy as np
@@ -62,7 +63,18 @@ SOURCES = {
     "norms": [f"r = xp.linalg.vector_norm({name}, keepdims={keep})" for name in "xafi" for keep in (False, True)],
     "functions": [
         f"r = xp.{call.format(value)}"
-        for call in ("where(m, x, {})", "where(m, {}, i)", "stack([x, {}])", "sum({})", "mean({})", "sort({})")
+        for call in (
+            "stack([x, {}])",
+            "where(m, x, {})",
+            "pow(f, {} + 0j)",
+            "where(m, f, {})",
+            "where(m, {}, i)",
+            "stack([f, {}])",
+            "concat([{}, f])",
+            "sum({})",
+            "mean({})",
+            "sort({})",
+        )
         for value in SCALARS
     ],
 }
@@ -87,6 +99,35 @@ def test_a_long_sort_keeps_zeros_in_order(axis, descending):
     values = np.random.default_rng(0).choice([0.0, -0.0, 1.0, -2.0, inf], (40, 50))
     expected = np.apply_along_axis(lambda line: sorted(line, reverse=descending), axis, values)
     assert xp.to_numpy(xp.sort(xp.asarray(values), axis=axis, descending=descending)).tobytes() == expected.tobytes()
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "xp.asarray(x), xp.reshape(x, (-1, 4)).T, xp.flip(x)[1:], xp.astype(x, x.dtype, copy=False), xp.real(x)",
+        "xp.sum(small), xp.mean(x), xp.max(x), xp.count_nonzero(x), xp.linalg.vector_norm(x)",
+        "x += single; x *= 2; x[mask] = 0.0; x[:] = single",
+        "x + single",
+        "single * 1j",
+        "xp.clip(x, 0, 1)",
+        "xp.where(mask, x, 0.0)",
+        "xp.where(mask, single, x)",
+        "xp.concat([single, x])",
+        "xp.sort(x)",
+        "xp.arange(1, 10**6, dtype=xp.int32)",
+    ],
+)
+def test_no_copy_that_numpy_would_not_make(source):
+    values = np.ones(10**6)
+    inputs = {"x": values, "single": np.float32(values), "small": np.int8(values), "mask": values > 0}
+    peaks = []
+    for namespace in (np, xp):
+        scope = {"xp": namespace} | {name: namespace.asarray(each.copy()) for name, each in inputs.items()}
+        tracemalloc.start()
+        exec(source, scope)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] < peaks[0] + 500_000
 
 
 def test_small_matrix_products_spread_nan():

@@ -25,11 +25,6 @@ _PICKLE_FORMAT = 1
 _new = object.__new__
 _DLPACK_HOST = 1
 
-Operand: TypeAlias = "Array | bool | int | float | complex"
-RealOperand: TypeAlias = "Array | int | float"
-IntegerOperand: TypeAlias = "Array | int"
-Index: TypeAlias = "SupportsIndex | slice | EllipsisType | Array | None"
-
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 # By op name, the result dtypes that shortcuts look up. They are filled in below, once the ops exist.
@@ -61,7 +56,7 @@ def _with_shortcut(name: str, reflected: bool = False) -> Callable[[_Method], _M
             try:
                 result._dtype = results[dtype]
                 data = native(operand, self._data) if reflected else native(self._data, operand)
-            except (KeyError, OverflowError, ValueError):
+            except (KeyError, OverflowError, TypeError, ValueError):
                 pass  # the general way words the refusal
             else:
                 result._data = data if type(data) is HostType else np.asarray(data)
@@ -470,6 +465,11 @@ class Array:
         """``self >>= other``, which must keep the dtype and shape."""
         return dispatch.in_place(logic.BITWISE_RIGHT_SHIFT, self, other)
 
+
+Operand: TypeAlias = Array | bool | int | float | complex
+RealOperand: TypeAlias = Array | int | float
+IntegerOperand: TypeAlias = Array | int
+Index: TypeAlias = SupportsIndex | slice | EllipsisType | Array | None
 
 # These need `Array`, and its methods need them.
 from . import dispatch, elementwise, linear_algebra, logic, subscript, tracing, transfer  # noqa: E402

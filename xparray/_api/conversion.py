@@ -11,6 +11,7 @@ from .._backends import cupy as cuda
 from .._core.backend import HostArray, Native
 from .._core.devices import Device, as_device, dtype_on, within_precision
 from .._core.dtypes import FROM_NUMPY, DType, bool_, float32, float64, int64
+from .._core.promotion import fit_scalar
 from .._core.strictness import AUDITS, report
 from .._core.values import TRACING, Concrete, Scalar
 from . import foreign, tracing
@@ -152,6 +153,14 @@ def _stacked(obj: Any, dtype: DType | None, device: Device | None) -> Array:
     return join(obj)
 
 
+def _check_numpy_integers(obj: Any, dtype: DType) -> None:
+    """NumPy refuses a Python int that does not fit, but lets its own scalars wrap round."""
+    if dtype._kind in "iu":
+        for leaf in _leaves(obj):
+            if isinstance(leaf, np.integer) and leaf.dtype.kind != "m":
+                fit_scalar("asarray", int(leaf), dtype)
+
+
 def _from_python(obj: Any, dtype: DType | None, device: Device | None) -> Array:
     types = foreign.leaf_types(obj) if isinstance(obj, SEQUENCES) else {type(obj)}
     target = as_device(device)
@@ -159,9 +168,12 @@ def _from_python(obj: Any, dtype: DType | None, device: Device | None) -> Array:
     if implied is None and any(map(_is_library_array, types)):
         return _stacked(obj, dtype, device)
     dtype = implied if dtype is None else dtype_on("asarray", dtype, target)
+    if dtype is not None and implied is None:
+        _check_numpy_integers(obj, dtype)
     # NumPy's cast of a string to bool asks only whether it is empty, so strings keep their dtype until ours.
     host = foreign.from_python(obj, None if implied is None and dtype is bool_ else dtype)
     if dtype is None and host.dtype.kind in "fO" and all(issubclass(each, int | np.integer) for each in types):
+        _check_numpy_integers(obj, int64)
         host = foreign.from_python(obj, int64)  # NumPy rounds integers that share no dtype to float64
     return _from_host("asarray", host, dtype, target, None, shared=False)
 
@@ -223,6 +235,9 @@ def asarray(
         return _from_python(obj, dtype, target)
     if _is_on_accelerator(obj):
         return _from_accelerator("asarray", obj, dtype, target, copy)
+    if dtype is not None and isinstance(obj, np.integer):
+        dtype = dtype_on("asarray", dtype, as_device(target))
+        _check_numpy_integers(obj, dtype)
     host = foreign.host_view(obj, dtype, copy)
     return _from_host("asarray", host, dtype, as_device(target), copy, shared=not isinstance(obj, np.generic))
 

@@ -15,7 +15,7 @@ import numpy as np
 from .._core.devices import Device, mixed_devices, within_precision
 from .._core.dtypes import FROM_NUMPY, Category, DType, float32
 from .._core.ops import Elementwise, Op, same_shape
-from .._core.promotion import Number, admit, fit_scalar, plain_number, promote, promote_scalar
+from .._core.promotion import PROMOTED, Number, admit, fit_scalar, plain_number, promote, promote_scalar
 from .._core.shapes import Shape, broadcasts_to
 from .._core.strictness import AUDITS, device_refuses, non_portable, report
 from .._core.values import TRACING, Scalar, Value, bind, this_thread
@@ -307,8 +307,20 @@ def binary(op: Elementwise, x1: Any, x2: Any, is_operator: bool = False) -> Arra
     return result
 
 
-def _native_operand(operand: Any, dtype: DType) -> Any:
-    return cast(operand, dtype)._data if type(operand) is Array else operand
+def for_promotion(x: Array, dtype: DType) -> Array:
+    """`x` ready to be combined with operands whose common dtype is `dtype`.
+
+    NumPy makes the standard's promotions as it goes, which saves a copy. Traces and other backends need the cast.
+    """
+    if x._dtype is dtype or (x._device._is_cpu and not TRACING and dtype in PROMOTED[x._dtype]):
+        return x
+    return cast(x, dtype)
+
+
+def _native_operand(operand: Any, other: Any, dtype: DType) -> Any:
+    if type(operand) is not Array:
+        return operand
+    return (for_promotion if type(other) is complex else cast)(operand, dtype)._data
 
 
 def _checked_pair(op: Elementwise, x1: Any, x2: Any) -> tuple[Any, Any, DType, Device]:
@@ -329,7 +341,7 @@ def _combine(op: Elementwise, x1: Any, x2: Any, dtype: DType, device: Device) ->
         values = operand_value(x1, dtype, device), operand_value(x2, dtype, device)
         return trace.wrap(bind(op, values, (), op.results[dtype], device))  # type: ignore[no-any-return]
     try:
-        data = device._ops[op.name](_native_operand(x1, dtype), _native_operand(x2, dtype))
+        data = device._ops[op.name](_native_operand(x1, x2, dtype), _native_operand(x2, x1, dtype))
     except Exception as error:
         _explain(op, (x1, x2), (), error)
     return native_result(data, op.results[dtype], device)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._core.devices import within_precision
@@ -19,6 +19,7 @@ from .dispatch import (
     apply,
     apply_many,
     cast,
+    for_promotion,
     native_result,
     not_an_array,
     require_array,
@@ -57,8 +58,10 @@ def broadcast_to(x: Array, /, shape: tuple[int, ...]) -> Array:
     return apply(BROADCAST_TO, x, x._dtype, as_shape("broadcast_to", shape))
 
 
-def joinable(function: str, arrays: Sequence[Array]) -> tuple[Sequence[Array], DType]:
-    """Check arrays that are to be joined, and cast them to their common dtype."""
+def joinable(
+    function: str, arrays: Sequence[Array], convert: Callable[[Array, DType], Array] = cast
+) -> tuple[Sequence[Array], DType]:
+    """Check arrays that are to be joined, and convert them to their common dtype."""
     if not isinstance(arrays, (tuple, list)):
         raise TypeError(f"{function}: expected a tuple or list of arrays, got {type(arrays).__name__}.\nUse list(...).")
     if not arrays:
@@ -72,12 +75,12 @@ def joinable(function: str, arrays: Sequence[Array]) -> tuple[Sequence[Array], D
         elif array._dtype is not dtype:
             dtype, mixed = within_precision(promote(function, dtype, array._dtype, ("x", "x")), array._device), True
     assert dtype is not None
-    return [cast(array, dtype) for array in arrays] if mixed else arrays, dtype
+    return [convert(array, dtype) for array in arrays] if mixed else arrays, dtype
 
 
 def concat(arrays: tuple[Array, ...] | list[Array], /, *, axis: int | None = 0) -> Array:
     """Join arrays along an existing axis, on which alone their shapes may differ. ``axis=None`` flattens them first."""
-    parts, dtype = joinable("concat", arrays)
+    parts, dtype = joinable("concat", arrays, for_promotion)
     if axis is None:
         parts, axis = [reshaped(part, (part.size,)) for part in parts], 0
     return apply_many(CONCAT, parts, dtype, as_axis("concat", axis, parts[0]._data.ndim))
@@ -126,7 +129,7 @@ def stack(arrays: tuple[Array, ...] | list[Array], /, *, axis: int = 0) -> Array
     if type(axis) is int and not axis and not TRACING and (natives := _natives_alike(arrays)):
         first = arrays[0]
         return native_result(first._device._ops["stack"](*natives, 0), first._dtype, first._device)
-    parts, dtype = joinable("stack", arrays)
+    parts, dtype = joinable("stack", arrays, for_promotion)
     axis = as_axis("stack", axis, parts[0]._data.ndim + 1)
     shape = parts[0]._data.shape
     for part in parts:

@@ -15,6 +15,7 @@ from .dispatch import (
     apply_many,
     apply_multi,
     cast,
+    for_promotion,
     native_result,
     operand_array,
     operand_pair,
@@ -149,6 +150,8 @@ def where(condition: Array, x1: Operand, x2: Operand, /) -> Array:
     if type(x2) is Array and (number := plain_operand(x1, x2._dtype)) is not None:
         return apply_many(WHERE, (condition, scalar_array(number, x2._dtype, x2._device), x2), x2._dtype)
     first, second, dtype, device = operand_pair("where", x1, x2, ANY)
-    return apply_many(
-        WHERE, (condition, operand_array(first, dtype, device), operand_array(second, dtype, device)), dtype
-    )
+    choices = [
+        for_promotion(each, dtype) if type(each) is Array else scalar_array(each, dtype, device)
+        for each in (first, second)
+    ]
+    return apply_many(WHERE, (condition, *choices), dtype)

@@ -35,7 +35,7 @@ class CorrectedNatives:
         # Elsewhere nothing cancels, and `exp` has the right special cases.
         near = (lib.abs(x.real) < 1) & lib.isfinite(x.imag)
         a, b = lib.where(near, x.real, 0), lib.where(near, x.imag, 0)
-        real = lib.expm1(a) * lib.cos(b) - 2 * lib.square(lib.sin(b / 2))
+        real = lib.expm1(a) * lib.cos(b) - 2 * lib.square(lib.sin(b / 2)) + 0.0  # the standard takes -0 to +0
         return self._with_parts(lib.exp(x) - 1, near, real, lib.exp(a) * lib.sin(b))
 
     def log1p(self, x: Native) -> Native:

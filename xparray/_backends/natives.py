@@ -38,7 +38,8 @@ class Natives(CorrectedNatives, FourierNatives, LinalgNatives, OrderingNatives):
 
     def integer_range(self, start: int, step: int, size: int, dtype: Any) -> Native:
         # Wrapping arithmetic is exact whenever the results fit, which the library's own `arange` is not.
-        values = self.lib.arange(size, dtype=np.int64).astype(dtype, copy=False)
+        values = self.lib.arange(size, dtype=dtype if size <= np.iinfo(dtype).max else np.int64)
+        values = values.astype(dtype, copy=False)
         if step != 1:
             values *= np.uint64(step % 2**64).astype(dtype)
         if start:

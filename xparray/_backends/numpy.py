@@ -81,6 +81,11 @@ class NumpyNatives(Natives):
             return super().mean(x, axes, keepdims, count)
         return _add_reduce(x, axes, None, None, keepdims) / count
 
+    def count_nonzero(self, x: Native, axes: Axes, keepdims: bool) -> Native:
+        if len(axes) == x.ndim and not keepdims:
+            return np.int64(np.count_nonzero(x))
+        return super().count_nonzero(x, axes, keepdims)
+
     def euclidean_norm(self, x: Native, axes: Axes, keepdims: bool) -> Native:
         # BLAS needs no array of squares. It does not sum pairwise, which float32 would notice.
         if x.ndim == 1 and axes and not keepdims and x.dtype.char == "d":
@@ -124,6 +129,8 @@ class NumpyNatives(Natives):
 
     def pow(self, x1: Native, x2: Native, out: Native = None) -> Native:
         # NumPy takes a square root wherever the exponent 0.5 stays the same along its inner loop.
+        if type(x2) is complex and x1.dtype.kind != "c":
+            x1 = x1.astype(np.result_type(x1, x2))
         if type(x2) is not np.ndarray:
             if x2 == 2:
                 return np.square(x1, out)
