@@ -205,6 +205,12 @@ def test_what_numpy_has_no_answer_for_stops_the_program(audit, line, message):
     assert report["stopped"]["message"].startswith(message)
 
 
+def test_code_that_asks_whether_an_array_is_lazy_hears_the_truth(audit):
+    source = "from array_api_compat import is_lazy_array\nassert is_lazy_array(xp.ones(2))"
+    status, report = audit(source, "--device=sim:lazy")
+    assert (status, brief(report)) == (0, [])
+
+
 def test_a_loop_is_one_finding(audit):
     _, report = audit("for end in range(3, 9): xp.ones(2)[:end]")
     assert brief(report) == [(2, "non-portable", "__getitem__", 6)]

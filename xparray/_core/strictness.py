@@ -20,6 +20,8 @@ Kind = Literal["non-portable", "transfer", "sync"]
 Auditor = Callable[[Kind, str, str, str, object], None]
 # Empty unless an audit runs. Callers of `report` test it first, so that other programs pay one truth test.
 AUDITS: list[Auditor] = []
+# For each audit, whether the program's current line is a probe that is ready for an error of this type.
+_probe_tests: list[Callable[[type[Exception]], bool]] = []
 
 
 class PortabilityWarning(UserWarning):
@@ -58,16 +60,18 @@ def strictness(level: Literal["raise", "warn", "allow"]) -> Iterator[None]:
 
 
 @contextmanager
-def auditing(auditor: Auditor) -> Iterator[None]:
+def auditing(auditor: Auditor, is_probe: Callable[[type[Exception]], bool] = lambda error: False) -> Iterator[None]:
     """Tell `auditor` of events in every thread. Outside `strictness` blocks, what can be let through is."""
     global _process_level
     before, _process_level = _process_level, "audit"
     token = _level.set(None)
     AUDITS.append(auditor)
+    _probe_tests.append(is_probe)
     try:
         yield
     finally:
         AUDITS.pop()
+        _probe_tests.pop()
         _level.reset(token)
         _process_level = before
 
@@ -103,6 +107,6 @@ def non_portable(error: type[Exception], function: str, problem: str, remedy: st
 
 def device_refuses(error: type[Exception], function: str, problem: str, remedy: str) -> None:
     """Refuse what a device cannot do, at every level. Returns only to let an audit go on."""
-    if current_level() != "audit":
+    if current_level() != "audit" or any(is_probe(error) for is_probe in _probe_tests):
         raise error(f"{function}: {problem}\n{remedy}")
     report("non-portable", function, problem, remedy)

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from .._core.devices import Device
 from .._core.strictness import Kind, is_own_file
+from ._call_sites import expects
 
 _JSON_FORMAT = 1
 # Whatever else of xparray is on the stack is a routine, whose transfers and syncs the program cannot change.
@@ -38,6 +39,14 @@ def _is_go_between(frame: FrameType) -> bool:
         # A program's own module may have the name of a standard one.
         return frame.f_code.co_filename.startswith((os.path.dirname(os.__file__), "<frozen"))
     return package == "numpy" or is_own_file(frame.f_code.co_filename)
+
+
+def is_probe(error: type[Exception]) -> bool:
+    """Whether the program's current line only tries something, as libraries do to tell a lazy array."""
+    frame = sys._getframe(1)
+    while _is_go_between(frame) and frame.f_back is not None:
+        frame = frame.f_back
+    return expects(frame, error)
 
 
 def _shown(path: str) -> str:

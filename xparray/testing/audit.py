@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 
 from .._core.devices import Device, current_device, process_default_device
 from .._core.strictness import auditing
-from ._findings import Findings
+from ._findings import Findings, is_probe
 from ._stand_ins import numpy_standing_in
 
 __all__ = ["main"]
@@ -101,7 +101,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     with (
         _output_to_stderr() if options.json else contextlib.nullcontext(),
         process_default_device(device),
-        auditing(findings.record),
+        auditing(findings.record, is_probe),
         numpy_standing_in(),
     ):
         status = _run(command, options.module is not None, findings)
