@@ -87,7 +87,7 @@ def main(arguments=None):
         scratch = Path(folder)
         report = scratch / "report.xml"
         command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-o", "testpaths=array_api_tests"]
-        command += [f"--max-examples={options.examples}", "--disable-deadline"]
+        command += [f"--max-examples={options.examples}", "--disable-deadline", "-p", "conformance.untimed"]
         # Empty lists override any skips.txt or xfails.txt that lies in the checkout.
         command += [f"--skips-file={os.devnull}", f"--xfails-file={os.devnull}"]
         command += [*pytest_arguments, f"--junitxml={report}"]

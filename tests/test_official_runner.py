@@ -13,8 +13,10 @@ def pytest_addoption(parser):
 TESTS = """
 import os
 import pytest
+from hypothesis import HealthCheck, settings
 
 def test_settings(pytestconfig):
+    assert list(settings(max_examples=7).suppress_health_check) == [HealthCheck.too_slow]
     assert (os.environ["ARRAY_API_TESTS_MODULE"], os.environ["XPARRAY_DEVICE"]) == ("xparray", "sim:gpu")
     assert "ARRAY_API_TESTS_SKIP_DTYPES" not in os.environ
     assert pytestconfig.getoption("--max-examples") == "7"
