@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 import xparray as xp
-from xparray import extra, fft, linalg
+from xparray import extra, fft, linalg, special
 
 
 class Case(NamedTuple):
@@ -155,6 +155,7 @@ CASES = {
     "acosh": case(xp.acosh, low=1.2, high=3.0),
     "acosh, left of the cut": complex_case(xp.acosh, low=-3.0, high=-1.2),
     "imag": complex_case(xp.imag),
+    "multiply, many short rows": real_case(lambda x, y, z: x * y * z, (40, 1, 3), (30, 3), (40, 30, 1)),
     "multiply, by itself": case(lambda x: x * x),
     "multiply, real by complex": real_case(lambda x, y: x * xp.exp(1j * y), *BROADCAST),
     "pow, scalars": case(lambda x: (x**0, x**1, x**2, x**3, x**-1.5, 2.0**x), **POSITIVE),
@@ -174,8 +175,27 @@ CASES = {
     "where, of joined views": real_case(
         lambda x: xp.where(xp.reshape(x, (3, 2)) > 0, xp.concat([xp.exp(x[:1, :]), xp.sin(x[1:, :])]).T, 0.0)
     ),
+    "where, of slices and gathers": real_case(
+        lambda x: [
+            xp.where(x[1:, :] > 0, (y := xp.exp(x))[1:, :], xp.flip(y)[:-1, :]),
+            xp.where(x[0, :] > 0, xp.take(y, ints([1, 1, 0], x), axis=0), y),
+            xp.where(x > 0, assigned((0, ...))(xp.sin(x), xp.cos(x[1, :])), 0.0),
+        ],
+        (3, 4),
+    ),
     "extra.erf": real_case(extra.erf),
     "extra.erfc": real_case(extra.erfc),
+    # special
+    **{f"special.{name}": case(getattr(special, name), low=-2.0, high=2.0) for name in ("erf", "erfc", "ndtr")},
+    **{f"special.{name}": real_case(getattr(special, name), low=-4.0, high=4.0) for name in ("expit", "log_expit")},
+    "special.entr": real_case(special.entr, **POSITIVE),
+    "special.logit": real_case(special.logit, (9,), low=0.05, high=0.6),
+    "special.rel_entr": real_case(special.rel_entr, *BROADCAST, **POSITIVE),
+    "special.xlogy": case(special.xlogy, *BROADCAST, **POSITIVE),
+    "special.softmax": real_case(lambda x: special.softmax(x, axis=1)),
+    "special.log_softmax": real_case(lambda x: special.log_softmax(x, axis=0)),
+    "special.logsumexp": case(lambda x: special.logsumexp(x, axis=1)),
+    "special.logsumexp, weighted": real_case(lambda x, b: special.logsumexp(x, 0, b, return_sign=True), (2, 3), (2, 3)),
     # Reductions and scans
     "sum": case(lambda x: (xp.sum(x), xp.sum(x, axis=(0, 2)), xp.sum(x, axis=1, keepdims=True)), (2, 3, 2)),
     "prod": case(lambda x: (xp.prod(x, axis=(2, 0)), xp.prod(x, axis=1, keepdims=True)), (2, 3, 2)),
@@ -233,6 +253,7 @@ CASES = {
         name: case(written(getattr(xp.Array, name)), (2, 3), (3,), **POSITIVE)
         for name in ("__iadd__", "__isub__", "__imul__", "__itruediv__", "__ipow__")
     },
+    "__ifloordiv__": real_case(lambda x, y: x * written(xp.Array.__ifloordiv__)(x, y), (2, 3), (3,), **POSITIVE),
     "__imod__": real_case(written(xp.Array.__imod__), (2, 3), (3,), **POSITIVE),
     "__imatmul__": case(written(xp.Array.__imatmul__), (2, 3), (3, 3)),
     "take": case(lambda x: xp.take(x, ints([2, 0, 2, -1], x), axis=1)),

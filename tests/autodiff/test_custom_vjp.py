@@ -1,4 +1,6 @@
+import math
 import pickle
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -54,6 +56,11 @@ def test_trees_options_keywords_and_unused_results():
     assert_array_equal(gradient["w"], [3, 12])
 
 
+def test_numbers_in_an_argument_may_be_passed_along():
+    doubled = with_passes(lambda p: p, lambda p: (p, None), lambda _, g: ({"w": 2 * g["w"], "rate": None},))
+    assert float(xp.grad(lambda w: (p := doubled({"w": w, "rate": 0.25}))["w"] * p["rate"])(1.0)) == 0.5
+
+
 def test_passes_may_leave_for_numpy():
     def through_numpy(function, x):
         return xp.asarray(function(np.asarray(x)))
@@ -106,10 +113,13 @@ def identity_with(fwd=lambda x: (x, None), bwd=lambda _, g: (g,), **options):
     [
         (xp.custom_vjp(xp.sin), TypeError, "defvjp"),
         (identity_with(fwd=lambda x: x), TypeError, "pair"),
+        (identity_with(fwd=lambda x: (math.sin(x), None)), TypeError, "type float, which would cut"),
+        (identity_with(fwd=lambda x: (np.asarray(x), None)), TypeError, "type ndarray, which would cut"),
+        (identity_with(fwd=lambda x: (SimpleNamespace(y=x), None)), TypeError, "tree.register"),
         (identity_with(fwd=writes), ValueError, "wrote to an argument"),
         (identity_with(bwd=lambda _, g: g), TypeError, "tuple of 1"),
         (identity_with(bwd=lambda _, g: (xp.ones(3),)), ValueError, "must have shape"),
-        (identity_with(bwd=lambda _, g: (1.0,)), TypeError, "dtype float64"),
+        (identity_with(bwd=lambda _, g: (np.ones(()),)), TypeError, "dtype float64"),
         (identity_with(nondiff_argnums=(0,)), ValueError, "nondiff_argnums depends"),
         (closing_over, ValueError, "ordinary argument"),
         (lambda x: with_passes(lambda *, a: a, abs, abs)(a=x), TypeError, "keyword-only"),

@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import xparray as xp
+import xparray.testing
 from xparray import linalg
 
 INF = xp.inf
@@ -26,6 +27,11 @@ sqrt, log, divide, exp = map(quietly, (xp.sqrt, xp.log, xp.divide, xp.exp))
 def unit_rows(x):
     length = sqrt(xp.sum(x * x, axis=1, keepdims=True))
     return xp.where(length > 0, divide(x, length), 0.0)
+
+
+def with_one_first(x):
+    x[0] = 1.0
+    return x
 
 
 POINTS = {
@@ -65,6 +71,19 @@ POINTS = {
     ),
     "where of a quotient": (lambda x: xp.where(x != 0, divide(1.0, x), 0), [0.0, 2.0], [0, -0.25]),
     "where of a broadcast": (unit_rows, [[0.0, 0.0], [2.0, 0.0]], [[0, 0], [0, 0.5]]),
+    "where of slices": (lambda x: xp.where(x[1:] > 0, (y := sqrt(x))[1:], y[:-1]), [-1.0, 4, 0, 1], [0, 0.5, 0, 0.5]),
+    "where of a roll": (lambda x: xp.where(xp.roll(x, 1) > 0, xp.roll(log(x), 1), 0), [0.0, 2.0], [0, 0.5]),
+    "where of a gather": (
+        lambda x: xp.where(x[at := xp.asarray([0, 1, 1], device=x.device)] > 0, log(x)[at], 0),
+        [0.0, 2.0, -1.0],
+        [0, 1, 0],
+    ),
+    "where after a write": (lambda x: xp.where(x > 0, with_one_first(sqrt(x)), 0), [1.0, -1.0, 4.0], [0, 0, 0.25]),
+    "where of qr": (
+        lambda x: xp.where(x[:, 0, 0] > 0, linalg.qr(x).R[:, 0, 0] ** 2, 0),
+        [[[0.0], [0]], [[3], [4]]],
+        [[[0], [0]], [[6], [8]]],
+    ),
     "singular det": (linalg.det, [[1.0, 2.0], [2.0, 4.0]], [[4, -2], [-2, 1]]),
     "large singular det": (linalg.det, np.diag([1.0, 2, 0, -3]).tolist(), np.diag([0, 0, -6, 0])),
     "repeated eigenvalues": (lambda x: linalg.eigvalsh(x) ** 2, np.eye(2).tolist(), 2 * np.eye(2)),
@@ -111,6 +130,12 @@ def test_a_large_masked_cotangent_is_exactly_zero():
     assert_allclose(xp.grad(lambda a: xp.sum(xp.where(a > 0, sqrt(a), 0)))(x), expected)
 
 
+@pytest.mark.parametrize(("low", "slope"), [(-2.0, [1, 1, 1]), (-1.0, [0.5, 1, 1]), (0.0, [0, 0.5, 1])])
+def test_clip_of_a_large_array(low, slope):
+    x = xp.tile(xp.asarray([-1.0, 0.0, 1.0]), (1000,))
+    assert_array_equal(xp.grad(lambda a: xp.sum(xp.clip(a, low, 2.0)))(x), np.tile(slope, 1000))
+
+
 def test_a_selected_nan_is_not_hidden():
     assert_array_equal(xp.grad(lambda x: xp.sum(xp.where(x < 1, sqrt(x), 0)))(xp.asarray([-1.0, 0.0])), [np.nan, INF])
 
@@ -128,6 +153,38 @@ def test_det_of_a_stack_with_a_singular_complex_matrix():
         return xp.grad(lambda a: xp.sum(xp.real(linalg.det(a))))(xp.asarray(x))
 
     assert_allclose(gradient(stack), gradient(stack + 1e-9 * np.eye(4)), atol=1e-6)
+
+
+def through_eigenvalues(function):
+    def of_matrix(x):
+        values, vectors = linalg.eigh(x)
+        return (vectors * function(values)) @ vectors.T
+
+    return of_matrix
+
+
+def rebuilt_from_svd(x):
+    u, values, vh = linalg.svd(x, full_matrices=False)
+    return (u * values) @ vh
+
+
+@pytest.mark.parametrize(
+    ("function", "point"),
+    [
+        (through_eigenvalues(xp.log), np.eye(2)),
+        (rebuilt_from_svd, np.zeros((2, 2))),
+        (rebuilt_from_svd, np.eye(3, 2) * [1, 0]),
+        (lambda x: linalg.qr(x).R, np.zeros((2, 2))),
+        (lambda x: linalg.slogdet(x).logabsdet, np.zeros((2, 2))),
+    ],
+)
+def test_a_gradient_that_cannot_be_known_is_nan_rather_than_wrong(function, point):
+    assert np.isnan(np.asarray(xp.grad(lambda x: xp.sum(quietly(function)(x)))(xp.asarray(point)))).any()
+
+
+def test_repeated_eigenvalues_that_are_clipped_away_do_no_harm():
+    positive_part = through_eigenvalues(lambda values: xp.maximum(values, 0.0))
+    xp.testing.check_grads(positive_part, xp.asarray(np.diag([-1.0, -1.0, 2.0])))
 
 
 def test_an_unused_repeated_eigenvector_does_no_harm():

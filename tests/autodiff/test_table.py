@@ -87,7 +87,7 @@ def test_jit_gives_the_same_two_orders(name, kind):
     assert_close(flat(xp.jit(both)(point)), flat(both(point)), 1e-10)
 
 
-@pytest.mark.parametrize("device", ["sim:float32", "sim:lazy"])
+@pytest.mark.parametrize("device", ["sim:gpu", "sim:float32", "sim:lazy"])
 def test_rows_keep_dtype_and_device(device):
     for name, kind in ROWS:
         if CASES[name].value_dependent and device == "sim:lazy":
@@ -124,8 +124,10 @@ def test_every_rule_is_reached_by_a_row(monkeypatch):
 
 def test_every_public_function_has_a_row():
     covered = {name.partition(",")[0] for name in CASES} | set(WITHOUT_GRADIENT.split())
-    for prefix, module in (("", xp), ("linalg.", xp.linalg), ("fft.", xp.fft), ("extra.", xp.extra)):
+    extensions = {f"{name}.": getattr(xp, name) for name in ("linalg", "fft", "extra", "special")}
+    for prefix, module in {"": xp, **extensions}.items():
         for name in module.__all__:
             function = getattr(module, name)
-            if inspect.isfunction(function) and (module is xp or function is not getattr(xp, name, None)):
+            is_function = callable(function) and not inspect.isclass(function)
+            if is_function and (module is xp or function is not getattr(xp, name, None)):
                 assert prefix + name in covered

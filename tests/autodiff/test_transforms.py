@@ -2,6 +2,7 @@
 
 import dataclasses
 import pickle
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
@@ -95,6 +96,8 @@ def test_frozen_children_get_none():
 
 def test_python_floats_go_in_and_come_out():
     assert float(xp.grad(lambda x: x**2)(3.0)) == 6
+    assert_array_equal(xp.grad(xp.square)(np.float32(3)), np.float32(6), strict=True)
+    assert_array_equal(xp.vjp(xp.square, np.float32(3))[1](2.0)[0], np.float32(12), strict=True)
     assert [float(each) for each in xp.value_and_grad(lambda x: 1.5)(xp.asarray(3.0))] == [1.5, 0]
 
 
@@ -133,6 +136,11 @@ def test_stop_gradient_cuts_every_level_of_a_tree():
     x = xp.asarray(2.0)
     assert (float(xp.grad(f)(x)), float(xp.grad(xp.grad(f))(x))) == (20, 12)
     assert not np.shares_memory(xp.stop_gradient(x), x)
+
+
+def test_stop_gradient_passes_other_leaves_through():
+    leaves = [None, "a", 1.5, xp.float32, X.device, squares, xp.jit(squares), np, SimpleNamespace(n=1)]
+    assert all(after is before for after, before in zip(xp.stop_gradient(leaves), leaves))
 
 
 def test_vjp_of_a_tree_can_be_used_many_times():
@@ -212,6 +220,10 @@ X = xp.asarray([1.0, 2.0])
         (lambda: xp.vjp(xp.sin, X)[1](xp.ones(3)), ValueError, r"shape \(2,\)"),
         (lambda: xp.vjp(xp.sin, X)[1](xp.ones(2, device="sim:gpu")), ValueError, "sim:gpu"),
         (lambda: xp.vjp(xp.sin, X)[1](xp.ones(2, dtype=xp.float32)), TypeError, "dtype float64"),
+        (lambda: xp.vjp(xp.sin, X)[1](1.0), TypeError, "must be an array"),
+        (lambda: xp.vjp(xp.sum, X)[1](1j), TypeError, "dtype float64"),
+        (lambda: xp.vjp(lambda x: SimpleNamespace(y=x), X), TypeError, "tree.register"),
+        (lambda: xp.stop_gradient([SimpleNamespace(ys=[X])]), TypeError, "tree.register"),
         (lambda: xp.vjp(lambda x: (x, x), X)[1](X), ValueError, "structure"),
     ],
 )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -13,29 +13,31 @@ from .._api import tracing
 from .._api.array import Array
 from .._api.dispatch import apply, cast
 from .._api.elementwise import conj, real
-from .._api.statistical import SUM
 from .._api.utility import ANY
 from .._api.views import PERMUTE_DIMS, broadcasted, reshaped
-from .._core.ops import Op
 from .._core.shapes import Shape, broadcasts_to
 from .._core.values import Scalar
-from .cotangents import Cotangent, Masked, Product, Total
+from .cotangents import Cotangent, Masked, PartlyUsed, Placed, Product, Scattered, Total, summed
 from .rules import RULES, General, Pointwise, Step
 
 # A matrix that enters this many products gets its cotangent from one product of joined operands.
 _MANY_MATMULS = 5
 
 
-def _reduced_to(op: Op, x: Array, shape: Shape) -> Array:
+def _any(mask: Array, axes: tuple[int, ...]) -> Array:
+    return apply(ANY, mask, mask._dtype, axes, True)
+
+
+def _reduced_to(reduce: Callable[[Array, tuple[int, ...]], Array], x: Array, shape: Shape) -> Array:
     """Undo a broadcast from `shape`."""
     padded = (1,) * (x.ndim - len(shape)) + shape
     axes = tuple(axis for axis, size in enumerate(x.shape) if padded[axis] != size)
-    return reshaped(apply(op, x, x._dtype, axes, True) if axes else x, shape)
+    return reshaped(reduce(x, axes) if axes else x, shape)
 
 
 def _fitted(g: Array, step: Step) -> Array:
     if g._data.shape != step.shape:
-        g = _reduced_to(SUM, g, step.shape)
+        g = _reduced_to(summed, g, step.shape)
     if g._dtype is not step.dtype:
         g = cast(g if step.dtype._kind == "c" else real(g), step.dtype)
     return g
@@ -91,7 +93,7 @@ class Backward:
     def _take(self, place: int, may_be_masked: bool) -> Any:
         g, self.cotangents[place] = self.cotangents[place], None
         if type(g) is Total:
-            return g.result(may_be_masked and bool(g.masks) and self._needs_mask[place])
+            return g.masked() if may_be_masked and g.masks is not None and self._needs_mask[place] else g.formed()
         return g
 
     def _add(self, place: int, part: Cotangent) -> None:
@@ -112,7 +114,7 @@ class Backward:
             return Masked(_fitted(part.g, step), part.mask)
         g = _fitted(part.formed(), step)
         if keep_mask or self._needs_mask[place]:
-            return Masked(g, _reduced_to(ANY, broadcasted(part.mask, part.g.shape), step.shape))
+            return Masked(g, _reduced_to(_any, broadcasted(part.mask, part.g.shape), step.shape))
         return g
 
     def _pull_pointwise(self, step: Step, rule: Pointwise, g: Array | Masked) -> None:
@@ -148,8 +150,7 @@ class Backward:
         elif (g := self._take(place, rule.rearranges)) is None:
             return
         elif type(g) is Masked:
-            masks = rule.function(broadcasted(g.mask, step.shape), step, *step.params)
-            parts = [Masked(*pair) for pair in zip(rule.function(g.g, step, *step.params), masks)]
+            parts = _rearranged(g, step, rule)
         else:
             parts = rule.function(g, step, *step.params)
         for source, part in zip(step.sources, parts):
@@ -167,6 +168,16 @@ class Backward:
             # For `x @ w.T`, this lays the gradient out like `w` rather than transposed.
             place, product = step.sources[0], Product(product.right.mT, product.left.mT)
         self._add(place, product if is_one_of_many else product.formed())
+
+
+def _rearranged(g: Masked, step: Step, rule: General) -> list[Masked | PartlyUsed | None]:
+    """Apply a rule that only moves elements to a cotangent, and likewise to its mask."""
+    masks = rule.function(broadcasted(g.mask, step.shape), step, *step.params)
+    if isinstance(masks[0], Placed | Scattered):
+        (part,), (used,) = rule.function(g.formed(), step, *step.params), masks
+        return [PartlyUsed(part, used._replace(g=cast(used.g, step.dtype)))]
+    parts = rule.function(g.g, step, *step.params)
+    return [None if part is None else Masked(part, mask) for part, mask in zip(parts, masks)]
 
 
 def _arguments(step: Step, rule: Pointwise) -> list[Any]:

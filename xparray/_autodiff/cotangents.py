@@ -11,10 +11,11 @@ from typing import NamedTuple
 
 from .._api import tracing
 from .._api.array import Array
-from .._api.creation import zeros
-from .._api.dispatch import apply_many
+from .._api.creation import ones, zeros
+from .._api.dispatch import apply, apply_many
 from .._api.manipulation import concat
 from .._api.searching import where
+from .._api.statistical import SUM
 from .._api.transfer import copy_of
 from .._api.views import SCATTER_ADD, Selection, broadcasted, iota, reshaped, sliced, with_slice
 from .._core.shapes import Shape, broadcast, with_size
@@ -23,6 +24,8 @@ from .rules import Step
 
 # From this many elements, clearing bits beats `where`, whose branches NumPy mispredicts.
 _MANY_ELEMENTS = 2048
+# NumPy's sums pay a call for each row, so up to this length a product with ones is several times faster.
+_SHORT_ROW = 16
 # Up to this many overlapping slices, as in a stencil, are padded and added, which fuses into one loop.
 _FEW_SLICES = 9
 
@@ -54,6 +57,13 @@ class Scattered(NamedTuple):
     indices: Sequence[Array]
 
 
+class PartlyUsed(NamedTuple):
+    """A masked cotangent of a slice or gather: `part` has its zeros, and `used` is 1 where the mask held, else 0."""
+
+    part: Placed | Scattered
+    used: Placed | Scattered
+
+
 class Product(NamedTuple):
     """The product of two matrices."""
 
@@ -64,15 +74,34 @@ class Product(NamedTuple):
         return self.left * self.right if self.left.shape[1] == 1 else self.left @ self.right
 
 
-Cotangent = Array | Masked | Placed | Scattered | Product
+Cotangent = Array | Masked | Placed | Scattered | PartlyUsed | Product
 
 
 def only_where(mask: Array, g: Array) -> Array:
     """``where(mask, g, 0)``."""
-    if g._dtype._kind == "f" and g.size >= _MANY_ELEMENTS and is_eager_on_host(g):
+    if _is_large_on_host(g):
+        if mask._data.all():  # as under a `clip` that is only a guard
+            return g
         bits = g._data.view(f"i{g._dtype._numpy.itemsize}") * mask._data
         return tracing.from_native(bits.view(g._dtype._numpy), g._dtype, g._device)
     return where(mask, g, 0.0)
+
+
+def summed(g: Array, axes: tuple[int, ...]) -> Array:
+    """The sum over `axes`, which are kept."""
+    if len(axes) == 1 and _is_large_on_host(g) and g.shape[-1] <= _SHORT_ROW and g._data.flags.c_contiguous:
+        (axis,) = axes
+        before, count, after = math.prod(g.shape[:axis]), g.shape[axis], math.prod(g.shape[axis + 1 :])
+        unit = ones(count, dtype=g._dtype, device=g._device)
+        if after > 1:
+            return reshaped(unit @ reshaped(g, (before, count, after)), with_size(g.shape, axis, 1))
+        if count <= _SHORT_ROW:  # a longer row needs NumPy's pairwise sum
+            return reshaped(reshaped(g, (before, count)) @ unit, with_size(g.shape, axis, 1))
+    return apply(SUM, g, g._dtype, axes, True)
+
+
+def _is_large_on_host(g: Array) -> bool:
+    return g._dtype._kind == "f" and g.size >= _MANY_ELEMENTS and is_eager_on_host(g)
 
 
 def is_eager_on_host(x: Array) -> bool:
@@ -87,7 +116,7 @@ class Total:
     Eagerly they are added in place to one buffer. Under a trace nothing is in place, so parts wait to be joined.
     """
 
-    __slots__ = ("step", "eager", "dense", "owns_dense", "pending", "masks", "slices", "scatters", "products")
+    __slots__ = ("step", "eager", "dense", "owns_dense", "pending", "masks", "uses", "slices", "scatters", "products")
 
     def __init__(self, step: Step, eager: bool) -> None:
         self.step, self.eager = step, eager
@@ -96,6 +125,7 @@ class Total:
         self.pending: Masked | None = None
         # Outside these masks the sum is zero. None once a cotangent without one has arrived.
         self.masks: list[Array] | None = []
+        self.uses: Total | None = None  # one more mask, as the sum of every `PartlyUsed.used`
         self.slices: dict[Selection, Array] = {}
         self.scatters: list[Scattered] = []
         self.products: list[Product] = []
@@ -104,7 +134,12 @@ class Total:
         if type(part) is Masked:
             self._add_masked(part)
             return
-        self.masks = None
+        if type(part) is PartlyUsed:
+            self.uses = self.uses or Total(self.step, self.eager)
+            self.uses.add(part.used)
+            part = part.part
+        else:
+            self.masks = None
         if type(part) is Array:
             self._add_dense(part)
         elif type(part) is Placed:
@@ -114,10 +149,17 @@ class Total:
         elif type(part) is Product:
             self.products.append(part)
 
-    def result(self, keep_mask: bool) -> Array | Masked:
+    def masked(self) -> Masked:
+        """The sum, with the mask outside which it is zero. Every part must have had one."""
+        assert self.masks is not None
+        if self.uses is not None:
+            self.masks.append(self.uses.formed() != 0.0)
+        elif self.pending is not None and self.dense is None:
+            return self.pending
+        return Masked(self.formed(), functools.reduce(operator.or_, self.masks))
+
+    def formed(self) -> Array:
         if self.pending is not None:
-            if keep_mask and self.masks is not None and self.dense is None:
-                return self.pending
             self._add_dense(self.pending.formed())
         if self.products:
             lefts, rights = zip(*self.products)
@@ -127,8 +169,6 @@ class Total:
         if self.scatters:
             self._add_scatters()
         assert self.dense is not None
-        if keep_mask and self.masks:
-            return Masked(self.dense, functools.reduce(operator.or_, self.masks))
         return self.dense
 
     def _zeros(self, shape: Shape) -> Array:

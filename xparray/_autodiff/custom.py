@@ -14,7 +14,7 @@ from .._api.creation import zeros
 from .._api.transfer import copy_of
 from .._core import tree
 from .._core.values import Value
-from .forward import ValueTree, describe, matching_cotangents
+from .forward import ValueTree, describe, is_foreign_array, is_number, matching_cotangents, refuse_hidden_arrays
 from .rules import General, Step
 from .scope import current_scope, independent
 from .tape import Tape, Tracked
@@ -114,7 +114,21 @@ class CustomVjp(Generic[P, R]):
             )
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise TypeError(f"{self._label}: fwd must return the pair (result, residuals), got {describe(pair)}.")
-        return self._constant(tape, "fwd's result", pair[0]), self._constant(tape, "a residual", pair[1])
+        output = self._constant(tape, "fwd's result", pair[0])
+        self._check_result(output, arguments)
+        return output, self._constant(tape, "a residual", pair[1])
+
+    def _check_result(self, output: ValueTree, arguments: ValueTree) -> None:
+        """Refuse numbers that `fwd` computed and no gradient could reach. Those it only passed along are constants."""
+        passed_in = set(map(id, arguments.leaves))
+        made = [leaf for leaf in output.leaves if id(leaf) not in passed_in]
+        for leaf in made:
+            if is_number(leaf) or is_foreign_array(leaf):
+                raise TypeError(
+                    f"{self._label}: fwd's result holds {describe(leaf)}, which would cut the gradient.\n"
+                    "Convert it first: xp.asarray(result)."
+                )
+        refuse_hidden_arrays(self._label, "fwd's result", made)
 
     def _constant(self, tape: Tape, role: str, given: Any) -> ValueTree:
         held = ValueTree.of(given)

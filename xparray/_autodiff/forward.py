@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import functools
+import gc
+import types
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import compress
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from .._api import tracing
 from .._api.array import Array
@@ -18,9 +23,41 @@ from .rules import Step
 from .scope import Scope
 from .tape import Tape
 
+# Objects that `_holds_array` does not look into, and how many references deep it looks into others.
+_CLOSED = (Array, Value, type, types.ModuleType, types.FunctionType, types.MethodType, functools.partial)
+_SEARCH_DEPTH = 3
+
 
 def is_differentiable(leaf: object) -> bool:
     return type(leaf) is Array and leaf._dtype._kind in "fc"
+
+
+def is_number(leaf: object) -> bool:
+    """Whether `leaf` is a floating-point scalar of Python or NumPy."""
+    return isinstance(leaf, float | complex | np.inexact)
+
+
+def is_foreign_array(leaf: object) -> bool:
+    return type(leaf) is not Array and hasattr(leaf, "__dlpack__") and not isinstance(leaf, type)
+
+
+def refuse_hidden_arrays(function: str, role: str, leaves: Iterable[Any]) -> None:
+    """Refuse a leaf that is really a container of floating-point arrays, which would be passed over in silence."""
+    for leaf in leaves:
+        if not isinstance(leaf, _CLOSED) and _holds_array(leaf):
+            raise TypeError(
+                f"{function}: {role} holds a {type(leaf).__name__} with arrays inside, but that class is not known as "
+                "a container.\nMake it one with xparray.tree.register, or use a dataclass, dict, list or tuple."
+            )
+
+
+def _holds_array(leaf: object) -> bool:
+    found = [leaf]
+    for _ in range(_SEARCH_DEPTH):
+        found = gc.get_referents(*{id(each): each for each in found if not isinstance(each, _CLOSED)}.values())
+        if any(map(is_differentiable, found)):
+            return True
+    return False
 
 
 def describe(leaf: object) -> str:
@@ -55,11 +92,11 @@ class ValueTree(NamedTuple):
 
 
 def _checked_argument(function: str, argument: Any, position: int) -> Any:
-    if isinstance(argument, float | complex):
+    if is_number(argument):
         return asarray(argument)
     leaves, structure = tree.flatten(argument)
     for leaf in leaves:
-        if type(leaf) is not Array and hasattr(leaf, "__dlpack__") and not isinstance(leaf, type):
+        if is_foreign_array(leaf):
             raise TypeError(
                 f"{function}: argument {position} holds a {type(leaf).__module__}.{type(leaf).__name__}, which would "
                 "get no gradient.\nConvert it first: xp.asarray(x)."
@@ -168,6 +205,7 @@ class Forward:
             )
         output, aux = result if has_aux else (result, None)
         self.output, self.output_places = ValueTree.of(checked_output(output)).without_level(tape)
+        refuse_hidden_arrays(self._function, "the function's result", self.output.leaves)
         self.aux = ValueTree.of(aux).without_level(tape)[0]
 
     def _put_stand_ins(self, trace: tracing.Trace, tape: Tape, args: list[Any], positions: Sequence[int]) -> None:
@@ -226,6 +264,8 @@ def matching_cotangents(function: str, role: str, like: ValueTree, given: Any) -
     for at, (value, g) in enumerate(zip(like.leaves, found)):
         if g is None or not (isinstance(value, Value) and value.dtype._kind in "fc"):
             found[at] = None
+        elif not value.shape and isinstance(g, float | complex) and (isinstance(g, float) or value.dtype._kind == "c"):
+            found[at] = asarray(g, dtype=value.dtype, device=value.device)
         elif type(g) is not Array or g._dtype is not value.dtype:
             raise TypeError(
                 f"{function}: {role} must be an array of dtype {value.dtype._name}, got {describe(g)}.\n"

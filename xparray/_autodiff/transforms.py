@@ -20,7 +20,7 @@ from .._api.transfer import copy_of
 from .._api.views import iota, reshaped
 from .._core import tree
 from .._core.values import Value
-from .forward import Forward, deliver, describe, matching_cotangents
+from .forward import Forward, deliver, describe, matching_cotangents, refuse_hidden_arrays
 from .scope import Scope
 from .tape import without_gradients
 
@@ -271,7 +271,9 @@ def stop_gradient(x: T, /) -> T:
             return leaf
         return copy_of(leaf) if tracing.active() is None else tracing.wrap(without_gradients(tracing.unwrap(leaf)))
 
-    result: T = tree.map(stopped, x)
+    leaves, structure = tree.flatten(x)
+    refuse_hidden_arrays("stop_gradient", "x", leaves)
+    result: T = tree.unflatten(structure, map(stopped, leaves))
     return result
 
 

@@ -7,18 +7,19 @@ up to a rotation. The rules hold for results that do not depend on those choices
 from __future__ import annotations
 
 import math
-from typing import Any
 
 from ..._api import decompositions as ops
 from ..._api.array import Array
-from ..._api.creation import eye, tril, zeros_like
+from ..._api.creation import eye, ones, tril, zeros_like
 from ..._api.decompositions import det, eig, eigh, inv, solve, svd
 from ..._api.dispatch import cast
 from ..._api.elementwise import imag, minimum, real
 from ..._api.manipulation import concat, roll
 from ..._api.matrices import diagonal
 from ..._api.searching import where
+from ..._api.utility import any
 from ..._api.views import iota
+from ..._core.dtypes import bool_
 from ..cotangents import is_eager_on_host, only_where
 from ..rules import RULES, Step, Substitute, rule
 from .products import conjugate
@@ -48,14 +49,28 @@ def _times_i(x: Array, like: Array) -> Array:
     return cast(x, like._dtype) * 1j
 
 
-def _quotient(numerator: Array, divisor: Array) -> Array:
-    """A quotient in which 0 / 0 is 0, so that a repeated or zero value does no harm unless its vector is used."""
-    return numerator / where((divisor == 0.0) & (numerator == 0.0), 1.0, divisor)
+def _unused(values: Array, to_values: Array | None) -> Array:
+    """Which eigenvalues or singular values have no cotangent."""
+    return ones(values.shape, dtype=bool_, device=values._device) if to_values is None else to_values == 0.0
 
 
-def _over_gaps(x: Array, values: Array) -> Array:
+def _quotient(numerator: Array, divisor: Array, unused: Array) -> Array:
+    """A quotient in which 0 / 0 is 0 for `unused` values, so that a repeated or zero one does no harm by being there.
+
+    For a value that is used, as in ``V log(values) V^H`` at the identity, the limit is not 0 and cannot be known here.
+    """
+    return numerator / where((divisor == 0.0) & (numerator == 0.0) & unused, 1.0, divisor)
+
+
+def _over_pairs(x: Array, divisor: Array, unused: Array) -> Array:
+    """`_quotient` for each pair of values, and 0 on the diagonal."""
+    same = _on_diagonal(x)
+    return _quotient(only_where(~same, x), divisor, same | (unused[..., None, :] & unused[..., :, None]))
+
+
+def _over_gaps(x: Array, values: Array, unused: Array) -> Array:
     """``x[i, j] / (values[j] - values[i])``, and 0 on the diagonal."""
-    return _quotient(only_where(~_on_diagonal(x), x), values[..., None, :] - values[..., :, None])
+    return _over_pairs(x, values[..., None, :] - values[..., :, None], unused)
 
 
 def _plus_diagonal(x: Array, values: Array) -> Array:
@@ -140,10 +155,12 @@ def _slogdet(g: Several, step: Step) -> Several:
 @rule(ops.EIGH, result=True)
 def _eigh(g: Several, step: Step) -> list[Array]:
     (values, vectors), (to_values, to_vectors) = step.results(), g
-    scaled = 0.0 if to_values is None else vectors * to_values[..., None, :]
-    turned = 0.0 if to_vectors is None else vectors @ _over_gaps(_adjoint(vectors) @ to_vectors, values)
-    both: Any = scaled + turned
-    return [_through_lower_triangle(both @ _adjoint(vectors))]
+    terms = []
+    if to_values is not None:
+        terms.append(vectors * to_values[..., None, :])
+    if to_vectors is not None:
+        terms.append(vectors @ _over_gaps(_adjoint(vectors) @ to_vectors, values, _unused(values, to_values)))
+    return [_through_lower_triangle(sum(terms[1:], terms[0]) @ _adjoint(vectors))]
 
 
 @rule(ops.EIG, result=True)
@@ -155,37 +172,37 @@ def _eig(g: Several, step: Step) -> list[Array]:
         overlaps = adjoint @ to_vectors
         # The vectors keep unit length, so the part of the cotangent that would stretch them has no effect.
         stretch = (adjoint @ vectors) * real(diagonal(overlaps))[..., None, :]
-        middle = _over_gaps(overlaps - stretch, conjugate(values))
+        middle = _over_gaps(overlaps - stretch, conjugate(values), _unused(values, to_values))
     if to_values is not None:
         middle = _plus_diagonal(middle, to_values)
     return [solve(adjoint, middle @ adjoint)]
 
 
-def _through_singular_vectors(own: Array, g: Array, values: Array) -> Array:
+def _through_singular_vectors(own: Array, g: Array, values: Array, unused: Array) -> Array:
     """For the cotangent `g` of ``own = U``, what the cotangent of the matrix is before its last factor, ``V^H``."""
     own, g = _leading_columns(own, g, values.shape[-1])
     overlaps = _adjoint(own) @ g
     # Dividing by the sum and the difference in turn keeps the squares of the values from overflowing.
-    turn = _quotient(_over_gaps(overlaps, values), values[..., None, :] + values[..., :, None])
+    turn = _over_pairs(_over_gaps(overlaps, values, unused), values[..., None, :] + values[..., :, None], unused)
     middle = (turn + _adjoint(turn)) * values[..., None, :]
     if own._dtype._kind == "c":
-        middle = _plus_diagonal(middle, _times_i(_quotient(imag(diagonal(overlaps)), 2.0 * values), own))
+        middle = _plus_diagonal(middle, _times_i(_quotient(imag(diagonal(overlaps)), 2.0 * values, unused), own))
     if own.shape[-2] == own.shape[-1]:
         return own @ middle
-    return own @ middle + _quotient(g - own @ overlaps, values[..., None, :])
+    return own @ middle + _quotient(g - own @ overlaps, values[..., None, :], unused[..., None, :])
 
 
 @rule(ops.SVD, result=True)
 def _svd(g: Several, step: Step, full_matrices: bool) -> list[Array]:
     (u, values, vh), (to_u, to_values, to_vh) = step.results(), g
     thin_u, thin_vh = u[..., : values.shape[-1]], vh[..., : values.shape[-1], :]
-    terms = []
+    terms, unused = [], _unused(values, to_values)
     if to_values is not None:
         terms.append((thin_u * to_values[..., None, :]) @ thin_vh)
     if to_u is not None:
-        terms.append(_through_singular_vectors(u, to_u, values) @ thin_vh)
+        terms.append(_through_singular_vectors(u, to_u, values, unused) @ thin_vh)
     if to_vh is not None:
-        terms.append(thin_u @ _adjoint(_through_singular_vectors(_adjoint(vh), _adjoint(to_vh), values)))
+        terms.append(thin_u @ _adjoint(_through_singular_vectors(_adjoint(vh), _adjoint(to_vh), values, unused)))
     return [sum(terms[1:], terms[0])]
 
 
@@ -193,7 +210,11 @@ def _through_square_r(q: Array, r: Array, to_q: Array, to_r: Array) -> Array:
     lower = tril(r @ _adjoint(to_r) - _adjoint(to_q) @ q)
     hermitian = lower + _adjoint(lower)
     hermitian = where(_on_diagonal(r), 0.5 * hermitian, hermitian)
-    return _adjoint(solve(r, _adjoint(to_q + q @ hermitian)))
+    # One matrix without a derivative must not make `solve` refuse the whole stack.
+    singular = _per_matrix(any(diagonal(r) == 0.0, axis=-1))
+    used = _per_matrix(any(to_q != 0.0, axis=(-2, -1)) | any(to_r != 0.0, axis=(-2, -1)))
+    solved = solve(where(singular, _identity(r), r), _adjoint(to_q + q @ hermitian))
+    return where(singular & used, math.nan, _adjoint(solved))
 
 
 @rule(ops.QR, result=True)

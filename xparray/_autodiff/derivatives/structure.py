@@ -54,22 +54,22 @@ def _concat(g: Array, step: Step, axis: int) -> list[Array]:
     return [along(g, axis, slice(start, stop)) for start, stop in itertools.pairwise(edges)]
 
 
-@rule(TO_DEVICE)
+@rule(TO_DEVICE, rearranges=True)
 def _to_device(g: Array, step: Step, source: Device) -> list[Array]:
     return [to_device(g, source)]
 
 
-@rule(SLICE)
+@rule(SLICE, rearranges=True)
 def _slice(g: Array, step: Step, selected: Selection) -> list[Placed]:
     return [Placed(g, selected)]
 
 
-@rule(SLICE_SET)
+@rule(SLICE_SET, rearranges=True)
 def _slice_set(g: Array, step: Step, selected: Selection) -> list[Array | None]:
     return [with_slice(g, _zeros(step.shapes[1], g), selected) if step.wants(0) else None, sliced(g, selected)]
 
 
-@rule(GATHER)
+@rule(GATHER, rearranges=True)
 def _gather(g: Array, step: Step) -> list[Scattered]:
     return [Scattered(g, step.operands_from(1))]
 
