@@ -1,0 +1,245 @@
+"""`Link`: every message between ranks.
+
+Each collective opens with a roll call of fixed size, so ranks that disagree find out before any data moves. Data goes
+point to point, which keeps what a rank sends known and bounded whichever algorithms the MPI library prefers.
+"""
+
+import contextlib
+import hashlib
+import itertools
+import os
+import pickle
+import time
+import traceback
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+import xparray as xp
+from xparray import Array, Device
+
+from . import _faults
+from ._launch import is_cuda_aware, load_mpi
+
+T = TypeVar("T")
+Facts = dict[str, str]
+
+_SPIN_SECONDS = 0.005
+_CPU = Device("cpu")
+_yield_core = getattr(os, "sched_yield", lambda: None)
+_connected: list["Link"] = []
+
+
+class Parcel(NamedTuple):
+    """A vector, or this rank's part of one. Rank ``r`` owns the entries from ``bounds[r]`` to ``bounds[r + 1]``."""
+
+    data: Array
+    bounds: Sequence[int]
+
+
+def refuse_tracing(function: str) -> None:
+    if xp.extra.is_tracing():
+        raise RuntimeError(
+            f"{function}: ranks cannot communicate under xp.jit or xp.grad.\n"
+            "Return the arrays from the traced function, such as the gradients, and make this call outside it."
+        )
+
+
+def _difference(function: str, calls: list[tuple[str, Facts]]) -> Exception:
+    first, facts = calls[0]
+    for rank, (other, _) in enumerate(calls):
+        if other != first:
+            return RuntimeError(
+                f"{function}: rank 0 called {first}, but rank {rank} called {other}.\n"
+                "Every rank must make the same collective calls in the same order."
+            )
+    rank, others = next((rank, others) for rank, (_, others) in enumerate(calls) if others != facts)
+    found = [
+        f"{key} is {facts.get(key, 'missing')} on rank 0 and {others.get(key, 'missing')} on rank {rank}"
+        for key in facts | others
+        if facts.get(key) != others.get(key)
+    ]
+    more = f"; and {len(found) - 3} more" if len(found) > 3 else ""
+    return ValueError(f"{function}: the ranks differ: {'; '.join(found[:3])}{more}.\nMake them the same on every rank.")
+
+
+class _RollCall:
+    """Adds up a count over the ranks, and finds whether all gave the same facts."""
+
+    def __init__(self, link: "Link", function: str, facts: Facts, count: int) -> None:
+        digest = hashlib.blake2b(repr((function, sorted(facts.items()))).encode(), digest_size=6).digest()
+        marks = [int.from_bytes(digest[at : at + 2]) for at in (0, 2, 4)]
+        self._link = link
+        self._sums = np.array([count, *marks, *[mark * mark for mark in marks]], np.int64)
+        self._request = link.comm.Iallreduce(link.mpi.IN_PLACE, self._sums)
+
+    def result(self) -> int | None:
+        """The total count, or None if the facts differ."""
+        start = time.monotonic()
+        while not self._request.Test():
+            waited = time.monotonic() - start
+            if waited < _SPIN_SECONDS:
+                _yield_core()
+            else:  # another rank is busy, perhaps for long and on this core
+                time.sleep(min(waited / 100, 0.01))
+        total, *sums = self._sums.tolist()
+        # Numbers are all equal just if their variance is zero.
+        agreed = all(plain * plain == self._link.size * squares for plain, squares in zip(sums[:3], sums[3:]))
+        return total if agreed else None
+
+
+def _take_leave() -> bool:
+    calls = [_RollCall(link, "exit", {}, 0) for link in _connected]
+    return all(call.result() is not None for call in calls)
+
+
+class Link:
+    """The connection to the other ranks of a communicator. None stands for a process that is alone."""
+
+    def __init__(self, comm: Any) -> None:
+        self.rank: int = 0 if comm is None else comm.Get_rank()
+        self.size: int = 1 if comm is None else comm.Get_size()
+        self.bytes_sent = 0
+        # Starting after this rank spreads the load, as no two ranks then begin with the same peer.
+        self._peers = [(self.rank + offset) % self.size for offset in range(1, self.size)]
+        if comm is not None and load_mpi().COMM_WORLD.Get_size() > 1:
+            _faults.watch(_take_leave)
+        if self._peers:
+            self.mpi = load_mpi()
+            self.cuda_aware = is_cuda_aware(self.mpi)
+            self.comm = comm.Dup()  # so that the program's own messages cannot be taken for ours
+            _connected.append(self)
+
+    @contextlib.contextmanager
+    def committed(self) -> Iterator[None]:
+        """A block that the other ranks wait for. An exception in it ends the job, even if the caller would catch it."""
+        try:
+            yield
+        except BaseException as error:
+            if not self._peers:
+                raise
+            try:
+                traceback.print_exc()
+            finally:
+                _faults.abort(f"failed with {type(error).__name__} in the middle of a collective")
+
+    def meet(self, function: str, facts: Facts, count: int = 0) -> int:
+        """Wait for every rank, and give the sum of their counts. If calls or facts differ, every rank raises."""
+        if not self._peers:
+            return count
+        with self.committed():
+            total = _RollCall(self, function, facts, count).result()
+            if total is not None:
+                return total
+            calls = self.gather((function, facts))
+        raise _difference(function, calls)
+
+    def any(self, flags: list[bool]) -> list[bool]:
+        """For each flag, whether any rank has set it."""
+        if not self._peers:
+            return flags
+        bits = np.packbits(np.array(flags, bool))
+        self._wait([self.comm.Iallreduce(self.mpi.IN_PLACE, bits, self.mpi.BOR)])
+        return [bool(bit) for bit in np.unpackbits(bits, count=len(flags))]
+
+    # Python objects
+
+    def scatter(self, objects: Sequence[T]) -> list[T]:
+        """Send each rank its entry of `objects`, and give what each sent here."""
+        requests = [self._send(pickle.dumps(objects[peer]), peer) for peer in self._peers]
+        found = list(objects)
+        for peer in reversed(self._peers):
+            found[peer] = pickle.loads(self._receive_bytes(peer))
+        self._wait(requests)
+        return found
+
+    def gather(self, own: T) -> list[T]:
+        """Every rank's object, passed round a ring."""
+        found = [own] * self.size
+        message: bytes | bytearray = pickle.dumps(own) if self._peers else b""
+        for origin in reversed(self._peers):
+            request = self._send(message, self._peers[0])
+            message = self._receive_bytes(self._peers[-1])
+            found[origin] = pickle.loads(message)
+            self._wait([request])
+        return found
+
+    # Vectors
+
+    def broadcast(self, vector: Array, root: int) -> Array:
+        """The vector that `root` gives. The others give one of the same size and dtype."""
+        if self.rank == root:
+            self._wait([self.comm.Ibcast([self._outgoing(vector), self.mpi.BYTE], root)])
+            self.bytes_sent += xp.to_native(vector).nbytes
+            return vector
+        found, buffer = self._incoming(vector.shape, vector)
+        self._wait([self.comm.Ibcast([buffer, self.mpi.BYTE], root)])
+        return found.to_device(vector.device)
+
+    def push(self, parcels: list[Parcel], widths: list[int]) -> list[Array]:
+        """Send each rank its part of whole vectors. Gives for each a matrix of that width, with a row from each peer.
+
+        The end of a row is left unset if the width is more than this rank's part.
+        """
+        requests, results = [], []
+        for (vector, bounds), width in zip(parcels, widths):
+            found, rows = self._incoming((len(self._peers), width), vector)
+            results.append(found)
+            whole, own = self._outgoing(vector), bounds[self.rank + 1] - bounds[self.rank]
+            for row, peer in enumerate(self._peers):
+                requests += self._swap(whole[bounds[peer] : bounds[peer + 1]], peer, rows[row, :own], peer)
+        self._wait(requests)
+        return [found.to_device(parcel.data.device) for found, parcel in zip(results, parcels)]
+
+    def pull(self, parcels: list[Parcel]) -> list[Array]:
+        """Whole vectors, from each rank's part of them. A ring makes a rank send each part once at most."""
+        results, parts = [], []
+        for own, bounds in parcels:
+            found, whole = self._incoming((bounds[-1],), own)
+            found[bounds[self.rank] : bounds[self.rank + 1]] = own.to_device(found.device)
+            xp.synchronize(found.device)
+            results.append(found)
+            parts.append([whole[start:stop] for start, stop in itertools.pairwise(bounds)])
+        for origin in reversed(self._peers):
+            requests = []
+            for each in parts:
+                requests += self._swap(each[(origin + 1) % self.size], self._peers[0], each[origin], self._peers[-1])
+            self._wait(requests)
+        return [found.to_device(parcel.data.device) for found, parcel in zip(results, parcels)]
+
+    def _reachable(self, device: Device) -> Device:
+        """`device` if MPI can use its memory, else the host."""
+        return device if self.cuda_aware and str(device).startswith("cuda") else _CPU
+
+    def _outgoing(self, vector: Array) -> Any:
+        native = xp.to_native(vector.to_device(self._reachable(vector.device)))
+        native = native if native.flags.c_contiguous else native.copy()
+        xp.synchronize(vector.device)  # MPI knows nothing of streams
+        return native
+
+    def _incoming(self, shape: tuple[int, ...], like: Array) -> tuple[Array, Any]:
+        found = xp.empty(shape, dtype=like.dtype, device=self._reachable(like.device))
+        xp.synchronize(found.device)  # queued work may still use memory that has just been recycled
+        return found, xp.to_native(found)
+
+    def _swap(self, outgoing: Any, target: int, incoming: Any, source: int) -> list[Any]:
+        requests = [self.comm.Irecv([incoming, self.mpi.BYTE], source)] if incoming.size else []
+        return [*requests, self._send(outgoing, target)] if outgoing.size else requests
+
+    def _send(self, data: Any, target: int) -> Any:
+        self.bytes_sent += len(data) if isinstance(data, bytes | bytearray) else data.nbytes
+        return self.comm.Isend([data, self.mpi.BYTE], target)
+
+    def _receive_bytes(self, source: int) -> bytearray:
+        status = self.mpi.Status()
+        while not self.comm.Iprobe(source, status=status):
+            _yield_core()
+        message = bytearray(status.Get_count(self.mpi.BYTE))
+        self._wait([self.comm.Irecv([message, self.mpi.BYTE], source)])
+        return message
+
+    def _wait(self, requests: list[Any]) -> None:
+        # MPI's own wait holds the core, which a rank that shares it needs, and cannot be interrupted.
+        while requests and not self.mpi.Request.Testall(requests):
+            _yield_core()
