@@ -40,7 +40,9 @@ class Slot:
     was last brought up to date (`seen`) before that is stale.
     """
 
-    __slots__ = ("value", "shape", "ndim", "trace", "root", "clock", "seen", "parent", "op", "params", "outside")
+    __slots__ = (
+        "value", "shape", "ndim", "trace", "root", "clock", "seen", "parent", "op", "params", "outside", "__weakref__"
+    )  # fmt: skip
 
     def __init__(self, value: Value, trace: Trace) -> None:
         self.value, self.shape, self.ndim, self.trace = value, value.shape, len(value.shape), trace
@@ -73,6 +75,10 @@ for _name in dir(np.ndarray):
         setattr(Slot, _name, property(Slot._escaped))
 
 
+# For each written slot that is still in use, its value, `seen` and `clock` before the first write.
+Savepoint = weakref.WeakKeyDictionary[Slot, tuple[Value, int, int]]
+
+
 class Trace:
     """The slots of one outermost `jit` or `grad` call. Use it as a context manager.
 
@@ -84,8 +90,9 @@ class Trace:
         self.outside: dict[int, tuple[Array, Slot]] = {}
         # By `id`, outside arrays that already have a slot because they are arguments.
         self.aliases: dict[int, Slot] = {}
-        self.journal: list[tuple[Slot, Value, int, int]] = []
+        self._savepoints: list[Savepoint] = []
         self._constants: list[weakref.ref[Array]] = []
+        self._prune_at = 64
 
     def __enter__(self) -> Trace:
         assert this_thread.trace is None
@@ -96,7 +103,6 @@ class Trace:
     def __exit__(self, *exception: object) -> None:
         TRACING.pop()
         this_thread.trace = this_thread.recorder = None
-        self.journal.clear()
         self._release_constants()
 
     def _release_constants(self) -> None:
@@ -139,6 +145,9 @@ class Trace:
         array._data, array._dtype, array._device = Slot(value, self), value.dtype, value.device
         if self.recorder is None and not value.level:
             self._constants.append(weakref.ref(array))
+            if len(self._constants) >= self._prune_at:
+                self._constants = [reference for reference in self._constants if reference() is not None]
+                self._prune_at = 2 * len(self._constants) + 64
         return array
 
     def view(self, base: Array, value: Value, op: Op | None, params: tuple[Any, ...] = ()) -> Array:
@@ -191,17 +200,26 @@ class Trace:
                     "Write to the input itself, or copy first: xp.asarray(x, copy=True)."
                 )
             slot = slot.parent
-        self.journal.append((root, root.value, root.seen, root.clock))
+        for before in self._savepoints:
+            for slot in (root, *dict(updates)):
+                before.setdefault(slot, (slot.value, slot.seen, slot.clock))
         root.clock += 1
         for slot, value in updates:
-            self.journal.append((slot, slot.value, slot.seen, slot.clock if slot is not root else root.clock - 1))
             slot.value, slot.seen = value, root.clock
 
-    def roll_back(self, mark: int) -> None:
-        """Undo the writes made since the journal had `mark` entries."""
-        while len(self.journal) > mark:
-            slot, value, seen, clock = self.journal.pop()
-            slot.value, slot.seen, slot.clock = value, seen, clock
+    @contextmanager
+    def savepoint(self) -> Iterator[Savepoint]:
+        """Note which slots the block writes to, and undo those writes if it fails."""
+        before = Savepoint()
+        self._savepoints.append(before)
+        try:
+            yield before
+        except BaseException:
+            for slot, state in before.items():
+                slot.value, slot.seen, slot.clock = state
+            raise
+        finally:
+            self._savepoints.pop()
 
     def write_back(self, function: str) -> None:
         """Store the final values of written outside arrays, which must be concrete by now."""

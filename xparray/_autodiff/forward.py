@@ -176,7 +176,7 @@ class Forward:
         try:
             with scope.traced() as trace:
                 self._call(trace, tape, f, list(args), kwargs, positions, has_aux, checked_output)
-                for slot, *_ in trace.journal[scope.mark :]:
+                for slot in scope.written:
                     if slot.value.level == tape.level:
                         slot.value = tape.split(slot.value)[0]
         finally:

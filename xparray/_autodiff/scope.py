@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any
 
 from .._api import tracing
 from .._api.array import Array
@@ -26,16 +27,16 @@ class Scope:
         outer = tracing.active()
         self.is_outermost = outer is None
         self.trace = tracing.Trace(snapshot=keeps_tape) if outer is None else outer
-        self.mark = len(self.trace.journal)
+        self._savepoint = self.trace.savepoint()
 
     def __enter__(self) -> Scope:
         self._token = _current.set(self)
+        self.written = self._savepoint.__enter__()
         return self
 
-    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+    def __exit__(self, *failure: Any) -> None:
         _current.reset(self._token)
-        if failure is not None:
-            self.trace.roll_back(self.mark)
+        self._savepoint.__exit__(*failure)
 
     @contextmanager
     def traced(self) -> Iterator[tracing.Trace]:

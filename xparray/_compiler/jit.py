@@ -206,12 +206,8 @@ class Jitted(Generic[P, R]):
         if any(is_native(leaf) or for_tracing(leaf) is not leaf for leaf in leaves):
             leaves, as_native = wrap_natives(leaves)
             args, kwargs = tree.unflatten(structure, map(for_tracing, leaves))
-        mark = len(trace.journal)
-        try:
+        with trace.savepoint():
             result = self._function(*args, **kwargs)
-        except BaseException:
-            trace.roll_back(mark)
-            raise
         return tree.map(lambda leaf: _inlined_result(leaf, as_native) if type(leaf) is Array else leaf, result)
 
 
