@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .._core.dtypes import DType, bool_, float64, int64, uint8
+from .._core.dtypes import DType, bool_, int64, uint8
 from .assembly import Assembler, Register, literal, type_of
 from .expressions import Affine
 from .runner import Buffer
@@ -48,10 +48,8 @@ class Access:
         if dtype._kind != "f" or not math.isfinite(number) or number in (0, 1, -1):
             return literal(number, dtype)
         if (number, dtype) not in self._known:
-            self.params.append(int(np.float64(number).view(np.int64)))
-            name = self._load_param(len(self.params) - 1, float64)
-            name = name if dtype is float64 else self.asm.raw(f"fptrunc double {name} to float", at_entry=True)
-            self._known[number, dtype] = Register(name, dtype, 1, number)
+            self.params.append(int(np.full(64 // dtype._bits, number, dtype._numpy).view(np.int64)[0]))
+            self._known[number, dtype] = Register(self._load_param(len(self.params) - 1, dtype), dtype, 1, number)
         return self._known[number, dtype]  # type: ignore[no-any-return]
 
     def _base(self, buffer: Buffer, address: Affine) -> tuple[str, int]:

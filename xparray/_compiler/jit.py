@@ -11,7 +11,7 @@ from .._api import tracing
 from .._api.array import Array
 from .._api.transfer import copy_of
 from .._core import tree
-from .._core.devices import current_device
+from .._core.devices import Device, current_device, default_device
 from .._core.dtypes import DType
 from .._core.overlap import check_writes
 from .._core.strictness import caller_stacklevel, current_level
@@ -62,6 +62,12 @@ def _described(leaves: Sequence[Any], context: list[Any]) -> tuple[Key, dict[int
             payloads.append(data)
             key.append((leaf._dtype, leaf._device, data.shape, data.strides))
     return tuple(key), arrays, payloads
+
+
+def _home(leaves: Sequence[Any], as_native: bool) -> Device:
+    """Where the function creates arrays. For a caller in NumPy or CuPy, that is where its arguments are."""
+    devices = {leaf._device for leaf in leaves if type(leaf) is Array} if as_native else set()
+    return devices.pop() if len(devices) == 1 else current_device()
 
 
 class _Compiled:
@@ -153,6 +159,7 @@ class Jitted(Generic[P, R]):
             described = _described(leaves, context)
             if described is None:
                 leaves, as_native = wrap_natives(leaves)
+                context[1] = _home(leaves, as_native)
                 described = _described(leaves, context)
                 assert described is not None
         except NotStatic as error:
@@ -174,7 +181,8 @@ class Jitted(Generic[P, R]):
         signature = [each[:3] if type(each) is tuple and each and type(each[0]) is DType else each for each in key]
         recording = next((each for each in self._recordings.get(tuple(signature), ()) if each.fits(arrays)), None)
         if recording is None:
-            recording = record(self._function, leaves, structure)
+            with default_device(key[1]):
+                recording = record(self._function, leaves, structure)
             _remember(self._recordings, tuple(signature), recording)
             self._count_trace(signature, structure)
         compiled = _Compiled(recording, arrays)
@@ -206,7 +214,7 @@ class Jitted(Generic[P, R]):
         if any(is_native(leaf) or for_tracing(leaf) is not leaf for leaf in leaves):
             leaves, as_native = wrap_natives(leaves)
             args, kwargs = tree.unflatten(structure, map(for_tracing, leaves))
-        with trace.savepoint():
+        with trace.savepoint(), default_device(_home(leaves, as_native)):
             result = self._function(*args, **kwargs)
         return tree.map(lambda leaf: _inlined_result(leaf, as_native) if type(leaf) is Array else leaf, result)
 
