@@ -29,6 +29,7 @@ NAMES = {
     **{f"cupy.cuda.runtime.{name}": getattr(runtime, name) for name in _RUNTIME},
     **{f"cupyx.scipy.special.{name}": elementwise.UFUNCS[name] for name in _SPECIAL},
     "cupy.__version__": real_cupy.__version__,
+    "cupy.float32": np.float32,
     "cupy.promote_types": np.promote_types,
     "cupy.cuda.Module": modules.Module,
     "cupy.ndarray": arrays.ndarray,

@@ -16,7 +16,7 @@ def wrap(host, device=None):
     if isinstance(host, tuple | list):
         return tuple(map(wrap, host))
     result = object.__new__(ndarray)
-    result._host = np.asarray(host)
+    result._host, result.base = np.asarray(host), None
     result._device = runtime.current.device if device is None else device
     return result
 
@@ -121,7 +121,7 @@ def _component(name):
 
 class ndarray:
     __module__ = "cupy"
-    __slots__ = ("_host", "_device", "__weakref__")
+    __slots__ = ("_host", "_device", "base", "__weakref__")
     __array_priority__ = 100
     __hash__ = None
 
@@ -148,7 +148,9 @@ class ndarray:
     def _view(self, host):
         if not host.flags.writeable:  # CuPy has no such flag
             host.flags.writeable = True
-        return wrap(host, self._device)
+        view = wrap(host, self._device)
+        view.base = self if self.base is None else self.base
+        return view
 
     def view(self, dtype=None, type=None):
         return self._view(self._host.view(dtype or self.dtype))

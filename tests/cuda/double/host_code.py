@@ -77,7 +77,8 @@ def loop(symbol, inputs, outputs, body, raw=()):
             before.append(f"{ctype}& {name} = {data}[i];")
             after.append(f"{name} = flushed({name});")
     statements = "\n".join([*before, f"{{ {body}\n; }}", *after])
-    return f'extern "C" void {symbol}(long long n, void** data) {{ for (long long i = 0; i < n; i++) {{ {statements} }} }}\n'
+    repeated = f"for (long long i = 0; i < n; i++) {{ {statements} }}"
+    return f'extern "C" void {symbol}(long long n, void** data) {{ {repeated} }}\n'
 
 
 def run(function, size, arrays):

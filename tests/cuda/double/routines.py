@@ -11,7 +11,6 @@ import numpy as np
 
 from . import runtime
 from .arrays import DLPACK_CPU, DLPACK_CUDA, launch, ndarray, operand, relabel, ufuncs, wrap
-from .elementwise import UFUNCS
 
 FUNCTIONS = {}  # by dotted name within cupy
 
@@ -49,6 +48,7 @@ def like_numpy(name):
 for _name in (
     *("arange", "zeros", "ones", "eye", "concatenate", "roll", "tile", "tril", "triu"),
     *("matmul", "tensordot", "searchsorted", "linalg.slogdet", "linalg.det"),
+    *("sum", "mean", "max", "stack", "reshape", "permute_dims", "astype", "linalg.norm"),  # for the benchmarks
 ):
     offers(_name, like_numpy(_name))
 ufuncs["matmul"] = FUNCTIONS["matmul"]
@@ -59,7 +59,6 @@ offers("nonzero", ndarray.nonzero)
 offers("flip", lambda a, axis=None: a._view(np.flip(a._host, axis)))
 offers("broadcast_to", lambda array, shape: array._view(np.lib.stride_tricks.as_strided(*_stretched(array, shape))))
 offers("may_share_memory", lambda a, b: np.may_share_memory(a._host, b._host))
-offers("round", lambda a: UFUNCS["rint"](a) if a.dtype.kind in "fc" else a.copy())
 offers("where", lambda condition, x, y: launch("where", np.where, *map(operand, (condition, x, y))))
 offers("sort", lambda a, axis=-1, kind=None: launch("sort", np.sort, operand(a), axis, "stable"))
 offers("argsort", lambda a, axis=-1, kind=None: launch("argsort", np.argsort, operand(a), axis, "stable"))
@@ -205,6 +204,8 @@ for _name in ("cholesky", "eigh", "eigvalsh", "inv", "qr", "svd"):
 def solve(a, b):
     if b.ndim > 1 and a.shape[:-1] != b.shape[:-1]:
         raise ValueError("a must have (..., M, M) shape and b must have (..., M, K) for multidimensional b")
+    if a.ndim > 2 and a.size and not b.size:
+        raise ZeroDivisionError("division by zero")
     return _fails_silently("linalg.solve")(a, b)
 
 

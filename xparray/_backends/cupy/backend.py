@@ -123,7 +123,7 @@ class CupyBackend(Backend):
 
     def share_memory(self, a: Native, b: Native) -> bool:
         # CuPy would compare bounds only, or sort every address on the GPU.
-        return np.may_share_memory(_layout(a), _layout(b), _OVERLAP_EFFORT)  # type: ignore[call-arg,unused-ignore]
+        return np.may_share_memory(_layout(a), _layout(b), _OVERLAP_EFFORT)  # type: ignore[arg-type,call-arg,unused-ignore]
 
     def is_writable(self, data: Native) -> bool:
         # CuPy has no read-only flag, so a broadcast view is known by its repeated elements.

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..._core.backend import Native
-from ..._core.shapes import Shape, broadcast
+from ..._core.shapes import Shape
 from ..natives import Axes, Natives
 from . import kernels
 
@@ -59,8 +59,11 @@ class CupyNatives(PlainNatives):
 
     def pow(self, x1: Native, x2: Native, out: Native = None) -> Native:
         # CuPy gives 0.
-        if hasattr(x2, "dtype") and x2.dtype.kind == "i" and x2.size and x2.min() < 0:
-            raise ValueError("Integers to negative integer powers are not allowed.")
+        if type(x2) is self.lib.ndarray and x2.dtype.kind == "i" and x2.size and x2.min() < 0:
+            raise ValueError(
+                f"pow: an integer to the negative power {int(x2.min())} is unspecified in the array API standard.\n"
+                "Cast both operands first, with xp.astype(x, xp.float64)."
+            )
         return super().pow(x1, x2, out)
 
     def linspace(self, start: complex, stop: complex, num: int, endpoint: bool, dtype: Any) -> Native:
@@ -151,12 +154,9 @@ class CupyNatives(PlainNatives):
         with self._errstate(linalg="raise"):
             return super().factor(name, *arguments)
 
-    def solve(self, a: Native, b: Native) -> Native:  # type: ignore[override]
-        # CuPy does not broadcast stacks of matrices.
-        if b.ndim > 1:
-            batch = broadcast(a.shape[:-2], b.shape[:-2])
-            a, b = self.lib.broadcast_to(a, batch + a.shape[-2:]), self.lib.broadcast_to(b, batch + b.shape[-2:])
-        return self.factor("solve", a, b) if b.size or b.ndim == 1 else self.lib.empty(b.shape, b.dtype)
+    def solve(self, a: Native, b: Native) -> Native:
+        # The stacks arrive broadcast, which CuPy would not do. It also divides by zero if `b` has no columns.
+        return self.factor("solve", a, b) if b.size else self.lib.empty(b.shape, b.dtype)
 
     # Fourier transforms
 

@@ -1,0 +1,87 @@
+"""Gradients and the routines built on the namespace, on a GPU that is not the default device, against the CPU."""
+
+import numpy as np
+import pytest
+
+import xparray as xp
+from tests.cuda.support import assert_same, compare
+from xparray import checkpoint, extra, nn, optim, random, sci, special
+
+RNG = np.random.default_rng(0)
+MATRIX, POINTS, LABELS = RNG.uniform(0.1, 0.9, (6, 6)), RNG.normal(size=(6, 3)), np.array([0, 2, 1, 1, 0, 2])
+
+
+def gradients(a, x, labels):
+    def loss(a, x):
+        y = xp.tanh(xp.linalg.solve(a, x))
+        y[1:, 0] *= xp.abs(xp.fft.fft(xp.astype(x[1:, 1], xp.complex128)))
+        return xp.sum(xp.where(y > 0, y, y * y)) + xp.max(xp.take(xp.sort(x, axis=0), labels, axis=0))
+
+    return xp.value_and_grad(loss, argnums=(0, 1))(a, x), xp.jacobian(xp.cumulative_prod)(x[0, :])
+
+
+def extras(a, x, labels):
+    extra.check(a > 0, "positive")
+    padded = extra.pad(x, 2, mode="reflect")
+    scattered = extra.index_add(a, labels, a), extra.index_set(x, labels[:3], 1.0)
+    return padded, scattered, extra.einsum("ii,ij->j", a, x), extra.bincount(labels, length=4), extra.erfc(x)
+
+
+def special_functions(a, x, labels):
+    return [getattr(special, name)(*[a, a.mT][: 1 + (name in ("rel_entr", "xlogy"))]) for name in special.__all__]
+
+
+def random_numbers(a, x, labels):
+    rng = random.default_rng(7, device=a.device)
+    return rng.random(5), rng.normal(size=(2, 3)), rng.integers(0, 10, 7), rng.permutation(x), rng.choice(6, 3)
+
+
+def training(a, x, labels):
+    def loss(models):
+        features = models["recurrent"](xp.stack([x, x * 2]))[0][-1, ...] + models["table"](labels)
+        return nn.cross_entropy(models["head"](features), labels)
+
+    with xp.default_device(a.device):
+        table = nn.Embedding(3, 4, sparse=True, rng=0)
+        models = {"recurrent": nn.LSTM(3, 4, rng=0), "table": table, "head": nn.MLP([4, 5, 3], dropout=0.2, rng=0)}
+    optimizer = optim.Adam(models, lr=0.1)
+
+    def step(models, optimizer):
+        value, grads = nn.value_and_grad(loss)(models)
+        optimizer.step(models, grads)
+        return value
+
+    return step(models, optimizer), xp.jit(step)(models, optimizer), models
+
+
+def science(a, x, labels):
+    times = xp.linspace(0, 1, 3, device=a.device)
+    return (
+        sci.cluster.dbscan(x, 1.5, 2),
+        sci.imaging.flat_field(a[None, ...] + 1, a, a + 2),
+        sci.imaging.gaussian_heatmap(a[:, :2] * 5, (5, 6), 1.0),
+        sci.integrate.odeint(lambda t, y: -y, x, times),
+        sci.inverse.landweber(a, x[:, 0], iterations=5),
+        sci.nbody.leapfrog(x, x / 2, a[0, :], 0.01, 2),
+        sci.ndimage.grey_opening(a, 3),
+        sci.spatial.nearest(x, x + 0.5, 2),
+        sci.stats.standardize(x),
+    )
+
+
+@pytest.mark.parametrize("program", [gradients, extras, special_functions, random_numbers, training, science])
+def test_eagerly(cupy, program):
+    compare(program, MATRIX, POINTS, LABELS, rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("program", [gradients, extras, special_functions, random_numbers])
+def test_under_jit(cupy, program):
+    compare(xp.jit(program), MATRIX, POINTS, LABELS, rtol=1e-9, atol=1e-12)
+
+
+def test_a_checkpoint_moves_between_devices(cupy, tmp_path):
+    path, model = tmp_path / "model.safetensors", nn.Linear(3, 2, rng=1, device="cuda")
+    checkpoint.save(path, model)
+    on_cpu = checkpoint.load(path, nn.Linear(3, 2, rng=2))
+    assert_same(model, on_cpu)
+    assert_same(checkpoint.load(path, nn.Linear(3, 2, rng=3, device="cuda")), on_cpu)
