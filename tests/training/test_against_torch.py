@@ -184,6 +184,22 @@ def test_100_steps(name, options, double_by_default):
         assert_close(each, reference)
 
 
+def test_100_lazy_steps_are_sparse_adam():
+    """`SparseAdam` leaves the bias correction out of `eps`, unlike PyTorch's own `Adam`, so `eps` is tiny here."""
+    ours, theirs = nn.Embedding(20, 3, sparse=True), torch.nn.Embedding(20, 3, sparse=True).double()
+    ours.load_state_dict(theirs.state_dict())
+    opt = optim.Adam(ours, 0.01, eps=1e-30, lazy=True, schedule=optim.StepDecay(30, 0.5))
+    their_opt = torch.optim.SparseAdam(theirs.parameters(), 0.01, eps=1e-30)
+    schedule = torch.optim.lr_scheduler.StepLR(their_opt, 30, 0.5)
+    for tokens in xp.unstack(xp.random.default_rng(0).integers(20, size=(100, 6))):
+        opt.step(ours, nn.value_and_grad(lambda m, x: xp.sum(xp.sin(m(x))))(ours, tokens)[1])
+        their_opt.zero_grad()
+        theirs(tensor(tokens)).sin().sum().backward()
+        their_opt.step()
+        schedule.step()
+    assert_close(ours.weight, theirs.weight)
+
+
 def test_100_jitted_training_steps():
     theirs = torch.nn.Sequential(torch.nn.Linear(3, 8), torch.nn.Tanh(), torch.nn.Linear(8, 4)).double()
     model = nn.MLP([3, 8, 4], "tanh")

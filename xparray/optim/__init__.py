@@ -2,6 +2,7 @@
 
 from xparray.nn import RowGrad
 
+from . import compression
 from ._clipping import clip_by_global_norm, global_norm
 from ._optimizer import Optimizer
 from ._rules import SGD, Adam, AdamW, RMSprop
@@ -19,6 +20,7 @@ __all__ = [
     "Warmup",
     "clip_by_global_norm",
     "global_norm",
+    "compression",
 ]
 
 for _class in (Optimizer, SGD, RMSprop, Adam, AdamW, StepDecay, CosineDecay, Warmup):

@@ -26,7 +26,7 @@ _advancing = threading.Lock()
 
 
 def _integer(function: str, name: str, value: Any) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__") or getattr(value, "ndim", 0):
+    if isinstance(value, bool) or not hasattr(value, "__index__") or getattr(value, "ndim", 0) != 0:
         raise TypeError(f"{function}: {name} must be an integer, got {value!r}.")
     return operator.index(value)
 
@@ -293,7 +293,7 @@ class Generator:
         _require(p >= 0, "choice: p must not be negative or NaN.")
         tolerance = math.sqrt(xp.finfo(p.dtype).eps)
         _require(xp.abs(xp.sum(p) - 1) <= tolerance, "choice: p must sum to 1.\nDivide it by xp.sum(p).")
-        return xp.stop_gradient(p)  # type: ignore[no-any-return]
+        return xp.stop_gradient(p)
 
     def _weighted(self, p: Array, count: int, replace: bool) -> Array:
         if replace:

@@ -1,0 +1,230 @@
+"""Training steps beside PyTorch and JAX, and random numbers beside NumPy. All steps are float32.
+
+Run as ``python -m benchmarks.training [mlp] [lstm] [adam] [rows] [subnormals] [random]``.
+"""
+
+import sys
+import time
+from functools import partial
+
+import numpy as np
+
+import xparray as xp
+from benchmarks.timing import medians, print_table
+from xparray import nn, optim
+
+LR = 1e-3
+SETTLE = 0.15  # long enough for OpenBLAS's and OpenMP's idle threads to stop spinning
+
+
+def compare_training(label, model, loss, torch_model, torch_loss, jax_loss, x, y):
+    """Time a forward pass, a backward pass and Adam, from the same weights, after checking that the losses agree."""
+    import jax
+    import torch
+
+    weights = {name: tensor.numpy().copy() for name, tensor in torch_model.state_dict().items()}
+    model.load_state_dict(weights)
+    opt, torch_opt = optim.Adam(model, LR), torch.optim.Adam(torch_model.parameters(), LR)
+    torch_batch, jax_batch = (torch.tensor(x), torch.tensor(y)), (jax.numpy.asarray(x), jax.numpy.asarray(y))
+
+    @xp.jit
+    def step(model, opt, x, y):
+        value, grads = xp.value_and_grad(loss)(model, x, y)
+        opt.step(model, grads)
+        return value
+
+    def torch_step():
+        torch_opt.zero_grad()
+        value = torch_loss(torch_model, *torch_batch)
+        value.backward()
+        torch_opt.step()
+        return value.detach()
+
+    @partial(jax.jit, donate_argnums=0)
+    def jax_update(state, x, y):
+        params, m, v, t = state
+        value, grads = jax.value_and_grad(jax_loss)(params, x, y)
+        m = jax.tree.map(lambda m, g: 0.9 * m + 0.1 * g, m, grads)
+        v = jax.tree.map(lambda v, g: 0.999 * v + 0.001 * g * g, v, grads)
+        rate, root = LR / (1 - 0.9**t), jax.numpy.sqrt(1 - 0.999**t)
+        params = jax.tree.map(lambda p, m, v: p - rate * m / (jax.numpy.sqrt(v) / root + 1e-8), params, m, v)
+        return (params, m, v, t + 1), value
+
+    makers = jax.numpy.array, jax.numpy.zeros_like, jax.numpy.zeros_like
+    jax_state = (*[jax.tree.map(make, weights) for make in makers], jax.numpy.float32(1))
+
+    def jax_step():
+        nonlocal jax_state
+        jax_state, value = jax.block_until_ready(jax_update(jax_state, *jax_batch))
+        return value
+
+    steps = {"xparray": partial(step, model, opt, xp.asarray(x), xp.asarray(y))}
+    steps |= {"torch": torch_step, "jax": jax_step}
+    first_call, losses = {}, {}
+    for name, function in steps.items():
+        start = time.perf_counter()
+        function()
+        first_call[name] = time.perf_counter() - start
+        losses[name] = [float(function()) for _ in range(3)]
+        np.testing.assert_allclose(losses[name], losses["xparray"], rtol=1e-3)
+    ours, by_torch, by_jax = (1e3 * each for each in medians(steps, seconds=0.1, settle=SETTLE).values())
+    print_table(
+        ["Step", "xparray, ms", "PyTorch eager, ms", "jax.jit, ms", "/ PyTorch", "/ JAX", "First call, s", "JAX's, s"],
+        [[label, ours, by_torch, by_jax, ours / by_torch, ours / by_jax, first_call["xparray"], first_call["jax"]]],
+    )
+
+
+def jax_cross_entropy(logits, labels):
+    import jax
+
+    return -jax.numpy.take_along_axis(jax.nn.log_softmax(logits), labels[:, None], axis=1).mean()
+
+
+def mlp():
+    import jax
+    import torch
+    from torch.nn import Linear, ReLU
+
+    def jax_loss(p, x, y):
+        for layer in "02":
+            x = jax.nn.relu(x @ p[f"{layer}.weight"].T + p[f"{layer}.bias"])
+        return jax_cross_entropy(x @ p["4.weight"].T + p["4.bias"], y)
+
+    rng = np.random.default_rng(0)
+    torch.manual_seed(0)
+    compare_training(
+        "MLP 784-512-512-10, batch 128",
+        nn.MLP([784, 512, 512, 10], dtype=xp.float32),
+        lambda model, x, y: nn.cross_entropy(model(x), y),
+        torch.nn.Sequential(Linear(784, 512), ReLU(), Linear(512, 512), ReLU(), Linear(512, 10)),
+        lambda model, x, y: torch.nn.functional.cross_entropy(model(x), y),
+        jax_loss,
+        rng.standard_normal((128, 784), np.float32),
+        rng.integers(10, size=128),
+    )
+
+
+def lstm(inputs=128, hidden=256, length=64, batch=32):
+    import jax
+    import torch
+
+    def jax_loss(p, x, y):
+        def cell(state, projected):
+            i, f, g, o = jax.numpy.split(projected + state[0] @ p["lstm.weight_hh_l0"].T, 4, axis=1)
+            c = jax.nn.sigmoid(f) * state[1] + jax.nn.sigmoid(i) * jax.numpy.tanh(g)
+            h = jax.nn.sigmoid(o) * jax.numpy.tanh(c)
+            return (h, c), h
+
+        projected = x @ p["lstm.weight_ih_l0"].T + p["lstm.bias_ih_l0"] + p["lstm.bias_hh_l0"]
+        output = jax.lax.scan(cell, (jax.numpy.zeros((batch, hidden)),) * 2, projected)[1]
+        return jax_cross_entropy(output.reshape(-1, hidden) @ p["head.weight"].T + p["head.bias"], y)
+
+    model = nn.Module()
+    model.lstm, model.head = nn.LSTM(inputs, hidden, dtype=xp.float32), nn.Linear(hidden, inputs, dtype=xp.float32)
+    rng = np.random.default_rng(0)
+    torch.manual_seed(0)
+    compare_training(
+        f"LSTM {inputs}-{hidden}-{inputs}, {length} steps, batch {batch}",
+        model,
+        lambda m, x, y: nn.cross_entropy(m.head(xp.reshape(m.lstm(x)[0], (-1, hidden))), y),
+        torch.nn.ModuleDict({"lstm": torch.nn.LSTM(inputs, hidden), "head": torch.nn.Linear(hidden, inputs)}),
+        lambda m, x, y: torch.nn.functional.cross_entropy(m.head(m.lstm(x)[0].reshape(-1, hidden)), y),
+        jax_loss,
+        rng.standard_normal((length, batch, inputs), np.float32),
+        rng.integers(inputs, size=length * batch),
+    )
+
+
+@xp.jit
+def update(opt, params, grads):
+    opt.step(params, grads)
+
+
+def adam(size=10**7):
+    import torch
+
+    start, grad = np.random.default_rng(0).standard_normal((2, size), np.float32)
+    ours, theirs = xp.asarray(start, copy=True), torch.tensor(start, requires_grad=True)
+    theirs.grad = torch.tensor(grad)
+    steps = {
+        "xparray": partial(update, optim.Adam(ours, LR), ours, xp.asarray(grad)),
+        "torch": torch.optim.Adam([theirs], LR, fused=True).step,
+    }
+    for function in [*steps.values()] * 2:
+        function()
+    np.testing.assert_allclose(xp.to_numpy(ours), theirs.detach().numpy(), atol=1e-6)
+    times = medians(steps, settle=SETTLE)
+    print_table(
+        ["Step", "xparray, ms", "PyTorch fused, ms", "/ PyTorch"],
+        [[f"Adam, {size:,} parameters", *(1e3 * each for each in times.values()), times["xparray"] / times["torch"]]],
+    )
+
+
+def rows(width=16, batch=256, bag=4):
+    """A whole step on bags of embeddings, with lazy Adam. Each call draws new rows, so they are not in the cache."""
+
+    @xp.jit
+    def step(model, opt, rng):
+        tokens = rng.integers(model.table.num_embeddings, size=(batch, bag))
+        loss, grads = nn.value_and_grad(
+            lambda m: nn.cross_entropy(m.head(xp.sum(m.table(tokens), axis=1)), tokens[:, 0] % 10)
+        )(model)
+        opt.step(model, grads)
+        return loss
+
+    steps = {}
+    for count in (10**4, 10**6, 10**7):
+        model = nn.Module()
+        model.table = nn.Embedding(count, width, sparse=True, rng=0, dtype=xp.float32)
+        model.head = nn.Linear(width, 10, rng=0, dtype=xp.float32)
+        opt = optim.Adam(model, LR, lazy=True)
+        for moment in xp.tree.leaves(opt.state):
+            moment[...] = 0.0  # has the operating system map the memory now, as a long run would have
+        steps[count] = partial(step, model, opt, xp.random.default_rng(0))
+        assert np.isfinite(float(steps[count]()))
+    times = medians(steps)
+    print_table([f"Rows of {width}", f"Step on {batch * bag}, ms"], [[f"{n:,}", 1e3 * t] for n, t in times.items()])
+
+
+def subnormals(size=10**5):
+    """Adam with ordinary gradients, and after they have been zero for long enough that the moments underflow."""
+    steps = {}
+    for name, grad in (("Ordinary gradients", 1.0), ("Moments decayed to nothing", 0.0)):
+        params = xp.ones(size, dtype=xp.float32)
+        opt = optim.Adam(params, LR, betas=(0.9, 0.9))
+        update(opt, params, xp.ones_like(params))
+        steps[name] = partial(update, opt, params, xp.full_like(params, grad))
+        for _ in range(1000):
+            steps[name]()
+    print_table([f"Adam, {size:,} parameters", "ms"], [[name, 1e3 * each] for name, each in medians(steps).items()])
+
+
+def random(sizes=(10**5, 10**6, 10**7)):
+    ours, theirs = xp.random.default_rng(0), np.random.default_rng(0)
+    draws = {
+        "random": lambda rng, _, size: rng.random(size),
+        "random, float32": lambda rng, namespace, size: rng.random(size, namespace.float32),
+        "normal": lambda rng, _, size: rng.normal(size=size),
+        "standard_normal, float32": lambda rng, namespace, size: rng.standard_normal(size, namespace.float32),
+        "integers(1000)": lambda rng, _, size: rng.integers(1000, size=size),
+        "integers(10**15)": lambda rng, _, size: rng.integers(10**15, size=size),
+    }
+    table = []
+    for name, draw in draws.items():
+        ratios = []
+        for size in sizes:
+            pair = {"xparray": partial(draw, ours, xp, size), "numpy": partial(draw, theirs, np, size)}
+            np.testing.assert_allclose(xp.to_numpy(pair["xparray"]()).std(), pair["numpy"]().std(), rtol=2e-2)
+            times = medians(pair, rounds=5)
+            ratios.append(times["xparray"] / times["numpy"])
+        table.append([name, *ratios, *(1e3 * each for each in times.values())])
+    print_table(["Draw", *(f"{size:,}: / NumPy" for size in sizes), f"{sizes[-1]:,}: ms", "NumPy's, ms"], table)
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (mlp, lstm, adam, rows, subnormals, random)}
+    if not set(sys.argv[1:]) <= set(parts):
+        sys.exit(__doc__)
+    for chosen in sys.argv[1:] or parts:
+        parts[chosen]()
+        print(flush=True)
