@@ -31,9 +31,11 @@ class _Weights(NamedTuple):
     bias_hh: Array | None
 
 
-def _gates(x: Array, count: int) -> list[Array]:
-    size = x.shape[0] // count
-    return [x[at * size : (at + 1) * size, :] for at in range(count)]
+def _blocks(x: Array, count: int, axis: int = 0) -> list[Array]:
+    """A matrix cut into equal parts: gates along axis 0, time steps along axis 1."""
+    size = x.shape[axis] // count
+    parts = [slice(at * size, (at + 1) * size) for at in range(count)]
+    return [x[:, part] if axis else x[part, :] for part in parts]
 
 
 def _opening(gate: Array) -> Array:
@@ -130,8 +132,8 @@ class _Gated(_Recurrent):
         return weights.bias_ih  # the reset gate scales the other one
 
     def _step(self, projected: Array, state: State, weights: _Weights) -> State:
-        reset_x, update_x, new_x = _gates(projected, 3)
-        reset_h, update_h, new_h = _gates(_plus_bias(weights.weight_hh @ state[0], weights.bias_hh), 3)
+        reset_x, update_x, new_x = _blocks(projected, 3)
+        reset_h, update_h, new_h = _blocks(_plus_bias(weights.weight_hh @ state[0], weights.bias_hh), 3)
         new = xp.tanh(new_x + _opening(reset_x + reset_h) * new_h)
         return (new + _opening(update_x + update_h) * (state[0] - new),)
 
@@ -141,7 +143,7 @@ class _LongShortTerm(_Recurrent):
     _state_count = 2
 
     def _step(self, projected: Array, state: State, weights: _Weights) -> State:
-        admit, forget, new, emit = _gates(projected + weights.weight_hh @ state[0], 4)
+        admit, forget, new, emit = _blocks(projected + weights.weight_hh @ state[0], 4)
         cell = _opening(forget) * state[1] + _opening(admit) * xp.tanh(new)
         return _opening(emit) * xp.tanh(cell), cell
 
@@ -306,7 +308,7 @@ class _Stack(_Recurrent):
         projected = self._project(x, weights)
         if not steps:
             return _rows(projected[: self.hidden_size, :], (0, *batch)), state
-        inputs = xp.unstack(xp.reshape(projected, (projected.shape[0], steps, math.prod(batch))), axis=1)
+        inputs = _blocks(projected, steps, axis=1)
         state = tuple(map(_columns, state))
         outputs = list(inputs)
         for at in reversed(range(steps)) if backwards else range(steps):
