@@ -79,8 +79,9 @@ def compare(names, label, wrap, peer_label, peer, rounds):
     for name in names:
         given = problem(name)
         contenders = {label: ours(*given, wrap), peer_label: peer(*given)}
-        reference = contenders[peer_label] if peer is with_jax else with_jax(*given)
-        check(name, contenders[label](), reference())
+        expected = (contenders[peer_label] if peer is with_jax else with_jax(*given))()
+        for contender, gradient in contenders.items():
+            check(f"{name}, {contender}", gradient(), expected)
         times = medians(contenders, rounds=rounds, settle=0.02)
         rows.append([name, 1e3 * times[label], 1e3 * times[peer_label], times[peer_label] / times[label]])
     rows.append(["geometric mean", "", "", geometric_mean(row[-1] for row in rows)])

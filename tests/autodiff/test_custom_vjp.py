@@ -86,6 +86,21 @@ def test_bwd_may_write_to_what_it_is_given_and_to_outside_arrays():
     assert_array_equal(scale, [5, 5])
 
 
+@pytest.mark.parametrize("device", ["cpu", "sim:gpu", "sim:lazy", "sim:float32"])
+def test_under_jit_residuals_are_read_afresh_and_bwd_writes_on_every_call(device):
+    x, w, seen = xp.ones(2, device=device), xp.asarray([2.0, 3.0], device=device), xp.zeros(2, device=device)
+
+    def bwd(w, g):
+        seen[...] += g
+        return g * w, None
+
+    product = with_passes(xp.multiply, lambda x, w: (x * w, w), bwd)
+    gradient = xp.jit(xp.grad(lambda a: xp.sum(product(a, w) ** 2)))
+    first = gradient(x)
+    w *= 2.0
+    assert_array_equal([*map(xp.to_numpy, (first, gradient(x), seen))], [[8, 18], [32, 72], [12, 18]])
+
+
 def test_a_residual_returned_as_the_gradient_is_copied():
     f = with_passes(xp.sum, lambda x: (xp.sum(x), x), lambda x, g: (x,))
     x = xp.asarray([1.0, 2.0])

@@ -219,6 +219,18 @@ def test_the_tape_keeps_only_what_rules_need():
     assert traced_memory(lambda: xp.grad(chain)(x, 50))[1] < 5 * 400_000
 
 
+@pytest.mark.parametrize("cell", [xp.sin, xp.jit(xp.sin)], ids=["plain", "jit"])
+def test_filling_an_array_row_by_row_keeps_no_old_versions(cell):
+    def f(row):
+        rows = xp.zeros((50, 1000))
+        for t in range(50):
+            rows[t, :] = row = cell(row)
+        return xp.sum(rows)
+
+    x = xp.ones(1000)
+    assert traced_memory(lambda: xp.grad(f)(x))[1] < 8 * 400_000
+
+
 @pytest.mark.parametrize("depth", [1, 2])
 @pytest.mark.parametrize(
     "pick",

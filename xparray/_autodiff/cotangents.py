@@ -162,7 +162,8 @@ class Total:
         if self.pending is not None:
             self._add_dense(self.pending.formed())
         if self.products:
-            lefts, rights = zip(*self.products)
+            # In forward order, the compiler can share this join with that of a sequence's slices.
+            lefts, rights = zip(*reversed(self.products))
             self._add_dense(Product(_joined(lefts, 1), _joined(rights, 0)).formed())
         if self.slices:
             self._add_slices()

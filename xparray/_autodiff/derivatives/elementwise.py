@@ -36,7 +36,8 @@ def _power_by_base(g: Array, x: Array, y: Any) -> Array:
         return zeros_like(g)
     if y == 1:
         return g
-    return g * (y * (x if y == 2 else x ** (y - 1)))
+    slope: Array = y * (x if y == 2 else x ** (y - 1))
+    return g * slope
 
 
 def _power_by_exponent(g: Array, x: Any, out: Array) -> Array:
