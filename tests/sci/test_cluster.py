@@ -7,7 +7,7 @@ from sklearn.datasets import load_digits, make_blobs
 
 import xparray as xp
 from tests.sci.support import call, normal
-from xparray.sci import _tiles, cluster
+from xparray.sci import _sweep, _tiles, cluster
 
 
 def assert_same_clustering(x, eps, min_samples):
@@ -20,11 +20,23 @@ def assert_same_clustering(x, eps, min_samples):
 
 @pytest.mark.parametrize("seed", range(30))
 def test_equals_scikit_learn(seed, monkeypatch):
-    monkeypatch.setattr(cluster, "_BLOCK_PAIRS", 1 << 15)
+    monkeypatch.setattr(_sweep, "_BLOCK_PAIRS", 1 << 15)
     rng = np.random.default_rng(seed)
     count, dimensions = int(rng.choice([1, 2, 63, 64, 65, 128, 500, 1100])), int(rng.integers(1, 6))
     x = make_blobs(count, dimensions, centers=6, random_state=seed)[0]
     assert_same_clustering(x, 0.2 * dimensions * rng.uniform(0.2, 2), int(rng.choice([1, 2, 5, 12])))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_large_min_samples_equals_scikit_learn(seed, monkeypatch):
+    monkeypatch.setattr(_sweep, "_BLOCK_PAIRS", 1 << 14)
+    monkeypatch.setattr(cluster, "_MOST_WAITING", 0)
+    x = make_blobs(1500, 2 + seed % 2, centers=7, center_box=(-6, 6), random_state=seed)[0]
+    assert_same_clustering(x, 1.0 + 0.3 * (seed % 2), [70, 70, 90, 2000][seed % 4])
+    reports = []
+    with xp.default_device("sim:gpu"):
+        call(cluster.dbscan, x, 1.5, 100, progress=lambda *report: reports.append(report))
+    assert reports == sorted(reports) and reports[0][1] < reports[-1][0] == reports[-1][1]
 
 
 def test_duplicates_and_points_at_exactly_eps():
@@ -53,12 +65,14 @@ def test_distant_tiles_are_never_paired():
     assert tiling.left.size < 6 * tiling.coordinates.shape[0]
 
 
-def test_memory_does_not_grow_with_the_number_of_neighbours(monkeypatch):
-    monkeypatch.setattr(cluster, "_BLOCK_PAIRS", 1 << 15)
-    monkeypatch.setattr(cluster, "_COMPILE_FROM_WORK", np.inf)
+@pytest.mark.parametrize("min_samples", [5, 3000])
+def test_memory_does_not_grow_with_the_number_of_neighbours(min_samples, monkeypatch):
+    monkeypatch.setattr(cluster, "_MOST_WAITING", 0)
+    monkeypatch.setattr(_sweep, "_BLOCK_PAIRS", 1 << 15)
+    monkeypatch.setattr(_sweep, "_COMPILE_FROM_WORK", np.inf)
     x = xp.asarray(normal(6000, 2))
     tracemalloc.start()
-    labels = cluster.dbscan(x, 100.0, 5)
+    labels = cluster.dbscan(x, 100.0, min_samples)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert not xp.any(labels)
@@ -66,7 +80,7 @@ def test_memory_does_not_grow_with_the_number_of_neighbours(monkeypatch):
 
 
 def test_progress_reaches_the_total(monkeypatch):
-    monkeypatch.setattr(cluster, "_BLOCK_PAIRS", 1 << 14)
+    monkeypatch.setattr(_sweep, "_BLOCK_PAIRS", 1 << 14)
     reports = []
     call(cluster.dbscan, normal(600, 2), 0.1, progress=lambda *report: reports.append(report))
     assert len(reports) > 2 and reports == sorted(reports) and reports[-1][0] == reports[-1][1]

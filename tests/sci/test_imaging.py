@@ -28,6 +28,7 @@ def test_normalize(reverse):
     mean, std = [0.485, 0.456, 0.406], np.array([0.229, 0.224, 0.225])
     expected = ((images[..., :: -1 if reverse else 1] / 255 - mean) / std).transpose(0, 3, 1, 2)
     close(call(imaging.normalize, images, mean, std, reverse_channels=reverse), expected.astype(np.float32), atol=1e-6)
+    assert call(imaging.normalize, images).flags.c_contiguous
     out = xp.empty((3, 3, 4, 5))
     part = out[1:, ...]
     assert imaging.normalize(xp.asarray(images), mean, std, reverse_channels=reverse, out=part) is part
@@ -50,7 +51,9 @@ def test_a_refused_normalize_leaves_out_alone():
 def test_image_gradient_equals_numpy():
     x = normal(2, 5, 6)
     close(np.stack(call(imaging.image_gradient, x)), np.stack(np.gradient(x, axis=(1, 2))))
-    close(np.stack(call(imaging.image_gradient, x, axes=None, spacing=(1, 2, 0.5))), np.stack(np.gradient(x, 1, 2, 0.5)))
+    close(
+        np.stack(call(imaging.image_gradient, x, axes=None, spacing=(1, 2, 0.5))), np.stack(np.gradient(x, 1, 2, 0.5))
+    )
     down, across = call(imaging.image_gradient, np.array([[9, 3, 1]], np.uint8))
     assert (down.tolist(), across.tolist()) == ([[0, 0, 0]], [[-6, -4, -2]])
 

@@ -40,13 +40,29 @@ def test_fixed_steps_converge_at_their_order(method, order):
     assert np.log2(coarse / fine) == pytest.approx(order, abs=0.2)
 
 
-def test_complex_trees_and_progress():
-    t, reports = np.linspace(0, 2, 4), []
+def test_progress_counts_steps_or_the_time_covered():
+    def reports(**options):
+        seen = []
+        call(odeint, lambda t, y: -y, np.ones(1), np.array([5.0, 4, 2]), progress=lambda *r: seen.append(r), **options)
+        return seen
+
+    assert reports(method="euler", substeps=2) == [(1, 4), (2, 4), (3, 4), (4, 4)]
+    adaptive = reports()
+    assert len(adaptive) > 5 and adaptive == sorted(adaptive) and adaptive[-1] == (3, 3)
+
+
+@pytest.mark.parametrize("unit", [1e-18, 1e12])
+def test_dopri5_is_as_accurate_in_any_unit_of_time(unit):
+    y = call(odeint, lambda t, y: -y / unit, np.ones(1), unit * np.arange(6.0))
+    close(y[:, 0], np.exp(-np.arange(6.0)), 1e-5)
+
+
+def test_complex_trees():
+    t = np.linspace(0, 2, 4)
     y0 = {"wave": np.array([1 + 0j]), "count": np.array(1)}
-    y = call(odeint, lambda t, y: {"wave": 1j * y["wave"], "count": t}, y0, t, progress=lambda *r: reports.append(r))
+    y = call(odeint, lambda t, y: {"wave": 1j * y["wave"], "count": t}, y0, t)
     close(y["wave"][:, 0], np.exp(1j * t), 1e-5)
     close(y["count"], 1 + t**2 / 2)
-    assert reports == [(1, 3), (2, 3), (3, 3)]
 
 
 def test_a_float32_state_stays_float32_with_distant_float64_times():
@@ -56,9 +72,9 @@ def test_a_float32_state_stays_float32_with_distant_float64_times():
 
 def test_dopri5_says_why_it_stopped():
     y0, t = xp.asarray(1.0), xp.asarray([0.0, 2.0])
-    with pytest.raises(RuntimeError, match="t = 1.*blows up"):
+    with pytest.raises(RuntimeError, match=r"t = (0.999|1.000).*\n.*blows up"):
         odeint(lambda t, y: y * y, y0, t, rtol=1e-3)
-    with pytest.raises(RuntimeError, match="t = 0.5: .*NaN"):
+    with pytest.raises(RuntimeError, match=r"t = 0.5: .*\n.*NaN"):
         odeint(lambda t, y: xp.where(t > 0.5, xp.nan, y), y0, t)
     with pytest.raises(RuntimeError, match="max_steps=20 .*\n.*stiff"):
         odeint(lambda t, y: -1e4 * y, y0, t, max_steps=20)

@@ -56,6 +56,13 @@ def test_the_norm_is_found_when_the_data_miss_the_leading_direction():
     close(result.step, 0.01)
 
 
+@pytest.mark.parametrize("unit", [1e-14, 1e14])
+def test_float32_in_any_unit(unit):
+    result = call(landweber, np.float32(unit * np.diag([1, 2])), np.float32([unit, unit]), iterations=60)
+    assert result.converged
+    close(result.x, np.float32([1, 0.5]), 1e-5)
+
+
 def test_a_zero_operator_and_nan_data():
     assert not call(landweber, np.zeros((2, 2)), np.ones(2), iterations=2).x.any()
     for options in ({"iterations": 2}, {"noise_level": 0.1}):

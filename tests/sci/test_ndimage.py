@@ -26,7 +26,7 @@ def random_case(rng, name):
     dtype = str(rng.choice(DTYPES if takes_bool else DTYPES[1:]))
     x = image(rng, rng.integers(5, 8, ndim), dtype)
     axes = tuple(rng.permutation(ndim)[: rng.integers(1, ndim + 1)].tolist())
-    kind = rng.choice(["size", "footprint", "structure", "both"][: 2 if dtype == "bool" else 4])
+    kind = rng.choice(["size", "footprint", "structure", "both"])
     axes = axes if kind == "size" else tuple(sorted(axes))
     sizes = rng.integers(1, 6 if len(axes) < 3 else 4, len(axes)).tolist()
     options = {
@@ -102,11 +102,25 @@ def test_a_footprint_that_jit_traces_is_read_on_each_call(structure):
         call(opening, x, np.zeros((2, 3), bool))
 
 
-def test_footprint_axes_follow_the_order_of_axes():
-    x, footprint = normal(6, 7), np.array([[1, 0, 1], [1, 1, 0]], bool)
-    expected = scipy.ndimage.grey_dilation(x, footprint=footprint.T, origin=(1, -1))
-    actual = call(ndimage.grey_dilation, x, footprint=footprint, origin=(-1, 1), axes=(1, 0))
-    np.testing.assert_array_equal(actual, expected)
+@pytest.mark.parametrize("axes", [(2, 0), (1, 2, 0)])
+@pytest.mark.parametrize("share", [0.5, 1])
+def test_axes_out_of_order_equal_scipy(axes, share):
+    x, footprint = normal(6, 7, 8), np.random.default_rng(0).random((3, 5, 3)[: len(axes)]) < share
+    options = {"footprint": footprint, "origin": (-1, 1, 0)[: len(axes)], "axes": axes}
+    np.testing.assert_array_equal(call(ndimage.grey_opening, x, **options), scipy.ndimage.grey_opening(x, **options))
+    with pytest.raises(ValueError, match="axes must be in increasing order"):
+        call(xp.jit(ndimage.grey_opening), x, **options)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int16", "float32"])
+def test_cval_may_come_from_the_image(dtype):
+    x = image(np.random.default_rng(5), (5, 6), dtype)
+    expected = scipy.ndimage.grey_dilation(x, 3, mode="constant", cval=x.max())
+    np.testing.assert_array_equal(call(ndimage.grey_dilation, x, 3, mode="constant", cval=x.max()), expected)
+    traced = xp.jit(
+        lambda x: ndimage.grey_dilation(x, 3, mode="constant", cval=xp.any(x) if dtype == "bool" else xp.max(x))
+    )
+    np.testing.assert_array_equal(call(traced, x), expected)
 
 
 def test_output_may_be_the_input():

@@ -47,7 +47,9 @@ def test_close_points_far_from_the_origin(dtype, offset):
 
 
 def test_cosine_of_small_angles_and_of_zero_rows():
-    close(call(spatial.cdist, np.array([[1.0, 0], [0, 0]]), np.array([[1, 1e-10]]), "cosine"), [[5e-21], [np.nan]], atol=0)
+    close(
+        call(spatial.cdist, np.array([[1.0, 0], [0, 0]]), np.array([[1, 1e-10]]), "cosine"), [[5e-21], [np.nan]], atol=0
+    )
 
 
 def test_a_high_minkowski_order_does_not_overflow():
@@ -95,16 +97,19 @@ def test_weighted_l2_equals_scipy():
 @pytest.mark.parametrize("metric", ["euclidean", "cosine", "cityblock"])
 @pytest.mark.parametrize("k", [1, 7, 301])
 def test_nearest_equals_scikit_learn(metric, k, monkeypatch):
-    monkeypatch.setattr(spatial, "_SEARCH_BLOCK", 3000)
+    monkeypatch.setattr(spatial, "_SEARCH_BLOCK", 1000)
+    monkeypatch.setattr(spatial, "_SEARCH_POINTS", 100)
     queries, points, reports = normal(20, 6), normal(301, 6, seed=1), []
     found = call(spatial.nearest, queries, points, k, metric, progress=lambda *report: reports.append(report))
     distances, indices = NearestNeighbors(metric=metric).fit(points).kneighbors(queries, k)
     np.testing.assert_array_equal(found.indices, indices)
     close(found.distances, distances)
-    assert reports == [(9, 20), (18, 20), (20, 20)]
+    assert reports == sorted(set(reports)) and reports[-1] == (20, 20) and len(reports) > 1
 
 
-def test_nearest_breaks_ties_by_index_and_puts_nan_last():
+@pytest.mark.parametrize("run", [100, 1000])
+def test_nearest_breaks_ties_by_index_and_puts_nan_last(run, monkeypatch):
+    monkeypatch.setattr(spatial, "_SEARCH_POINTS", run)
     points = np.random.default_rng(0).integers(0, 9, (203, 2)).astype(float)
     points[::3] = np.nan
     queries = points[:6]

@@ -28,6 +28,12 @@ def test_standardize_in_float32_far_from_zero():
     assert not result[:, 1].any() and np.isnan(result[:, 2]).all()
 
 
+@pytest.mark.parametrize("unit", [1e-30, 1e30])
+def test_standardize_in_float32_in_any_unit(unit):
+    x = normal(9, 2)
+    close(call(stats.standardize, (unit * x).astype(np.float32)), np.float32((x - x.mean(0)) / x.std(0)), 1e-5, 1e-6)
+
+
 def test_standardize_has_a_finite_gradient_on_constant_columns_and_gaps():
     x = xp.asarray([[1.0, 2.0], [1.0, xp.nan], [1.0, 5.0]])
     assert xp.all(xp.isfinite(xp.grad(lambda x: xp.sum(stats.standardize(x)[0, :]))(x)))
@@ -56,3 +62,4 @@ def test_jitter_repeats_for_a_seed_and_advances_a_generator():
     x, rng = xp.arange(5.0), xp.random.default_rng(3)
     assert xp.all(stats.jitter(x, rng=3) == stats.jitter(x, rng=rng))
     assert xp.all(stats.jitter(x, rng=3) != stats.jitter(x, rng=rng))
+    assert xp.all(stats.jitter(x) != stats.jitter(x))

@@ -12,7 +12,7 @@ from xparray import Array, Device, DType, extra
 REAL = ("bool", "integral", "real floating")
 NUMBERS = (*REAL, "complex floating")
 Parameter = float | Array
-Progress = Callable[[int, int], object]
+Progress = Callable[[Any, Any], object]
 Sign = Literal["finite", "finite and not negative", "finite and positive"]
 
 
@@ -104,6 +104,14 @@ def number(function: str, name: str, value: object, sign: Sign | None = "finite"
     return float(value)
 
 
+def fitting(function: str, name: str, value: object, dtype: DType, sign: Sign | None) -> float:
+    """A `number` that keeps its sign, and stays finite, in `dtype`."""
+    checked, limits = number(function, name, value, sign), xp.finfo(dtype)
+    if (sign == "finite and positive" and checked < limits.smallest_normal) or limits.max < abs(checked) < math.inf:
+        raise ValueError(f"{function}: {name}={checked} does not fit in {dtype}.\nUse float64 data, or rescale.")
+    return checked
+
+
 def require_sign(function: str, name: str, values: Array, sign: Sign) -> None:
     extra.check(xp.all(_has_sign(values, sign)), f"{function}: {name} must be {sign}.")
 
@@ -112,10 +120,7 @@ def parameter(function: str, name: str, value: object, like: Array, sign: Sign |
     """A number or 0-d array as a 0-d array of `like`'s precision, so that a new value compiles nothing."""
     dtype = xp.finfo(like.dtype).dtype
     if not isinstance(value, Array):
-        checked = number(function, name, value, sign)
-        if math.isfinite(checked) and abs(checked) > xp.finfo(dtype).max:
-            raise ValueError(f"{function}: {name}={checked} does not fit in {dtype}.\nUse float64 data, or rescale.")
-        return xp.asarray(checked, dtype=dtype, device=like.device)
+        return xp.asarray(fitting(function, name, value, dtype, sign), dtype=dtype, device=like.device)
     on_device(function, name, array(function, name, value, ndim=0), like.device)
     value = xp.astype(value, dtype, copy=False)
     if sign is not None:

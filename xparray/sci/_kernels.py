@@ -36,6 +36,11 @@ def row_blocks(count: int, height: int) -> list[slice]:
     return [slice(start, min(start + height, count)) for start in range(0, max(1, count), height)]
 
 
+def even_blocks(count: int, most: int) -> list[slice]:
+    """As many runs as `row_blocks` gives, but of one length where that is possible: each length is a compile."""
+    return row_blocks(count, -(-count // len(row_blocks(count, most))))
+
+
 def by_rows(kernel: Kernel[..., Array], row_elements: int, rows: Array, *rest: Any) -> Array:
     """``kernel(rows, *rest)``, for a kernel that reduces `row_elements` broadcast elements for each row."""
     run = kernel.sized(rows.shape[0] * row_elements)
@@ -55,6 +60,17 @@ def root(squares: Array) -> Array:
     """The square root, with gradient 0 rather than NaN at 0."""
     zero = squares == 0
     return xp.where(zero, 0.0, xp.sqrt(xp.where(zero, 1.0, squares)))
+
+
+def largest(sizes: Array, axis: int | tuple[int, ...] | None) -> Array:
+    """The maximum of values that are not negative; 0 if there are none."""
+    return xp.max(sizes, axis=axis) if sizes.size else xp.sum(sizes, axis=axis)
+
+
+def unit_of(sizes: Array, axis: int | tuple[int, ...] | None) -> Array:
+    """A constant to divide `sizes` by, so that their powers neither overflow nor all vanish."""
+    most = xp.stop_gradient(largest(sizes, axis))
+    return xp.where((most > 0) & (most < xp.inf), most, 1.0)
 
 
 def ratio(numerator: Array, denominator: Array, otherwise: float) -> Array:

@@ -8,6 +8,8 @@ from typing import NamedTuple
 import xparray as xp
 from xparray import Array
 
+from . import _checks as checks
+from ._checks import Progress
 from ._kernels import Kernel
 
 State = list[Array]
@@ -83,21 +85,26 @@ def _step(f: Slope, tableau: Tableau, t: Array, y: State, h: Array, first: State
     return advanced(y, h, tableau.weights, slopes), slopes
 
 
-def _fixed_steps(f: Slope, y: State, t: Array, options: Options) -> Iterator[State]:
-    for index in range(t.shape[0] - 1):
+def _fixed_steps(f: Slope, y: State, t: Array, options: Options, report: Progress) -> Iterator[State]:
+    intervals = t.shape[0] - 1
+    for index in range(intervals):
         start = t[index]
         h = (t[index + 1] - start) / options.substeps
         for substep in range(options.substeps):
             now = start + substep * h
             y, _ = _step(f, TABLEAUS[options.method], now, y, h, f(now, y))
+            report(index * options.substeps + substep + 1, intervals * options.substeps)
         yield y
 
 
 @Kernel
-def _scaled_squares(old: Array, new: Array, weights: Row, terms: list[Array], rtol: Array, atol: Array) -> Array:
+def _scaled_squares(
+    old: Array, new: Array, h: Array, weights: Row, terms: list[Array], rtol: Array, atol: Array
+) -> Array:
     scale = in_precision(atol, old) + in_precision(rtol, old) * xp.maximum(xp.abs(old), xp.abs(new))
-    # Far beyond any use, and its square cannot overflow in float32.
-    return xp.sum(xp.square(xp.clip(xp.abs(_weighted_sum(weights, terms)) / scale, max=1e14)))
+    size = xp.abs(in_precision(h, old) * _weighted_sum(weights, terms))
+    # Far beyond any error that is accepted, and its square cannot overflow in float32.
+    return xp.sum(xp.square(xp.clip(size / scale, max=1e14)))
 
 
 @Kernel
@@ -113,46 +120,54 @@ def _interpolated(old: State, new: State, slopes: list[State], h: Array, fractio
     return list(map(part, old, new, zip(*slopes)))
 
 
+def require_values(arrays: State) -> None:
+    for part in arrays:
+        checks.require_values("odeint with method='dopri5'", part, "Call it outside, or use method='rk4'.")
+
+
 class _Adaptive:
     """Dormand-Prince steps. Their sizes are Python numbers, so a gradient treats them as constants."""
 
     def __init__(self, f: Slope, t: Array, options: Options) -> None:
         self.f, self.t, self.options = f, t, options
         self.start = t[0]
-        self.offsets = t - self.start
-        self.distances: list[float] = xp.to_numpy(xp.abs(xp.stop_gradient(self.offsets))).tolist()
-        self.direction = 1.0 if bool(self.offsets[-1] > 0) else -1.0
+        times: list[float] = xp.to_numpy(xp.stop_gradient(t)).tolist()
+        self.distances = [abs(time - times[0]) for time in times]
+        self.direction = math.copysign(1.0, times[-1] - times[0])
+        # Zeros that carry the gradient of each distance, which itself is best kept in double precision.
+        self.nudges = (t - t[0]) - xp.stop_gradient(t - t[0])
         self.tolerances = self._number(options.rtol), self._number(options.atol)
 
     def _number(self, value: float) -> Array:
         return xp.asarray(value, dtype=self.t.dtype, device=self.t.device)
 
-    def _norm(self, old: State, new: State, weights: Row, terms: list[State]) -> float:
-        """The root mean square of a sum of `terms`, in units of the tolerance."""
+    def _norm(self, old: State, new: State, factor: float, weights: Row, terms: list[State]) -> float:
+        """The root mean square of `factor` times a sum of `terms`, in units of the tolerance."""
         old, new, terms = xp.stop_gradient((old, new, terms)) if xp.extra.is_tracing() else (old, new, terms)
         squares = (
-            float(_scaled_squares.sized(a.size)(a, b, weights, list(ks), *self.tolerances))
+            float(_scaled_squares.sized(a.size)(a, b, self._number(factor), weights, list(ks), *self.tolerances))
             for a, b, ks in zip(old, new, zip(*terms))
         )
         return math.sqrt(sum(squares) / max(1, _size(old)))
 
     def _first_length(self, y: State, slope: State) -> float:
         """The starting step of Hairer, Norsett and Wanner: from the sizes of y, y' and an estimate of y''."""
-        size, speed = self._norm(y, y, (1.0,), [y]), self._norm(y, y, (1.0,), [slope])
+        size, speed = self._norm(y, y, 1.0, (1.0,), [y]), self._norm(y, y, 1.0, (1.0,), [slope])
         if math.isnan(speed):
             raise ValueError("odeint: f gives NaN at y0, so dopri5 cannot choose a step.")
         trial = min(0.01 * size / speed if min(size, speed) > 1e-5 else 1e-6, self.distances[-1])
         h = self._number(self.direction * trial)
         ahead = self.f(self.start + h, _advanced.sized(_size(y))(y, h, (1.0,), [slope]))
-        rate = max(speed, self._norm(y, y, (1.0, -1.0), [ahead, slope]) / trial)
+        rate = max(speed, self._norm(y, y, 1.0, (1.0, -1.0), [ahead, slope]) / trial)
         return min(100 * trial, math.pow(0.01 / rate, 0.2) if rate > 1e-15 else math.inf)
 
     def _stuck(self, covered: float, cause: str) -> RuntimeError:
         now = float(xp.stop_gradient(self.start)) + self.direction * covered
         return RuntimeError(f"odeint: dopri5 stopped at t = {now:.6g}: {cause}")
 
-    def states(self, y: State) -> Iterator[State]:
+    def states(self, y: State, report: Progress) -> Iterator[State]:
         slope = self.f(self.start, y)
+        require_values(slope)
         length, total = self._first_length(y, slope), self.distances[-1]
         covered, upcoming, growth = 0.0, 1, 10.0
         for _ in range(self.options.max_steps):
@@ -162,11 +177,12 @@ class _Adaptive:
             now = self.start + self.direction * covered
             new, slopes = _step(self.f, TABLEAUS["dopri5"], now, y, h, slope)
             slopes.append(self.f(now + h, new))
-            error = length * self._norm(y, new, _ERROR_WEIGHTS, slopes)
+            error = self._norm(y, new, length, _ERROR_WEIGHTS, slopes)
             if error <= 1:
                 reached = total if is_last else covered + length
+                report(reached, total)
                 while upcoming < len(self.distances) and self.distances[upcoming] <= reached:
-                    fraction = (self.offsets[upcoming] - self.direction * covered) / h
+                    fraction = (self.distances[upcoming] - covered) / length + self.nudges[upcoming] / h
                     yield _interpolated.sized(_size(y))(y, new, slopes, h, fraction)
                     upcoming += 1
                 if upcoming == len(self.distances):
@@ -180,6 +196,10 @@ class _Adaptive:
         raise self._stuck(covered, cause)
 
 
-def march(f: Slope, y: State, t: Array, options: Options) -> Iterator[State]:
+def march(
+    f: Slope, y: State, t: Array, options: Options, report: Progress = lambda done, total: None
+) -> Iterator[State]:
     """The state at each of the times after the first, of which there is at least one."""
-    return _Adaptive(f, t, options).states(y) if options.method == "dopri5" else _fixed_steps(f, y, t, options)
+    if options.method == "dopri5":
+        return _Adaptive(f, t, options).states(y, report)
+    return _fixed_steps(f, y, t, options, report)

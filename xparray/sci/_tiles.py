@@ -5,10 +5,10 @@ from typing import NamedTuple
 import xparray as xp
 from xparray import Array, extra
 
-from ._kernels import Kernel, row_blocks
+from ._kernels import row_blocks
 
 # The most box coordinates compared at once.
-_GAP_BLOCK = 1 << 20
+_GAP_BLOCK = 1 << 16
 
 
 class Tiling(NamedTuple):
@@ -29,7 +29,6 @@ def _bounds(coordinates: Array) -> tuple[Array, Array]:
     return xp.min(xp.where(empty, xp.inf, coordinates), axis=2), xp.max(xp.where(empty, -xp.inf, coordinates), axis=2)
 
 
-@Kernel
 def _within_reach(low: Array, high: Array, left: Array, right: Array, reach: Array) -> Array:
     def gap(a: Array, b: Array) -> Array:
         return xp.take(low, a, axis=0) - xp.take(high, b, axis=0)
@@ -44,7 +43,7 @@ def _close_children(left: Array, right: Array, low: Array, high: Array, reach: A
     lefts, rights = [], []
     for block in row_blocks(left.shape[0], _GAP_BLOCK // (4 * low.shape[1])):
         a, b = (xp.reshape(2 * x[block, None] + sides[side, :], (-1,)) for side, x in enumerate((left, right)))
-        keep = (a <= b) & _within_reach.sized(a.size * low.shape[1])(low, high, a, b, reach)
+        keep = (a <= b) & _within_reach(low, high, a, b, reach)
         lefts.append(a[keep])
         rights.append(b[keep])
     return xp.concat(lefts), xp.concat(rights)
@@ -76,4 +75,7 @@ def tile(x: Array, squared_radius: Array, most_slots: int) -> Tiling:
         columns, rows = xp.take(columns, order, axis=1), xp.take(rows, order)
         low, high = _bounds(boxes(level + 1))
         left, right = _close_children(left, right, low, high, reach)
+    # Tiles that are close in the tree come first, so that clusters form early and later pairs can be skipped.
+    order = xp.argsort(left ^ right)
+    left, right = xp.take(left, order), xp.take(right, order)
     return Tiling(xp.reshape(xp.reshape(boxes(levels), (-1,)), (1 << levels, dimensions, slots)), rows, left, right)

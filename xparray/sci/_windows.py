@@ -33,7 +33,7 @@ class Window(NamedTuple):
     """
 
     spans: tuple[Span, ...]
-    cval: float
+    cval: float | Array
     positions: tuple[Position, ...] | None = None
     mask: Array | None = None
     structure: Array | None = None
@@ -58,9 +58,11 @@ def _saturated(value: float, dtype: DType) -> bool | int | float:
 
 
 def converted(x: Array, dtype: DType) -> Array:
-    """`x` in `dtype` by C's rules, which SciPy follows: fractions are dropped and integers wrap."""
+    """`x` in `dtype` by C's rules, which SciPy follows: fractions are dropped, integers wrap, a boolean is a byte."""
     if checks.is_floating(x.dtype) and not checks.is_floating(dtype) and dtype != xp.uint64:
         x = xp.astype(x, xp.int64)
+    if dtype == xp.bool and x.dtype != xp.bool:
+        x = xp.astype(x, xp.uint8)
     return xp.astype(x, dtype, copy=False)
 
 
@@ -167,7 +169,9 @@ def _under_footprint(x: Array, window: Window, fill: Array, largest: bool, dtype
     return converted(_tap_by_tap(padded, window, x.shape, largest), dtype)
 
 
-def _fill(cval: float, x: Array) -> Array:
+def _fill(cval: float | Array, x: Array) -> Array:
+    if isinstance(cval, Array):
+        return converted(cval, x.dtype)
     return xp.asarray(_saturated(cval, x.dtype), dtype=x.dtype, device=x.device)
 
 

@@ -7,16 +7,14 @@ from xparray import Array, extra
 
 from . import _checks as checks
 from ._checks import Parameter, Progress
-from ._kernels import BLOCK_ELEMENTS, Kernel, fuses_reductions
-from ._tiles import Tiling, tile
+from ._sweep import Pair, Sweep, Visitor
+from ._tiles import tile
 
 __all__ = ["dbscan"]
 
 _TILE_SLOTS = 64
-# The most pairs of points compared at once, and so the most new edges that one block can give.
-_BLOCK_PAIRS = 1 << 21
-# Smaller problems take less time than compiling their kernel would.
-_COMPILE_FROM_WORK = 1 << 25
+# One sweep is enough while no more edges wait than this, or than 8 for each point.
+_MOST_WAITING = 1 << 21
 
 
 def _lowered(target: Array, indices: Array, values: Array) -> Array:
@@ -43,100 +41,99 @@ def _united(roots: Array, a: Array, b: Array) -> Array:
             roots = above
 
 
-class _Graph:
-    """The neighbour graph, taken in as a stream of edges and never held whole.
+class _Graph(Visitor):
+    """The neighbour graph, never held whole. A point's key is its root, the lowest point of its component.
 
-    An edge between two core points is merged into `roots` and forgotten. Any other edge waits; it touches a point
-    with fewer than `min_samples` neighbours so far, which bounds the number waiting.
+    An edge between two core points is merged into the roots and forgotten. Any other edge waits; it touches a point
+    with fewer than `min_samples` neighbours so far. The sweep is given up if too many wait.
     """
 
-    def __init__(self, size: int, min_samples: int, like: Array) -> None:
+    def __init__(self, slots: Array, min_samples: int) -> None:
+        super().__init__(slots)
         self.min_samples = min_samples
-        self.roots = xp.arange(size, device=like.device)
-        self.counts = xp.ones_like(self.roots)
-        self.waiting = self.roots[:0], self.roots[:0]
+        self.counts = xp.ones_like(slots)
+        self.waiting = slots[:0], slots[:0]
 
     def core(self) -> Array:
         return self.counts >= self.min_samples
 
-    def add(self, edges: list[tuple[Array, Array]]) -> None:
-        a, b = (xp.concat([old, *new]) for old, new in zip(self.waiting, zip(*edges)))
-        seen = self.waiting[0].shape[0]
-        for ends in (a, b):
-            self.counts += extra.bincount(ends[seen:], length=self.counts.shape[0])
+    def merge_cost(self) -> int:
+        return max(self.keys.size, self.waiting[0].size // 2)
+
+    def merge(self, new: Pair) -> bool:
+        for ends in new:
+            self.counts += extra.bincount(ends, length=self.counts.shape[0])
+        a, b = map(xp.concat, zip(self.waiting, new))
         core = self.core()
         linked = xp.take(core, a) & xp.take(core, b)
-        self.roots = _united(self.roots, a[linked], b[linked])
+        self.keys = _united(self.keys, a[linked], b[linked])
         self.waiting = a[~linked], b[~linked]
-
-    def labels(self, rows: Array, count: int) -> tuple[Array, Array]:
-        """By slot, the labels and the core mask. Like scikit-learn, number clusters by their first core point."""
-        core = self.core() & (rows < count)
-        noise = xp.full_like(self.roots, count)
-        first = xp.take(_lowered(noise, self.roots[core], rows[core]), self.roots)
-        # A border point joins the first cluster that reaches it.
-        inner, outer = xp.concat(self.waiting), xp.concat(self.waiting[::-1])
-        reaches = xp.take(core, inner)
-        first = _lowered(first, outer[reaches], xp.take(first, inner[reaches]))
-        labels = xp.searchsorted(xp.sort(rows[first == rows]), first)
-        return xp.where(first == count, -1, labels), core
+        return self.waiting[0].size <= max(_MOST_WAITING, 8 * self.keys.size)
 
 
-@Kernel
-def _new_neighbours(coordinates: Array, roots: Array, left: Array, right: Array, squared_radius: Array) -> Array:
-    """For pairs of tiles, which pairs of their points are neighbours that are not yet known to be connected."""
-    offsets = xp.take(coordinates, left, axis=0)[:, :, :, None] - xp.take(coordinates, right, axis=0)[:, :, None, :]
-    near = xp.sum(offsets * offsets, axis=1) <= squared_radius
-    return near & (xp.take(roots, left, axis=0)[:, :, None] != xp.take(roots, right, axis=0)[:, None, :])
+class _Census(Visitor):
+    """Counts each point's neighbours until it is a core point. Those share the key -1, and so are compared no more."""
+
+    def __init__(self, slots: Array, min_samples: int) -> None:
+        super().__init__(slots)
+        self.min_samples = min_samples
+        self.counts = xp.ones_like(slots)
+
+    def digest(self, near: Array, left: Array, right: Array) -> Pair:
+        ones, width = xp.astype(near, xp.uint8), near.shape[1]
+        # A tile paired with itself has its counts from the first sum alone.
+        sums = xp.sum(ones, axis=2, dtype=xp.uint8), xp.sum(ones, axis=1, dtype=xp.uint8)
+        found = xp.concat([sums[0], xp.where((left == right)[:, None], 0, sums[1])])
+        places = xp.concat([left, right])[:, None] * width + xp.arange(width, device=near.device)
+        return xp.reshape(places, (-1,)), xp.reshape(found, (-1,))
+
+    def merge(self, new: Pair) -> bool:
+        places, found = new
+        self.counts = extra.index_add(self.counts, places, xp.astype(found, self.counts.dtype))
+        self.keys = xp.where(self.counts >= self.min_samples, -1, self.keys)
+        return True
 
 
-def _edges(near: Array, left: Array, right: Array) -> tuple[Array, Array]:
-    slots = near.shape[1]
-    (found,) = xp.nonzero(xp.reshape(near, (-1,)))
-    line = found // slots
-    pair = line // slots
-    a = line + (xp.take(left, pair) - pair) * slots
-    b = found + (xp.take(right, pair) - line) * slots
-    # A tile paired with itself gives each edge twice.
-    once = a < b
-    return a[once], b[once]
+class _Borders(Visitor):
+    """Gives each point that is not `core` the lowest key among its core neighbours."""
+
+    def __init__(self, keys: Array, core: Array) -> None:
+        super().__init__(keys)
+        self.core = core
+
+    def merge(self, new: Pair) -> bool:
+        self.keys = _with_borders(self.keys, self.core, new)
+        return True
 
 
-def _unsettled(roots: Array, real: Array, left: Array, right: Array) -> Array:
-    """Which pairs of tiles are not yet wholly inside one cluster."""
-    low, high = xp.min(xp.where(real, roots, roots.size), axis=1), xp.max(xp.where(real, roots, -1), axis=1)
-    return (xp.take(low, left) != xp.take(high, right)) | (xp.take(high, left) != xp.take(low, right))
+def _with_borders(first: Array, core: Array, edges: Pair) -> Array:
+    """A border point joins the first cluster that reaches it."""
+    inner, outer = xp.concat(edges), xp.concat(edges[::-1])
+    reaches = xp.take(core, inner) & (xp.take(first, inner) < xp.take(first, outer))
+    return _lowered(first, outer[reaches], xp.take(first, inner[reaches]))
 
 
-def _explore(tiling: Tiling, count: int, squared_radius: Array, min_samples: int, report: Progress) -> _Graph:
-    tiles, dimensions, slots = tiling.coordinates.shape
-    graph = _Graph(tiles * slots, min_samples, tiling.rows)
-    real = xp.reshape(tiling.rows < count, (tiles, slots))
-    # Tiles that are close in the tree come first, so that clusters form early and later pairs can be skipped.
-    order = xp.argsort(tiling.left ^ tiling.right)
-    left, right = xp.take(tiling.left, order), xp.take(tiling.right, order)
-    total = left.shape[0]
-    compiles = total * slots * slots * dimensions >= _COMPILE_FROM_WORK
-    compare = _new_neighbours.compiled if compiles else _new_neighbours.eager
-    fused = compiles and fuses_reductions(left.device)
-    height = max(1, min(_BLOCK_PAIRS, _BLOCK_PAIRS if fused else BLOCK_ELEMENTS // (4 * dimensions)) // slots**2)
+def _clusters(sweep: Sweep, rows: Array, count: int, min_samples: int) -> Pair:
+    """By slot, the core mask and the row of the first core point of the cluster, which is `count` for noise."""
+    slots, real = xp.arange(rows.size, device=rows.device), rows < count
 
-    edges: list[tuple[Array, Array]] = []
-    while left.size:
-        taken = min(height, left.shape[0])
-        # A short block is filled up with its last pair: one shape is traced once.
-        a, b = (extra.pad(x[:taken], (0, height - taken if compiles else 0), "edge") for x in (left, right))
-        near = compare(tiling.coordinates, xp.reshape(graph.roots, (tiles, slots)), a, b, squared_radius)
-        edges.append(_edges(near[:taken, ...], a, b))
-        left, right = left[taken:], right[taken:]
-        # Merging costs time in proportion to the points and pairs, so wait for as many edges.
-        if not left.size or sum(ends.size for ends, _ in edges) >= max(count, left.size, graph.waiting[0].size // 2):
-            graph.add(edges)
-            edges = []
-            keep = _unsettled(xp.reshape(graph.roots, (tiles, slots)), real, left, right)
-            left, right = left[keep], right[keep]
-        report(total - left.shape[0], total)
-    return graph
+    def first_rows(roots: Array, core: Array) -> Array:
+        return xp.take(_lowered(xp.full_like(roots, count), roots[core], rows[core]), roots)
+
+    graph = _Graph(slots, min_samples)
+    if sweep.run(graph, real):
+        core = graph.core() & real
+        return core, _with_borders(first_rows(graph.keys, core), core, graph.waiting)
+
+    # A large `min_samples` leaves many edges undecided. Three more sweeps keep none: count, link, attach.
+    sweep.expect(3)
+    census, graph = _Census(slots, min_samples), _Graph(slots, 1)
+    sweep.run(census, real)
+    core = census.keys < 0
+    sweep.run(graph, core)
+    borders = _Borders(first_rows(graph.keys, core), core)
+    sweep.run(borders, real)
+    return core, borders.keys
 
 
 @overload
@@ -163,7 +160,7 @@ def dbscan(
     """Label each row of `x` with its cluster, or with -1 for noise, as scikit-learn's `DBSCAN` does.
 
     Points are compared in small blocks, and blocks that cannot hold new neighbours are skipped. The neighbour lists
-    are never stored, so memory does not grow with `eps` as it does in scikit-learn. This loops on values, so it is
+    are never stored, so a large `eps` or `min_samples` costs little memory. This loops on values, so it is
     refused under `jit` and on lazy devices.
 
     Parameters
@@ -177,7 +174,7 @@ def dbscan(
     return_core
         Also return the boolean mask of the core points.
     progress
-        Called as ``progress(done, total)``, in pairs of blocks.
+        Called as ``progress(done, total)``, in pairs of blocks. A large `min_samples` can make `total` grow once.
 
     Examples
     --------
@@ -200,6 +197,9 @@ def dbscan(
     x, eps = xp.stop_gradient((x, eps)) if extra.is_tracing() else (x, eps)
 
     tiling = tile(x, eps * eps, _TILE_SLOTS)
-    by_slot = _explore(tiling, count, eps * eps, min_samples, report).labels(tiling.rows, count)
-    labels, core = (extra.index_set(each, tiling.rows, each)[:count] for each in by_slot)
+    by_slot = _clusters(Sweep(tiling, count, eps * eps, report), tiling.rows, count, min_samples)
+    core, first = (extra.index_set(each, tiling.rows, each)[:count] for each in by_slot)
+    # Like scikit-learn, number the clusters by their first core points.
+    (founders,) = xp.nonzero(first == xp.arange(count, device=x.device))
+    labels = xp.where(first == count, -1, xp.searchsorted(founders, first))
     return (labels, core) if return_core else labels

@@ -68,6 +68,8 @@ def flat_field(
 
 def _normalized(images: Array, mean: Array, std: Array, scale: Array, reverse_channels: bool) -> Array:
     channels_first = xp.moveaxis(xp.flip(images, axis=-1) if reverse_channels else images, -1, -3)
+    # Through one dimension and back, so that the result lies channel by channel in memory too.
+    channels_first = xp.reshape(xp.reshape(channels_first, (-1,)), channels_first.shape)
     return (xp.astype(channels_first, mean.dtype) / scale - mean[:, None, None]) / std[:, None, None]
 
 
@@ -85,8 +87,8 @@ def _per_channel(name: str, value: Any, like: Array, channels: int, sign: checks
         values = xp.astype(value, like.dtype)
         checks.require_sign("normalize", name, values, sign)
     else:
-        listed = value if isinstance(value, (list, tuple)) or getattr(value, "ndim", 0) else [value]
-        numbers = [checks.number("normalize", name, each, sign) for each in listed]
+        listed = value if isinstance(value, (list, tuple)) or getattr(value, "ndim", 0) > 0 else [value]
+        numbers = [checks.fitting("normalize", name, each, like.dtype, sign) for each in listed]
         values = xp.asarray(numbers, dtype=like.dtype, device=like.device)
     checks.broadcasts_to("normalize", name, values, (channels,))
     return xp.broadcast_to(values, (channels,))

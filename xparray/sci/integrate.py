@@ -9,7 +9,7 @@ from xparray import Array, Device, DType, extra, nn, random, tree
 
 from . import _checks as checks
 from ._checks import Progress
-from ._runge_kutta import TABLEAUS, Options, State, in_precision, march
+from ._runge_kutta import TABLEAUS, Options, State, in_precision, march, require_values
 
 __all__ = ["ODEBlock", "odeint"]
 
@@ -46,11 +46,8 @@ def _checked_slope(slope: object, y: Array) -> Array:
 
 
 def _solve(problem: _Problem, y0: State, t: Array, parameters: State) -> State:
-    states = [y0]
-    for state in march(lambda now, y: problem.slope(now, y, parameters), y0, t, problem.options):
-        states.append(state)
-        problem.report(len(states) - 1, t.shape[0] - 1)
-    return [xp.stack(list(column)) for column in zip(*states)]
+    later = march(lambda now, y: problem.slope(now, y, parameters), y0, t, problem.options, problem.report)
+    return [xp.stack(list(column)) for column in zip(y0, *later)]
 
 
 def _solve_and_keep(problem: _Problem, y0: State, t: Array, parameters: State) -> tuple[State, Any]:
@@ -149,7 +146,7 @@ def odeint(
         Find gradients by solving a second equation backwards, in memory that does not grow with the steps. They reach
         `y0`, `t`, `args`, and `f` if it is a module, but not arrays that `f` closes over.
     progress
-        Called as ``progress(done, len(t) - 1)`` when each time is reached.
+        Called as ``progress(done, total)`` after each step. It counts steps, or for ``"dopri5"`` the time covered.
 
     Examples
     --------
@@ -174,8 +171,8 @@ def odeint(
     if method == "dopri5":
         if substeps != 1:
             raise ValueError("odeint: substeps applies only to 'euler' and 'rk4'.\nSteer 'dopri5' with rtol and atol.")
+        require_values([*state, t])
         for part in state:
-            checks.require_values("odeint with method='dopri5'", part, "Call it outside, or use method='rk4'.")
             extra.check(xp.isfinite(part), "odeint: y0 must be finite for method='dopri5'.")
 
     # Only the adjoint needs `f` and `args` taken apart; otherwise they are passed on untouched.

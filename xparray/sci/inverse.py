@@ -8,7 +8,7 @@ from xparray import Array, extra
 
 from . import _checks as checks
 from ._checks import Parameter, Progress
-from ._kernels import Kernel, ratio, root
+from ._kernels import Kernel, ratio, root, unit_of
 
 __all__ = ["LandweberResult", "landweber"]
 
@@ -38,7 +38,9 @@ def _conjugate(x: Array) -> Array:
 
 @Kernel
 def _norm_of(x: Array, weights: Array | None) -> Array:
-    return root(xp.sum(_weighted(xp.real(x * _conjugate(x)), weights)))
+    sizes = xp.abs(x)
+    unit = unit_of(sizes, None)
+    return unit * root(xp.sum(_weighted(xp.square(sizes / unit), weights)))
 
 
 def _norm(x: Array, weights: Array | None) -> Array:

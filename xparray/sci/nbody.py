@@ -44,9 +44,10 @@ def _pull(targets: Array, positions: Array, system: _System) -> Array:
     offsets = positions[None, :, :] - targets[:, None, :]
     squares = xp.sum(offsets * offsets, axis=-1) + system.softening * system.softening
     # Unsoftened, a body is at distance 0 from itself. Any finite strength will do, as its offset is 0 too.
-    safe = xp.where(squares == 0, 1.0, squares)
-    strength = system.G * system.masses / (safe * xp.sqrt(safe))
-    return xp.sum(offsets * strength[:, :, None], axis=1)
+    nearness = 1 / xp.sqrt(xp.where(squares == 0, 1.0, squares))
+    # Direction times strength: the cube of a distance in metres would not fit in float32.
+    strength = system.G * system.masses * nearness * nearness
+    return xp.sum(offsets * nearness[:, :, None] * strength[:, :, None], axis=1)
 
 
 def _accelerations(positions: Array, system: _System) -> Array:

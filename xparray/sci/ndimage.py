@@ -10,6 +10,7 @@ import xparray as xp
 from xparray import Array, DType, extra
 
 from . import _checks as checks
+from ._checks import Parameter
 from ._kernels import Kernel
 from ._windows import PadMode, Position, Span, Window, converted, extreme_filter
 
@@ -53,11 +54,15 @@ class _Element(NamedTuple):
     def dilate(self, x: Array, dtype: DType) -> Array:
         return extreme_filter(x, self.dilating, True, dtype)
 
+    def halfway_dtype(self, x: Array) -> DType:
+        """Between two filters, SciPy's booleans keep the whole byte that adding heights left in them."""
+        return xp.uint8 if x.dtype == xp.bool and self.eroding.structure is not None else x.dtype
+
     def open(self, x: Array, dtype: DType) -> Array:
-        return self.dilate(self.erode(x, x.dtype), dtype)
+        return self.dilate(self.erode(x, self.halfway_dtype(x)), dtype)
 
     def close(self, x: Array, dtype: DType) -> Array:
-        return self.erode(self.dilate(x, x.dtype), dtype)
+        return self.erode(self.dilate(x, self.halfway_dtype(x)), dtype)
 
     def white_tophat(self, x: Array, dtype: DType) -> Array:
         return _difference.sized(x.size)(x, self.open(x, dtype), dtype)
@@ -145,6 +150,22 @@ def _mirrored(window: Window) -> Window:
     return Window(spans, window.cval, positions, mask, structure)
 
 
+def _outside_value(function: str, cval: Any, x: Array) -> float | Array:
+    if isinstance(cval, Array):
+        checks.on_device(function, "cval", checks.array(function, "cval", cval, ndim=0), x.device, "input")
+        if not (checks.is_floating(x.dtype) or cval.dtype == x.dtype):
+            raise TypeError(
+                f"{function}: cval must be a number, or an array of the input's {x.dtype}, got {cval.dtype}."
+            )
+        return cval
+    if getattr(cval, "ndim", None) == 0:
+        cval = cval.item()
+    value = checks.number(function, "cval", cval, None)
+    if math.isnan(value) and not checks.is_floating(x.dtype):
+        raise ValueError(f"{function}: cval cannot be NaN for an input of {x.dtype}.")
+    return cval if isinstance(cval, int) else value
+
+
 def _window(
     function: str, x: Array, size: Any, footprint: Any, structure: Any, mode: Any, cval: Any, origin: Any, axes: Any
 ) -> Window:
@@ -155,10 +176,7 @@ def _window(
         _PAD_MODES[checks.choice(function, "mode", m, _PAD_MODES)]
         for m in checks.per_axis(function, "mode", mode, count)
     ]
-    checks.number(function, "cval", cval, None)
-    cval = cval if isinstance(cval, int) else float(cval)
-    if math.isnan(cval) and not checks.is_floating(x.dtype):
-        raise ValueError(f"{function}: cval cannot be NaN for an input of {x.dtype}.")
+    cval = _outside_value(function, cval, x)
     if size is not None and footprint is not None:
         warnings.warn(f"{function}: size is ignored because footprint is given.", UserWarning, stacklevel=4)
 
@@ -181,6 +199,13 @@ def _window(
     if positions is None or (structure is None and mask is None and len(positions) == math.prod(sizes)):
         origins = [each if n > 1 else 0 for each, n in zip(origins, sizes)]
         return Window(_spans(function, axes, sizes, origins, modes), cval)
+    if list(axes) != sorted(axes):
+        # SciPy lays a box along the axes in the order given, but any other window in the order of the input's.
+        if mask is not None and structure is None:
+            raise ValueError(f"{function}: axes must be in increasing order with a footprint that jit traces.")
+        order = sorted(range(count), key=axes.__getitem__)
+        axes, modes = tuple(sorted(axes)), [modes[at] for at in order]
+        origins = origins if count == x.ndim else [origins[at] for at in order]
     return Window(_spans(function, axes, sizes, origins, modes), cval, positions, mask, structure)
 
 
@@ -209,7 +234,7 @@ def grey_erosion(
     structure: Any = None,
     output: Output = None,
     mode: Modes = "reflect",
-    cval: float = 0.0,
+    cval: Parameter = 0.0,
     origin: Integers = 0,
     *,
     axes: Integers | None = None,
@@ -232,11 +257,12 @@ def grey_erosion(
         How ``a b c d`` continues past its end: ``"reflect"`` (``d c b``), ``"mirror"`` (``c b a``), ``"nearest"``
         (``d d d``), ``"wrap"`` (``a b c``) or ``"constant"``. One for all axes, or one for each.
     cval
-        The value outside for ``"constant"``, limited to the dtype's range.
+        The value outside for ``"constant"``: a number, which is limited to the dtype's range, or a 0-d array.
     origin
         Shifts the window, towards lower indices if positive.
     axes
-        The axes to filter; by default all.
+        The axes to filter; by default all. List them in increasing order with a `footprint` or `structure`, whose
+        dimensions follow the input's, as in SciPy.
 
     Examples
     --------
@@ -255,7 +281,7 @@ def grey_dilation(
     structure: Any = None,
     output: Output = None,
     mode: Modes = "reflect",
-    cval: float = 0.0,
+    cval: Parameter = 0.0,
     origin: Integers = 0,
     *,
     axes: Integers | None = None,
@@ -275,7 +301,7 @@ def grey_opening(
     structure: Any = None,
     output: Output = None,
     mode: Modes = "reflect",
-    cval: float = 0.0,
+    cval: Parameter = 0.0,
     origin: Integers = 0,
     *,
     axes: Integers | None = None,
@@ -295,7 +321,7 @@ def grey_closing(
     structure: Any = None,
     output: Output = None,
     mode: Modes = "reflect",
-    cval: float = 0.0,
+    cval: Parameter = 0.0,
     origin: Integers = 0,
     *,
     axes: Integers | None = None,
@@ -315,7 +341,7 @@ def white_tophat(
     structure: Any = None,
     output: Output = None,
     mode: Modes = "reflect",
-    cval: float = 0.0,
+    cval: Parameter = 0.0,
     origin: Integers = 0,
     *,
     axes: Integers | None = None,
@@ -335,7 +361,7 @@ def black_tophat(
     structure: Any = None,
     output: Output = None,
     mode: Modes = "reflect",
-    cval: float = 0.0,
+    cval: Parameter = 0.0,
     origin: Integers = 0,
     *,
     axes: Integers | None = None,
@@ -355,7 +381,7 @@ def morphological_gradient(
     structure: Any = None,
     output: Output = None,
     mode: Modes = "reflect",
-    cval: float = 0.0,
+    cval: Parameter = 0.0,
     origin: Integers = 0,
     *,
     axes: Integers | None = None,
@@ -375,7 +401,7 @@ def morphological_laplace(
     structure: Any = None,
     output: Output = None,
     mode: Modes = "reflect",
-    cval: float = 0.0,
+    cval: Parameter = 0.0,
     origin: Integers = 0,
     *,
     axes: Integers | None = None,

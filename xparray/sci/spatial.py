@@ -8,14 +8,15 @@ from xparray import Array, extra
 
 from . import _checks as checks
 from ._checks import Parameter, Progress
-from ._kernels import Kernel, by_rows, ratio, root, row_blocks
+from ._kernels import Kernel, by_rows, even_blocks, largest, ratio, root, unit_of
 
 __all__ = ["Neighbors", "cdist", "haversine", "nearest", "rbf_kernel", "weighted_l2"]
 
 _METRICS = ("euclidean", "sqeuclidean", "cityblock", "minkowski", "chebyshev", "cosine")
 _MINKOWSKI_CASES = {1.0: "cityblock", 2.0: "euclidean", math.inf: "chebyshev"}
-# The most distances that `nearest` holds at once.
+# The most distances that `nearest` holds at once, and the most points among them.
 _SEARCH_BLOCK = 1 << 23
+_SEARCH_POINTS = 1 << 15
 
 
 class _Metric(NamedTuple):
@@ -28,14 +29,8 @@ def _squared_length(x: Array) -> Array:
     return xp.sum(x * x, axis=-1)
 
 
-def _largest(sizes: Array) -> Array:
-    return xp.max(sizes, axis=-1) if sizes.shape[-1] else xp.sum(sizes, axis=-1)
-
-
 def _minkowski(sizes: Array, p: Array) -> Array:
-    # Measured against the largest difference, the powers can neither overflow nor all vanish.
-    largest = xp.stop_gradient(_largest(sizes))
-    unit = xp.where((largest > 0) & (largest < xp.inf), largest, 1.0)
+    unit = unit_of(sizes, -1)
 
     def power(x: Array, exponent: Array) -> Array:
         return xp.where(x == 0, 0.0, xp.where(x == 0, 1.0, x) ** exponent)
@@ -69,7 +64,7 @@ def _measure(a: Array, b: Array, metric: _Metric) -> Array:
         case "cityblock":
             return xp.sum(xp.abs(a - b), axis=-1)
         case "chebyshev":
-            return _largest(xp.abs(a - b))
+            return largest(xp.abs(a - b), -1)
         case "cosine":
             return _cosine(a, b)
     assert metric.p is not None
@@ -248,6 +243,21 @@ def _smallest(distances: Array, k: int) -> Neighbors:
     return Neighbors(xp.take_along_axis(distances, indices, axis=1), indices)
 
 
+def _search(queries: Array, points: Array, runs: list[slice], k: int, metric: _Metric) -> Neighbors:
+    """The best of the `k` best in each run of points."""
+    found = []
+    for run in runs:
+        part = points[run, :]
+        distances = by_rows(_distances, part.size, queries, part, metric)
+        best = _smallest.sized(distances.size)(distances, min(k, part.shape[0]))
+        found.append(Neighbors(best.distances, best.indices + run.start))
+    if len(found) == 1:
+        return found[0]
+    distances, indices = (xp.concat(list(column), axis=1) for column in zip(*found))
+    best = _smallest.eager(distances, k)
+    return Neighbors(best.distances, xp.take_along_axis(indices, best.indices, axis=1))
+
+
 def nearest(
     queries: Array,
     points: Array,
@@ -276,8 +286,8 @@ def nearest(
     if k > points.shape[0]:
         raise ValueError(f"nearest: k must be at most the number of points, {points.shape[0]}, got {k}.")
     parts, total = [], queries.shape[0]
-    for block in row_blocks(total, _SEARCH_BLOCK // points.shape[0]):
-        distances = by_rows(_distances, points.size, queries[block, :], points, measure)
-        parts.append(_smallest.sized(distances.size)(distances, k))
+    runs = even_blocks(points.shape[0], max(_SEARCH_POINTS, 32 * k))
+    for block in even_blocks(total, _SEARCH_BLOCK // runs[0].stop):
+        parts.append(_search(queries[block, :], points, runs, k, measure))
         report(block.stop, total)
     return Neighbors(*[xp.concat(list(column)) for column in zip(*parts)])

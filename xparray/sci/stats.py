@@ -32,10 +32,13 @@ def _standardize(x: Array, axes: tuple[int, ...], correction: Array) -> Array:
 
     count = total(xp.ones_like(x))
     # A rough mean first, and then the mean of what is left. The clip makes a constant column exactly 0.
-    rough = xp.stop_gradient(xp.clip(ratio(total(x), count, 0.0), *_limits(x, valid, axes)))
+    low, high = xp.stop_gradient(_limits(x, valid, axes))
+    rough = xp.stop_gradient(xp.clip(ratio(total(x), count, 0.0), low, high))
     shifted = xp.where(valid, x, 0.0) - rough
     centred = shifted - ratio(total(shifted), count, 0.0)
-    deviation = root(ratio(total(centred * centred), xp.clip(count - correction, min=0.0), 0.0))
+    # In units of the range, the squares can neither overflow nor vanish.
+    unit = xp.where(high > low, high - low, 1.0)
+    deviation = unit * root(ratio(total(xp.square(centred / unit)), xp.clip(count - correction, min=0.0), 0.0))
     constant = deviation <= count * sys.float_info.epsilon * xp.abs(rough)
     return xp.where(valid, centred / xp.where(constant, 1.0, deviation), xp.nan)
 
@@ -95,11 +98,11 @@ def _jitter(x: Array, noise: Array, amount: Array, axes: tuple[int, ...]) -> Arr
     return x + amount * (high - low) * noise
 
 
-def jitter(x: Array, amount: Parameter = 0.01, *, rng: random.Generator | int, axis: Axes = 0) -> Array:
+def jitter(x: Array, amount: Parameter = 0.01, *, rng: random.Generator | int | None = None, axis: Axes = 0) -> Array:
     """Add normal noise whose standard deviation is `amount` times each column's range, as for a scatter plot.
 
-    `rng` is an `xparray.random` generator on the device of `x`, or a seed. The range is taken over `axis` and over
-    finite values only; NaN, infinities and constant columns stay as they are.
+    `rng` is an `xparray.random` generator on the device of `x`, a seed, or None for a new seed. The range is taken over
+    `axis` and over finite values only; NaN, infinities and constant columns stay as they are.
 
     Examples
     --------
@@ -111,7 +114,8 @@ def jitter(x: Array, amount: Parameter = 0.01, *, rng: random.Generator | int, a
     axes = checks.axes("jitter", "axis", axis, x.ndim)
     amount = checks.parameter("jitter", "amount", amount, x, "finite and not negative")
     if not isinstance(rng, random.Generator):
-        rng = random.default_rng(checks.integer("jitter", "rng, if not a generator,", rng, 0), device=x.device)
+        seed = None if rng is None else checks.integer("jitter", "rng, if not a generator,", rng, 0)
+        rng = random.default_rng(seed, device=x.device)
     noise = rng.standard_normal(x.shape, dtype=x.dtype)
     checks.on_device("jitter", "rng", noise, x.device, "x")
     return _jitter.sized(x.size)(x, noise, amount, axes) if x.size else noise

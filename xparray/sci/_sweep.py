@@ -1,0 +1,108 @@
+"""Walks over the close pairs of tiles, in blocks, and hands the neighbours in them to a visitor."""
+
+from abc import ABC, abstractmethod
+
+import xparray as xp
+from xparray import Array, extra
+
+from ._checks import Progress
+from ._kernels import BLOCK_ELEMENTS, Kernel, fuses_reductions
+from ._tiles import Tiling
+
+Pair = tuple[Array, Array]
+
+# The most pairs of points compared at once, and so the most new edges that one block can give.
+_BLOCK_PAIRS = 1 << 21
+# Of rows x rows x columns. Smaller problems take less time than compiling their kernel would.
+_COMPILE_FROM_WORK = 1 << 26
+
+
+class Visitor(ABC):
+    """Has a key for each slot. Two points with the same key have nothing to tell it, and need not be compared."""
+
+    def __init__(self, keys: Array) -> None:
+        self.keys = keys
+
+    def digest(self, near: Array, left: Array, right: Array) -> Pair:
+        """What to keep of a block until the next `merge`. By default its edges, as the slots at their two ends."""
+        slots = near.shape[1]
+        (found,) = xp.nonzero(xp.reshape(near, (-1,)))
+        line = found // slots
+        pair = line // slots
+        a = line + (xp.take(left, pair) - pair) * slots
+        b = found + (xp.take(right, pair) - line) * slots
+        # A tile paired with itself gives each edge twice.
+        once = a < b
+        return a[once], b[once]
+
+    def merge_cost(self) -> int:
+        """Roughly how many elements `merge` goes through, however little is new."""
+        return self.keys.size
+
+    @abstractmethod
+    def merge(self, new: Pair) -> bool:
+        """Take in the digests since the last call, update the keys, and say whether to go on."""
+
+
+@Kernel
+def _new_neighbours(coordinates: Array, keys: Array, left: Array, right: Array, squared_radius: Array) -> Array:
+    """For pairs of tiles, which pairs of their points are neighbours with different keys."""
+    offsets = xp.take(coordinates, left, axis=0)[:, :, :, None] - xp.take(coordinates, right, axis=0)[:, :, None, :]
+    near = xp.sum(offsets * offsets, axis=1) <= squared_radius
+    return near & (xp.take(keys, left, axis=0)[:, :, None] != xp.take(keys, right, axis=0)[:, None, :])
+
+
+def _unsettled(keys: Array, present: Array, left: Array, right: Array) -> Pair:
+    """The pairs of tiles in which some point of one and some point of the other have different keys."""
+    low, high = xp.min(xp.where(present, keys, keys.size), axis=1), xp.max(xp.where(present, keys, -1), axis=1)
+    keep = (xp.take(low, left) < xp.take(high, right)) | (xp.take(low, right) < xp.take(high, left))
+    return left[keep], right[keep]
+
+
+class Sweep:
+    def __init__(self, tiling: Tiling, count: int, squared_radius: Array, report: Progress) -> None:
+        self.coordinates, self.squared_radius, self.report = tiling.coordinates, squared_radius, report
+        _, dimensions, slots = tiling.coordinates.shape
+        self.left, self.right = tiling.left, tiling.right
+        self.done, self.total = 0, self.left.shape[0]
+        # Decided by the shape alone, so that a new radius never brings a compile.
+        self.compiles = count * count * dimensions >= _COMPILE_FROM_WORK
+        fused = self.compiles and fuses_reductions(squared_radius.device)
+        pairs = _BLOCK_PAIRS if fused else min(_BLOCK_PAIRS, BLOCK_ELEMENTS // (4 * dimensions))
+        self.height = max(1, pairs // slots**2)
+
+    def expect(self, runs: int) -> None:
+        self.total = self.done + runs * self.left.shape[0]
+
+    def _compare(self, coordinates: Array, keys: Array, left: Array, right: Array) -> Array:
+        if not self.compiles:
+            return _new_neighbours.eager(coordinates, keys, left, right, self.squared_radius)
+        # A short block is filled up with its last pair: one shape is traced once.
+        a, b = (extra.pad(x, (0, self.height - x.size), "edge") for x in (left, right))
+        return _new_neighbours.compiled(coordinates, keys, a, b, self.squared_radius)[: left.size, ...]
+
+    def run(self, visitor: Visitor, present: Array) -> bool:
+        """Show `visitor` the neighbours among the slots that are `present`. False if it stopped before the end."""
+        shape = self.coordinates.shape[::2]
+        present, keys = xp.reshape(present, shape), xp.reshape(visitor.keys, shape)
+        coordinates = xp.where(present[:, None, :], self.coordinates, xp.nan)
+        left, right = _unsettled(keys, present, self.left, self.right)
+        end = self.done + self.left.shape[0]
+        digests: list[Pair] = []
+        while left.size:
+            taken = min(self.height, left.shape[0])
+            a, b, left, right = left[:taken], right[:taken], left[taken:], right[taken:]
+            digests.append(visitor.digest(self._compare(coordinates, keys, a, b), a, b))
+            # Wait for enough news to be worth a merge and a pass over the remaining pairs.
+            if not left.size or sum(news.size for news, _ in digests) >= max(visitor.merge_cost(), left.size):
+                first, second = (xp.concat(list(column)) for column in zip(*digests))
+                if not visitor.merge((first, second)) and left.size:
+                    return False
+                digests, keys = [], xp.reshape(visitor.keys, shape)
+                left, right = _unsettled(keys, present, left, right)
+            if left.size:
+                self.done = end - left.shape[0]
+                self.report(self.done, self.total)
+        self.done = end
+        self.report(end, self.total)
+        return True
