@@ -32,7 +32,7 @@ from ._world import World, copy_from, describe, init, named_leaves, sample_count
 
 T = TypeVar("T")
 
-_CODECS: dict[str, Codec] = {"8bit": EightBit(), "1bit": OneBit()}
+_CODECS: dict[str, Codec] = {"8bit": EightBit(), "1bit": OneBit(centered=True)}
 _STEPS_KEPT = 32
 
 
@@ -76,7 +76,8 @@ class DataParallel:
     opt
         The optimizer. Its `lr` and `loss_scale` can still be assigned, alike on every rank.
     compression
-        None, ``"8bit"``, ``"1bit"``, or a codec from `xparray.optim.compression` for another block length.
+        None, a codec from `xparray.optim.compression`, or one by name: ``"8bit"`` is ``EightBit()`` and ``"1bit"`` is
+        ``OneBit(centered=True)``.
     sharded
         Each rank keeps the state for, and updates, only its slice of the parameters. The arrays in ``opt.state`` are
         replaced by those slices, so `opt` can no longer step by itself.

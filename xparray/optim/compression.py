@@ -129,6 +129,16 @@ def _decode(codec: _Codec, codes: Array, scales: Array, shape: tuple[int, ...]) 
     return codec._in_shape(_flat(*map(codec._values, levels, [scales[:whole, :], scales[whole:, :]])), shape)
 
 
+def _mean_where(chosen: Array, blocks: Array) -> Array:
+    """For each row, the mean of the chosen entries: 0 if there are none, and NaN if one is not finite."""
+    # Dividing by a power of two first keeps the sums of huge entries finite.
+    headroom = float(1 << blocks.shape[1].bit_length())
+    total = xp.sum(xp.where(chosen, blocks * (1.0 / headroom), 0.0), axis=1, keepdims=True)
+    count = xp.sum(xp.astype(chosen, blocks.dtype), axis=1, keepdims=True)
+    limit = xp.finfo(blocks.dtype).max / headroom  # which a mean can pass by rounding
+    return xp.where(xp.isfinite(total), xp.clip(total / xp.maximum(count, 1.0), -limit, limit) * headroom, xp.nan)
+
+
 @dataclasses.dataclass(frozen=True)
 class OneBit(_Codec):
     """Keeps each entry's sign, and for each block the mean of its negative and of its positive entries.
@@ -136,6 +146,9 @@ class OneBit(_Codec):
     A block is `block` entries in a row-major run, or with ``block="column"`` those that differ only in the first
     index. Zeros count for the side whose mean is nearer to zero. Signs are packed eight to a byte, lowest bit first.
     One bit is too coarse for training unless the error is carried: give `encode` the same `error` in each step.
+
+    With `centered`, signs are taken about the middle of the block's range instead of zero. A few large entries then
+    get a mean of their own, rather than trickling out of the error over many steps, which momentum makes unstable.
 
     Examples
     --------
@@ -146,33 +159,25 @@ class OneBit(_Codec):
     Array([-1.,  2.,  1., -2.], dtype=float64)
     """
 
-    block: int | Literal["column"] = 512
+    block: int | Literal["column"] = 256
+    centered: bool = False
 
     _codes_per_byte = 8
     _scales_per_block = 2
     _code_dtype = xp.uint8
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "centered", checked.flag("OneBit", "centered", self.centered))
+
     def _round(self, blocks: Array) -> tuple[Array, Array]:
-        width = blocks.shape[1]
-        # Dividing by a power of two first keeps the sums of huge entries finite.
-        headroom = float(1 << width.bit_length())
-        shrunk = blocks * (1.0 / headroom)
-        positive, negative = blocks > 0.0, blocks < 0.0
-        high, low, highs, lows = (
-            xp.sum(each, axis=1, keepdims=True)
-            for each in (
-                xp.where(positive, shrunk, 0.0),
-                xp.where(positive, 0.0, shrunk),  # with any NaN
-                xp.astype(positive, blocks.dtype),
-                xp.astype(negative, blocks.dtype),
-            )
-        )
-        zeros_go_high = high / xp.maximum(highs, 1.0) < -low / xp.maximum(lows, 1.0)
-        highs = xp.where(zeros_go_high, width - lows, highs)
-        means = xp.concat([low / xp.maximum(width - highs, 1.0), high / xp.maximum(highs, 1.0)], axis=1)
-        limit = xp.finfo(blocks.dtype).max / headroom  # which a mean can pass by rounding
-        scales = xp.where(xp.isfinite(high) & xp.isfinite(low), xp.clip(means, -limit, limit) * headroom, xp.nan)
-        return positive | (zeros_go_high & ~negative), scales
+        if self.centered:
+            upper = blocks > 0.5 * xp.max(blocks, axis=1, keepdims=True) + 0.5 * xp.min(blocks, axis=1, keepdims=True)
+        else:
+            positive, negative = blocks > 0.0, blocks < 0.0
+            upper = positive | (~negative & (_mean_where(positive, blocks) < -_mean_where(negative, blocks)))
+        low, high = _mean_where(~upper, blocks), _mean_where(upper, blocks)
+        return upper, xp.where(xp.isnan(low) | xp.isnan(high), xp.nan, xp.concat([low, high], axis=1))
 
     def _values(self, levels: Array, scales: Array) -> Array:
         return xp.where(levels, scales[:, 1:], scales[:, :1])
