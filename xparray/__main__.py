@@ -11,7 +11,7 @@ from ._backends.cupy import describe_cuda
 from ._backends.simulated import SIMULATED
 from ._core.devices import current_device
 
-_LIBRARIES = ("numpy", "llvmlite", "array-api-compat")
+_LIBRARIES = ("numpy", "llvmlite")
 
 
 def _version_of(library: str) -> str:

@@ -16,7 +16,7 @@ def load_mpi() -> Any:
     except (ImportError, RuntimeError) as error:
         raise ImportError(
             f"distributed.init: this process is part of an MPI job, but mpi4py cannot be loaded ({error}).\n"
-            "Install it: pip install 'xparray[mpi]', and pip install mpich if the machine has no MPI library."
+            "Install it: pip install mpi4py, and pip install mpich if the machine has no MPI library."
         ) from error
     return MPI
 

@@ -41,7 +41,8 @@ template <typename R> __device__ complex<R> complex_expm1(complex<R> z) {
     R x = z.real(), y = z.imag();
     if (!(fabs(x) < 1 && isfinite(y))) return exp(z) - R(1);
     R half_sine = sin(y / 2);
-    return complex<R>(expm1(x) * cos(y) - 2 * half_sine * half_sine, exp(x) * sin(y));
+    // Adding zero takes -0 to +0, as the standard asks.
+    return complex<R>(expm1(x) * cos(y) - 2 * half_sine * half_sine + R(0), exp(x) * sin(y));
 }
 
 template <typename R> __device__ complex<R> complex_tanh(complex<R> z) {
