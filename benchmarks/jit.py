@@ -1,9 +1,9 @@
 """`xp.jit` beside NumPy, jax.jit and torch.compile on the yardstick programs.
 
-    python -m benchmarks.jit [--chart docs/images/jit.png] [--no-peers] [--more] [PROGRAM ...]
+    python -m benchmarks.jit [--chart docs/images/jit.png] [PROGRAM ...] [--more] [--fortran] [--peers [jax] [torch]]
     python -m benchmarks.jit --costs
 
-`--more` runs the programs of `more_workloads` instead.
+`--more` runs the programs of `more_workloads` instead, and `--fortran` passes inputs in Fortran order.
 `--costs` measures first calls, a cached call, memory, and how compile time grows with a trace's length.
 """
 
@@ -51,15 +51,15 @@ def assert_agrees(result, expected):
         np.testing.assert_allclose(np.asarray(actual), wanted, rtol=tolerance, atol=tolerance)
 
 
-def compare(names, use_peers):
+def compare(names, peers, order):
     makers = {"xp.jit": with_xparray}
     for label, package, maker in (("jax.jit", "jax", with_jax), ("torch.compile", "torch", with_torch)):
-        if use_peers and importlib.util.find_spec(package):
+        if package in peers and importlib.util.find_spec(package):
             makers[label] = maker
     times = {}
     for name in names:
         function, make_inputs = (WORKLOADS | MORE_WORKLOADS)[name]
-        inputs = make_inputs(np.random.default_rng(0))
+        inputs = [np.asarray(each, order=order) for each in make_inputs(np.random.default_rng(0))]
         contenders = {"NumPy": partial(function, np, *inputs)}
         contenders |= {label: maker(function, inputs) for label, maker in makers.items()}
         expected = contenders["NumPy"]()
@@ -135,7 +135,8 @@ if __name__ == "__main__":
     parser.add_argument("programs", nargs="*")
     parser.add_argument("--more", action="store_true")
     parser.add_argument("--chart")
-    parser.add_argument("--no-peers", action="store_true")
+    parser.add_argument("--fortran", action="store_true")
+    parser.add_argument("--peers", nargs="*", default=["jax", "torch"])
     parser.add_argument("--costs", action="store_true")
     parser.add_argument("--first-call", help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -145,8 +146,7 @@ if __name__ == "__main__":
     elif options.costs:
         costs()
     else:
-        measured = compare(
-            options.programs or list(MORE_WORKLOADS if options.more else WORKLOADS), not options.no_peers
-        )
+        programs = options.programs or list(MORE_WORKLOADS if options.more else WORKLOADS)
+        measured = compare(programs, options.peers, "F" if options.fortran else "C")
         if options.chart:
             draw(measured, options.chart)

@@ -6,6 +6,7 @@ Values are small multiples of 1/4, with some NaN, infinities and signed zeros. O
 come last or are rounded back to such values, so that results can be compared exactly.
 """
 
+import contextlib
 import math
 import random
 import sys
@@ -13,6 +14,7 @@ import sys
 import numpy as np
 
 import xparray as xp
+from tests.compiler.support import every_pass
 
 DTYPES = ["float32", "float64"] * 4 + ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64", "bool"]
 SIZES = [0, 1, 1, 2, 2, 3, 3, 4, 5, 6, 7, 8, 9, 12, 16, 17, 33, 40, 67]
@@ -211,7 +213,9 @@ class Writer:
             x = tame(x) + 0 if kind_of(x) == "f" else x
             if x.ndim > 1 and x.size * x.shape[-2] < 200_000 and self.random.random() < 0.5:
                 return x @ x.mT + 0
-            return self.random.choice([xp.sort, xp.cumulative_sum])(x, axis=self.axis(x))
+            if self.random.random() < 0.2:
+                return xp.cumulative_prod(xp.sign(x), axis=self.axis(x))
+            return self.random.choice([xp.sort, xp.cumulative_sum, xp.cumulative_sum])(x, axis=self.axis(x))
 
     def mutate(self, x):
         into_input = self.random.random() < 0.6
@@ -267,13 +271,13 @@ def check_program(seed):
     if shape and draw.random() < 0.15:
         shape[draw.randrange(len(shape))] = 1
         shape[shape.index(1)] = draw.randint(100_000, 300_000) // max(1, math.prod(shape))
-    dtype = draw.choice(DTYPES)
+    dtype, in_fortran_order = draw.choice(DTYPES), seed % 4 == 3
     specs = [
         (
             seed + at,
             tuple(size if not at or draw.random() < 0.8 else 1 for size in shape),
             dtype if draw.random() < 0.8 else draw.choice(DTYPES),
-            draw.randrange(6),
+            1 if in_fortran_order else draw.randrange(6),
         )
         for at in range(draw.randint(1, 3))
     ]
@@ -284,9 +288,9 @@ def check_program(seed):
     eager_inputs, traced_inputs = ([xp.asarray(random_data(*spec)) for spec in specs] for _ in range(2))
     with np.errstate(all="ignore"):
         expected = program(*eager_inputs)
-    for actual, wanted in zip(
-        [*xp.jit(program)(*traced_inputs), *traced_inputs], [*expected, *eager_inputs], strict=True
-    ):
+    with every_pass() if seed % 2 else contextlib.nullcontext():
+        results = xp.jit(program)(*traced_inputs)
+    for actual, wanted in zip([*results, *traced_inputs], [*expected, *eager_inputs], strict=True):
         assert_identical(actual, wanted)
 
 

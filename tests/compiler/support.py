@@ -1,8 +1,22 @@
+import contextlib
 import re
+from unittest import mock
 
 import numpy as np
 
 import xparray as xp
+from xparray._compiler import mirror, simplify, tiling
+
+
+@contextlib.contextmanager
+def every_pass():
+    """Let small arrays through the passes that are meant for large ones."""
+    with (
+        mock.patch.object(mirror, "MIRROR_FROM", 0),
+        mock.patch.object(simplify, "REWRITE_MATMUL_FROM", 0),
+        mock.patch.object(tiling, "TILE_FROM", 0),
+    ):
+        yield
 
 
 def normal(*shape, dtype="float64", seed=0):

@@ -127,6 +127,25 @@ class Access:
             value = asm.from_lanes([self.read(each, dtype, 1) for each in pointers])
         return asm.binary("icmp ne", value, 0) if buffer.dtype is bool_ else value
 
+    def load_columns(self, buffer: Buffer, address: Affine, lanes: int, count: int) -> list[Register]:
+        """The vectors at `address` and the `count - 1` elements after it, from one short load for each lane."""
+        asm, dtype = self.asm, buffer.dtype
+        pointer, _ = self._pointer(buffer, address, dtype)
+        pointers = self._lane_pointers(pointer, None, dict(address.terms)[self.vector_var], dtype, lanes)
+        rows = [self.read(each, dtype, count) for each in pointers]
+        while len(rows) > count:
+            blocks = [rows[at : at + count] for at in range(0, len(rows), count)]
+            pairs = [pair for left, right in zip(blocks[::2], blocks[1::2]) for pair in zip(left, right)]
+            rows = [asm.shuffle(a, b, range(2 * a.lanes)) for a, b in pairs]
+        # Each square of `count` lanes is transposed by interleaving, which stays within 128 bits.
+        for _ in range(count.bit_length() - 1):
+            rows = [
+                asm.shuffle(a, b, [at % 2 * lanes + at - at % count + half + at % count // 2 for at in range(lanes)])
+                for a, b in zip(rows, rows[count // 2 :])
+                for half in (0, count // 2)
+            ]
+        return rows
+
     def _deinterleaved(self, pointer: str, stride: int, dtype: DType, lanes: int) -> Register:
         """Every few elements, from whole vectors that stay between the first and the last one wanted."""
         wanted = [lane * stride for lane in range(lanes)]

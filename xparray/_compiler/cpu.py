@@ -19,13 +19,14 @@ from .loops import coalesced, cost_of, evaluations, unrolled
 from .runner import Buffer, Launch, Nest, Runner, resolved_params
 from .table import SHORT
 from .threads import pool, thread_count
+from .tiling import tiled
 from .vectorize import choose_lanes, packed
 
 # The least work, in operations on 32-bit elements, that is worth a task of its own.
 _GRAIN = 1 << 16
 _TASKS_PER_THREAD = 8
 _CACHE_BYTES = 1 << 17
-_STRIP = 64
+_STRIP = 256
 
 
 class Kernel(NamedTuple):
@@ -59,14 +60,14 @@ def _tasks(nest: Nest, lanes: dict[Var, int]) -> tuple[list[tuple[int, ...]], bo
     ]
     divisible = len(nest.variables) if not depths else min(depths)
     ranges = [[(0, var.extent)] for var in nest.variables]
-    if len(nest.variables) > 1 and divisible == len(nest.variables):
+    if len(nest.variables) > 1 and divisible == len(nest.variables) and nest.variables[-1] is not nest.ordered:
         # Strips of the innermost loop keep in cache what the next row will read again.
         inner, strips = nest.variables[-1], 1
         for load in counts:
             if load.op == "load" and inner in load.free:
                 footprint = math.prod(var.extent for var in load.free) * load.dtype._bits // 8
                 if abs(load.index[0].stride(inner) or 0) > 4 * SHORT and any(
-                    abs(factor) == 1 for var, factor in load.index[0].terms if var in nest.variables
+                    abs(factor) <= 2 * SHORT for var, factor in load.index[0].terms if var in nest.variables
                 ):
                     strips = max(strips, inner.extent // _STRIP)
                 elif counts[load] * load.dtype._bits >= 64 * footprint and not load.free <= set(nest.variables):
@@ -74,14 +75,14 @@ def _tasks(nest: Nest, lanes: dict[Var, int]) -> tuple[list[tuple[int, ...]], bo
         ranges[-1] = _pieces(inner, min(strips, 1024), lanes.get(inner, 1))
     for depth, var in enumerate(nest.variables[:divisible]):
         have = math.prod(map(len, ranges))
-        if have < wanted and len(ranges[depth]) == 1:
+        if have < wanted and len(ranges[depth]) == 1 and var is not nest.ordered:
             ranges[depth] = _pieces(var, -(-wanted // have), lanes.get(var, 1))
     tasks = [tuple(itertools.chain.from_iterable(box)) for box in itertools.product(*ranges)]
     return tasks, wanted > 1 and len(tasks) > 1
 
 
 def kernel_for(nest: Nest, machine: target.Target) -> Kernel:
-    lanes = choose_lanes(nest, machine.vector_bits)
+    lanes = choose_lanes(nest, machine.vector_bits) if nest.lanes is None else nest.lanes
     emitter = LoopEmitter(nest, lanes, machine.has_fma)
     tasks, is_threaded = _tasks(nest, lanes)
     loops = " x ".join(str(var.extent) for var in nest.variables) or "1"
@@ -96,10 +97,13 @@ class CpuRunner(Runner):
     uses_arena = True
 
     def optimize(self, nest: Nest) -> tuple[list[Nest], list[Buffer]]:
-        nest = unrolled(coalesced(nest))
+        nest = nest if nest.ordered else unrolled(coalesced(nest))
         if len(nest.variables) < 2 and not any(expr.op == "reduce" for expr in evaluations(nest)):
             return [nest], []
-        return packed(nest, choose_lanes(nest, target.host().vector_bits))
+        bits = target.host().vector_bits
+        lanes = choose_lanes(nest, bits)
+        (*copies, nest), scratch = packed(nest, lanes)
+        return [*copies, *tiled(nest, choose_lanes(nest, bits) if copies else lanes, bits)], scratch
 
     def compile(self, batches: Sequence[Sequence[Nest]]) -> list[Launch]:
         kernels = [[kernel_for(nest, target.host()) for nest in batch] for batch in batches]

@@ -15,7 +15,7 @@ from .emit import Emitter
 from .expressions import Expr, Var, dependents, walk
 from .loops import cost_of
 from .runner import Nest, Store
-from .table import MATH_COST
+from .table import MATH_COST, SHORT
 
 # A float sum adds this many terms per lane in plain arithmetic, then adds that to a compensated total.
 _SUM_BLOCK = 32
@@ -49,14 +49,30 @@ class LoopEmitter(Emitter):
         self.rows: dict[Expr, tuple[Var, str]] = {}
         self.rows_made = 0
         self.splats: dict[Expr, Register] = {}
-        self.arithmetic.inlines_math = (
-            sum(cost_of(expr) == MATH_COST for expr in walk(nest.values)) <= _MAX_INLINED_MATH
-        )
+        exprs = walk(nest.values)
+        self.loads = {(expr.param, expr.index[0]): expr for expr in exprs if expr.op == "load"}
+        self.arithmetic.inlines_math = sum(cost_of(expr) == MATH_COST for expr in exprs) <= _MAX_INLINED_MATH
         self.level(0, nest.stores, None)
 
     def widened(self, expr: Expr, lanes: int) -> Register:
         hoisted = self.splats.get(expr)
         return hoisted if hoisted is not None and hoisted.lanes == lanes else super().widened(expr, lanes)
+
+    def instruction(self, expr: Expr) -> Register:
+        tile = self.tile_from(expr) if expr.op == "load" and self.lanes_of(expr) > 1 else []
+        if len(tile) < 2:
+            return super().instruction(expr)
+        self.values.update(zip(tile, self.access.load_columns(expr.param, expr.index[0], self.lanes, len(tile))))
+        return self.values[expr]
+
+    def tile_from(self, load: Expr) -> list[Expr]:
+        """`load` and those of the next elements, if the nest has them all and would gather each lane by lane."""
+        (address,), count = load.index, min(128 // load.dtype._bits, SHORT, self.lanes)
+        is_plain = load.dtype is not bool_ and all(type(atom) is Var for atom, _ in address.terms)
+        if not is_plain or abs(address.stride(self.access.vector_var) or 0) <= SHORT:
+            return []
+        tile = [self.loads.get((load.param, address.scaled(1, shift))) for shift in range(count)]
+        return [] if None in tile else [each for each in tile if each]
 
     # Loops
 
@@ -201,6 +217,8 @@ class LoopEmitter(Emitter):
                     self.reduce(var, batch[start : start + _MAX_ACCUMULATORS])
                 continue
             for expr in batch:
+                if expr in self.values:  # it came with a tile
+                    continue
                 kept = self.is_kept(expr)
                 self.define(
                     expr,

@@ -21,8 +21,8 @@ from .placement import entry_for
 from .simplify import Simplified
 from .table import SHORT, TABLE, Kind
 
-_CHEAP = 8  # recomputing this much per element beats a round trip through memory
-_CHEAP_IF_EXPANDED = 64  # the same for a large node that is computed from far smaller arrays
+_CHEAP = 8  # recomputing this much per element beats a round trip through the cache
+_MAX_WORK_LISTED = 48
 _SMALL_LOOP = 1 << 12
 _LARGE = 1 << 20
 _MAX_STORES = 8
@@ -111,6 +111,7 @@ class _Fuser:
         self.open_groups: dict[Any, Group] = {}
         self.fusion = Fusion([], [], set(), set())
         self.weight: dict[Node, int] = {}
+        self.work: dict[Node, dict[Node, int]] = {}
         self.footprint: dict[Node, int] = {}
         self.pattern: dict[Node, tuple[int, ...]] = {}
         self.chain: dict[Node, int] = {}
@@ -130,18 +131,21 @@ class _Fuser:
             self.pattern[node] = tuple(
                 hash((node.op, *[each[depth - 1] for each in below if depth])) for depth in range(4)
             )
-            if kind is Kind.MEMORY or kind is Kind.LIBRARY:
+            if kind in (Kind.MEMORY, Kind.LIBRARY, Kind.SCAN):
                 self.weight[node], self.footprint[node] = 0, size
                 stored.add(node)
                 continue
-            weights = [
-                (size <= arg.size) if arg in stored or self.is_loop(arg) else self.weight[arg]
-                for arg in dict.fromkeys(node.args)
-            ]
+            parts = [self.work_for(arg, size, arg in stored) for arg in node.args]
             if kind is Kind.REDUCTION:
-                self.weight[node] = min(1000, (1 + weights[0]) * (node.args[0].size // max(size, 1)))
+                work = {node: (1 + sum(parts[0].values())) * (node.args[0].size // max(size, 1))}
+            elif kind is Kind.PIECEWISE:
+                work = {node: max(sum(part.values()) for part in parts)}
             else:
-                self.weight[node] = min(1000, cost + (max(weights) if kind is Kind.PIECEWISE else sum(weights)))
+                work = {node: cost}
+                for part in parts:
+                    work.update(part)
+            self.weight[node] = min(1000, sum(work.values()))
+            self.work[node] = work if len(work) < _MAX_WORK_LISTED else {node: self.weight[node]}
             self.footprint[node] = max(
                 [arg.size if arg in stored else self.footprint[arg] for arg in node.args], default=0
             )
@@ -150,6 +154,15 @@ class _Fuser:
             for arg in node.args:
                 if arg.size >= size and arg.op != LITERAL:
                     self.family[self.head(arg)] = self.head(node)
+
+    def work_for(self, operand: Node, size: int, is_stored: bool) -> dict[Node, int]:
+        """What `operand` adds to each of `size` elements, by node, so that what two operands share counts once."""
+        if is_stored or self.is_loop(operand):
+            return {operand: size <= operand.size}
+        if operand.size * SHORT < size:
+            # A broadcast operand is hoisted out of the loop or stored, if it is costly.
+            return {operand: min(2, self.weight[operand])}
+        return self.work[operand]
 
     def is_loop(self, node: Node) -> bool:
         return self.entries[node].kind is Kind.REDUCTION and node.args[0].size > SHORT * node.size
@@ -175,6 +188,8 @@ class _Fuser:
             elif kind is Kind.LIBRARY:
                 if node not in self.fusion.views:
                     self.add_call(node, demands)
+            elif kind is Kind.SCAN:
+                self.add_scan(node, demands)
             elif node not in self.results and node not in self.read_by_call and self.should_inline(node, demands):
                 for demand, loops in demands.items():
                     self.inline(node, demand, loops)
@@ -205,6 +220,23 @@ class _Fuser:
         if node.op in ("scatter_set", "scatter_add"):
             self.whole_operands.add(node.args[0])
 
+    def add_scan(self, node: Node, demands: dict[Demand, Any]) -> None:
+        self.fusion.in_memory.add(node)
+        group = self.new_group(node, self.first_reader(node, demands) + 1)
+        group.reason = "" if node in self.results else "a scan is a kernel of its own"
+        group.stores[node] = tuple(range(len(node.shape)))
+        group.ops[node.op] += 1
+        (operand,) = node.args
+        self.demands[operand][Demand(group, group.index, node)] = group.loops
+        # Along the last axis a scan has no vectors, so anything costly is better done before.
+        if self.weight[operand] > _CHEAP and node.params[0] == len(node.shape) - 1:
+            group.is_full = True
+
+    def new_group(self, node: Node, stage: int) -> Group:
+        index, loops = loop_variables(node.shape, frozenset())
+        self.fusion.groups.append(Group(node.shape, stage, loops, index, self.pattern[node][-1]))
+        return self.fusion.groups[-1]
+
     def should_inline(self, node: Node, demands: dict[Demand, tuple[Var, ...]]) -> bool:
         kind = self.entries[node].kind
         if not demands or kind is Kind.VIEW or kind is Kind.GENERATED:
@@ -225,9 +257,18 @@ class _Fuser:
             return True
         if len(demands) > _MAX_DEMANDS and weight > 2 and evaluations > size:
             return False
-        is_expanded = size >= _LARGE and size >= 16 * self.footprint[node]
         repeats = min(evaluations / size - 1, 4 if len(demands) == 1 else math.inf)
-        return weight * repeats <= (_CHEAP_IF_EXPANDED if is_expanded else _CHEAP)
+        return weight * repeats <= self.cost_of_memory(node)
+
+    def is_expanded(self, node: Node) -> bool:
+        """Whether it is large, and computed from far smaller arrays."""
+        return node.size >= _LARGE and node.size >= 16 * self.footprint[node]
+
+    def cost_of_memory(self, node: Node) -> int:
+        """How much recomputing for each element beats a round trip through memory."""
+        if self.is_expanded(node):
+            return min(64 * node.size // _LARGE, 512)
+        return 3 * _CHEAP if node.size >= _LARGE else _CHEAP
 
     def ends_before(self, group: Group, node: Node) -> bool:
         soft, hard = (
@@ -238,9 +279,7 @@ class _Fuser:
         if group.size >= hard or (group.size >= soft and self.pattern[node][-1] == group.pattern):
             group.is_full = True
         # Storing an outer product only to end a group would cost more memory than the whole program needs.
-        return group.is_full and not (
-            node.size >= _LARGE and node.size >= 16 * self.footprint[node] and group.size < 4 * hard
-        )
+        return group.is_full and not (self.is_expanded(node) and group.size < 4 * hard)
 
     def give_memory(self, node: Node, demands: dict[Demand, tuple[Var, ...]]) -> None:
         self.fusion.in_memory.add(node)
@@ -255,10 +294,8 @@ class _Fuser:
         key = stage + 1, node.shape, node.device, node if self.is_piecewise(node) else self.head(node)
         group = self.open_groups.get(key)
         if group is None or group.is_full or len(group.stores) >= _MAX_STORES or group.size >= _SIZES[0]:
-            index, loops = loop_variables(node.shape, frozenset())
-            group = self.open_groups[key] = Group(node.shape, stage + 1, loops, index, self.pattern[node][-1])
+            group = self.open_groups[key] = self.new_group(node, stage + 1)
             group.reason = self.reason_for_memory(node, demands)
-            self.fusion.groups.append(group)
         group.stores[node] = tuple(range(len(node.shape)))
         if node.size:
             self.inline(node, Demand(group, group.index, None), group.loops)

@@ -2,11 +2,12 @@
 
 from bisect import bisect_right
 from collections.abc import Generator
+from dataclasses import replace
 from itertools import accumulate
 from typing import Any, NamedTuple
 
 from .._core.dtypes import DType, bool_, int32, int64
-from .._core.shapes import Shape
+from .._core.shapes import Shape, with_size
 from .expressions import (
     ZERO,
     Affine,
@@ -25,7 +26,7 @@ from .fuse import Group, loop_variables, reduced_axes, reduction_operand_index
 from .graph import LITERAL, Node
 from .moves import Refine, broadcast_index, clamped, cut, divide, view_index
 from .runner import Nest, Store
-from .table import COMBINER, SHORT, TABLE, Kind
+from .table import COMBINER, SCAN_COMBINER, SHORT, TABLE, Kind
 
 # Loops are cut until every index is affine, but into no more boxes than this. The rest is chosen element by element.
 _MAX_BOXES = 96
@@ -185,6 +186,19 @@ class _Lowerer:
             return expression("add", (total, constant(0, node.dtype)), node.dtype)
         return total
 
+    def scan(self, node: Node) -> Steps:
+        """A nest for the first element of each line, and one that runs along the rest in order."""
+        axis, nests = node.params[0], []
+        for start, length in ((0, 1), (1, node.shape[axis] - 1)):
+            index, variables = loop_variables(with_size(node.shape, axis, length), frozenset())
+            before, index = index, (*index[:axis], index[axis].scaled(1, start), *index[axis + 1 :])
+            value = yield node.args[0], index, False
+            if start:
+                total = expression("load", (), node.dtype, node, before)
+                value = expression(SCAN_COMBINER[node.op], (total, value), node.dtype)
+            nests.append(Nest(variables, [Store(node, index, value)], ordered=before[axis].as_var))
+        return nests
+
     def gather(self, node: Node, index: Index, refine: bool) -> Steps:
         source, *indices = node.args
         picked = index[: len(index) - len(source.shape) + len(indices)]
@@ -261,6 +275,8 @@ def lower(group: Group, in_memory: set[Node]) -> list[Nest]:
     if 0 in group.shape:
         return []
     lowerer = _Lowerer(group, in_memory)
+    if (first := next(iter(group.stores))).op in SCAN_COMBINER:
+        return lowerer.drive(lowerer.scan(first))  # type: ignore[no-any-return]
     limit = _MAX_BOXES + 2 * max(len(node.args) for node in group.stores)
     boxes = lowerer.drive(lowerer.over_boxes(group.shape, frozenset(), limit, True, lowerer.stores))
     return [Nest(variables, stores) for variables, stores in boxes]
@@ -272,10 +288,10 @@ def merged(nests: list[Nest]) -> list[Nest]:
     for nest in nests:
         alike.setdefault(nest.variables, []).append(nest)
     result = []
-    for variables, group in alike.items():
+    for group in alike.values():
         if len(group) > SHORT or len(nests) > 2 * SHORT:
             result.extend(group)
         else:
             stores = list(dict.fromkeys(store for nest in group for store in nest.stores))
-            result.append(Nest(variables, stores, group[0].in_place))
+            result.append(replace(group[0], stores=stores))
     return result

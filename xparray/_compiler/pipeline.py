@@ -2,6 +2,7 @@
 
 from .expressions import interning
 from .fuse import fuse
+from .mirror import gains_from_mirror, mirrored
 from .program import Program
 from .recording import Recording
 from .schedule import schedule
@@ -10,7 +11,10 @@ from .simplify import simplify
 
 def compile_recording(recording: Recording, strides: list[tuple[int, ...]]) -> Program:
     """Compile for inputs that have the given strides, in bytes."""
+    is_mirrored = gains_from_mirror(recording, strides)
+    if is_mirrored:
+        recording, strides = mirrored(recording), [layout[::-1] for layout in strides]
     simplified = simplify(recording)
     with interning():
         plan = schedule(simplified, fuse(simplified), strides)
-        return Program(simplified, plan, [node.shape for node in recording.outputs])
+        return Program(simplified, plan, [node.shape for node in recording.outputs], is_mirrored)

@@ -5,10 +5,11 @@ from functools import cache
 from .._core.devices import Device
 from .graph import Node
 from .runner import Runner
-from .table import TABLE, Entry, Kind
+from .table import SHORT, TABLE, Entry, Kind
 
 _UNKNOWN = Entry(Kind.LIBRARY, reason="it has no lowering", may_fail=True)
 _COMPLEX = Entry(Kind.LIBRARY, reason="complex numbers run natively")
+_SEQUENTIAL = Entry(Kind.LIBRARY, reason="a scan is sequential")
 _NO_RUNNER = Entry(Kind.LIBRARY, reason="this device has no code generator")
 _NO_REDUCTIONS = Entry(Kind.LIBRARY, reason="reductions are library calls on this device")
 
@@ -34,4 +35,7 @@ def entry_for(node: Node) -> Entry:
     runner = runner_for(node.device)
     if runner is None:
         return _NO_RUNNER
+    if entry.kind is Kind.SCAN:
+        length = node.shape[node.params[0]]
+        return entry if runner.fuses_reductions and length > SHORT and node.size >= SHORT * length else _SEQUENTIAL
     return _NO_REDUCTIONS if entry.kind is Kind.REDUCTION and not runner.fuses_reductions else entry

@@ -63,10 +63,14 @@ class _Arena:
 class Program:
     """``run(*input_arrays)`` gives the list of output arrays, and updates the inputs that were written."""
 
-    def __init__(self, simplified: Simplified, plan: Schedule, shapes: Sequence[Shape]) -> None:
+    def __init__(self, simplified: Simplified, plan: Schedule, shapes: Sequence[Shape], is_mirrored: bool) -> None:
         writer = _Writer(simplified, plan)
         self.run: Callable[..., list[Native]] = writer.function(shapes)
         self.notes = writer.notes
+        if is_mirrored:
+            run = self.run
+            self.run = lambda *inputs: [result.T for result in run(*[x.T for x in inputs])]
+            self.notes.insert(0, "all axes are reversed, as the inputs are in Fortran order")
         self.kernel_count = sum(step.group is not None and bool(step.nests) for step in plan.steps)
         self.call_count = sum(step.group is None and step.results[0].op != PART for step in plan.steps)
         self.arena_bytes = writer.arena.size

@@ -15,7 +15,7 @@ from .._core.dtypes import DType
 from .._core.ops import Op
 from .._core.values import Concrete, DTypes, Scalar, Value, execute
 from .arguments import NotStatic, for_tracing, is_native, leaf_names, not_static, static_key, structure_key
-from .graph import INPUT, PART, Graph, Node
+from .graph import INPUT, PART, Graph, Node, ancestors
 
 # Ops that raise for some values. They run even if their result is not used.
 FALLIBLE = frozenset({"check", "gather", "scatter_set", "scatter_add"})
@@ -36,6 +36,9 @@ class Recording:
     shared: dict[int, Array] = field(default_factory=dict)
     # NumPy arrays that were read into Python while tracing, with what they held.
     snapshots: list[tuple[Native, Native]] = field(default_factory=list)
+
+    def live_nodes(self) -> list[Node]:
+        return ancestors([*self.outputs, *self.writes.values(), *self.effects])
 
     def fits(self, arguments: list[Array]) -> bool:
         """Whether closed-over data stands to `arguments` as it did when this was recorded."""

@@ -46,6 +46,8 @@ class Nest:
     variables: tuple[Var, ...]
     stores: list[Store]
     in_place: bool = False  # a store overwrites what a load reads, so no element may be computed twice
+    ordered: Var | None = None  # a loop whose iterations each read what the one before stored
+    lanes: dict[Var, int] | None = None  # the vector loops, once a pass depends on the choice
 
     @property
     def values(self) -> list[Expr]:

@@ -43,7 +43,7 @@ def _steps(fusion: Fusion) -> Iterator[Step]:
     for group in fusion.groups:
         nests = lower(group, fusion.in_memory)
         loads = {expr.param for nest in nests for expr in walk(nest.values) if expr.op == "load"}
-        yield Step(list(group.stores), loads, group, nests)
+        yield Step(list(group.stores), loads - group.stores.keys(), group, nests)
     for call in fusion.calls:
         yield Step([call], {viewed(arg, fusion.views) for arg in call.args})
 

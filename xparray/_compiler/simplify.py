@@ -9,10 +9,10 @@ import numpy as np
 from .._core.devices import Device
 from .._core.dtypes import DType, bool_, int32, int64
 from .._core.shapes import Shape, broadcast, reduced, with_size
-from .graph import CONSTANT, INPUT, LITERAL, Graph, Node, ancestors
-from .placement import entry_for
+from .graph import CONSTANT, INPUT, LITERAL, Graph, Node
+from .placement import entry_for, runner_for
 from .recording import Recording
-from .table import COMBINER, TABLE, Kind
+from .table import COMBINER, SHORT, TABLE, Kind
 
 # A reduction of this many elements is split in two stages if it has too few results to share among threads, or if it
 # walks down the columns of an array in memory. The blocks depend on shapes alone, so the thread count changes no bit.
@@ -20,6 +20,7 @@ _SPLIT_FROM = 1 << 17
 _FEW_RESULTS = 32
 _BLOCK_ELEMENTS = 1 << 14
 _BLOCK_ROWS = 32
+REWRITE_MATMUL_FROM = 1 << 14
 
 
 class Simplified(NamedTuple):
@@ -63,12 +64,14 @@ class Simplifier:
 
     def rewritten(self, node: Node) -> Node:
         entry = entry_for(node)
-        if entry.kind in (Kind.LIBRARY, Kind.MEMORY):
+        if entry.kind in (Kind.LIBRARY, Kind.MEMORY, Kind.SCAN):
             self.footprint[node] = node.size
         else:
             self.footprint[node] = max([self.footprint.get(arg, 0) for arg in node.args], default=0)
         if node.op in ("gather", "scatter_set", "scatter_add"):
             self.check_indices(node)
+        if node.op == "matmul":
+            return self.matmul(node) or node
         if entry.kind in (Kind.LIBRARY, Kind.MEMORY, Kind.GENERATED):
             return node
         if 0 in node.shape and node.args[0].op != LITERAL:
@@ -225,6 +228,22 @@ class Simplifier:
     def gather(self, node: Node) -> Node | None:
         return None if node.args[0].size else self.full(0, node)
 
+    def matmul(self, node: Node) -> Node | None:
+        """BLAS is called once for each matrix of a stack, which is slow if they are many or tiny."""
+        a, b = node.args
+        runner = runner_for(node.device)
+        if node.size < REWRITE_MATMUL_FROM or len(b.shape) < 2 or len(a.shape) < 2 or not a.size or runner is None:
+            return None
+        if a.shape[-1] <= SHORT and node.dtype._kind != "c" and runner.fuses_reductions:
+            rows = self.view("reshape", a, (*a.shape, 1))
+            columns = self.view("reshape", b, (*b.shape[:-2], 1, *b.shape[-2:]))
+            return self.reduce("sum", self.binary("multiply", rows, columns), (len(node.shape) - 1,))
+        if len(a.shape) > 2 and len(b.shape) == 2:
+            rows = self.view("reshape", a, (math.prod(a.shape[:-1]), a.shape[-1]))
+            product = self.make("matmul", (rows, b), (), (rows.shape[0], b.shape[1]), node.dtype)
+            return self.view("reshape", product, node.shape)
+        return None
+
     def position(self, node: Node) -> Node | None:
         (x,), (axis, keepdims) = node.args, node.params
         size = x.shape[axis]
@@ -292,7 +311,7 @@ def simplify(recording: Recording) -> Simplified:
     simplifier = Simplifier()
     graph = simplifier.graph
     new = {node: simplifier.rewritten(graph.input(node.shape, node.dtype, node.device)) for node in recording.inputs}
-    for node in ancestors([*recording.outputs, *recording.writes.values(), *recording.effects]):
+    for node in recording.live_nodes():
         if node.op == CONSTANT:
             new[node] = simplifier.rewritten(graph.constant(node.data, node.dtype, node.device))
         elif node.op == LITERAL:

@@ -45,6 +45,9 @@ def _lanes(var: Var, exprs: Iterable[Expr], stores: list[Store], vector_bits: in
     by_lane = sum(_access_cost(address, var, 64) > 64 for address in addresses) + sum(map(_is_by_lane, varying))
     accumulators = sum(expr.op == "reduce" for expr in varying)
     registers = 1 if by_lane or work > 8 * MATH_COST or accumulators > 2 else 4 if accumulators and work < 8 else 2
+    if not by_lane and work >= 2 * MATH_COST and sum(expr.dtype._bits < bits for expr in varying) > len(varying) // 2:
+        # Most of the work is on narrower values, which would fill only part of those registers.
+        registers *= 2 if registers > 1 else 4
     lanes = min(_MAX_LANES if work >= MATH_COST else 2 * _MAX_LANES, registers * vector_bits // bits)
     # What no instruction does for a whole vector is written out once per lane, and is slow to compile.
     while by_lane and lanes > 2 and (lanes > 8 or lanes * by_lane > _MAX_BY_LANE):
@@ -61,8 +64,9 @@ def choose_lanes(nest: Nest, vector_bits: int) -> dict[Var, int]:
     """The vector loops and their lanes. No expression depends on two of them."""
     exprs = walk(nest.values)
     candidates = list(dict.fromkeys([*nest.variables[::-1], *[expr.param[1] for expr in exprs if expr.op == "reduce"]]))
+    candidates = [var for var in candidates if var is not nest.ordered]
     lanes = {var: _lanes(var, exprs, nest.stores, vector_bits) for var in candidates}
-    if len(candidates) == 1:
+    if len(candidates) == 1 and not nest.ordered:
         return lanes
     places = enclosing_loops(nest)
 
