@@ -69,9 +69,10 @@ def choose_lanes(nest: Nest, vector_bits: int) -> dict[Var, int]:
     if len(candidates) == 1 and not nest.ordered:
         return lanes
     places = enclosing_loops(nest)
+    bits = max([32, *[expr.dtype._bits for expr in exprs if expr.op == "load" and expr.dtype._kind == "f"]])
 
     def gain(var: Var) -> float:
-        width = min(lanes[var], vector_bits // 32)
+        width = min(lanes[var], vector_bits // bits)
         saved = 0.0
         for expr in exprs:
             count = iterations(places[expr])
