@@ -82,7 +82,7 @@ class _Compiled:
         self.run = self.program.run
         self.captured = [array._data for array in recording.captured]
         self.devices = [array._device for array in arrays]
-        self.types = [(node.dtype, node.device) for node in recording.outputs]
+        self.types = [(at, node.dtype, node.device) for at, node in enumerate(recording.outputs)]
         self.always_fits = not (recording.shared or recording.snapshots or (recording.writes and recording.captured))
         structure, count = recording.result[0], len(self.types)
         self.returns_one_array = count == 1 and structure.nodes == (None,)
@@ -94,7 +94,7 @@ class _Compiled:
             check_writes("jit", payloads, self.devices, self.recording.writes)
         results = self.run(*payloads)
         if not as_native:
-            for position, (dtype, device) in enumerate(self.types):
+            for position, dtype, device in self.types:
                 array = _new(Array)
                 array._data = results[position]
                 array._dtype = dtype
@@ -136,6 +136,18 @@ class Jitted(Generic[P, R]):
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         if TRACING and this_thread.trace is not None:
             return self._inline(args, kwargs)  # type: ignore[no-any-return]
+        # A shortcut for the commonest call, of distinct arrays alone. It builds the same key as `_described`.
+        key: Key = (current_level(), current_device(), None)
+        payloads = []
+        for arg in args:
+            if type(arg) is not Array:
+                break
+            payloads.append(data := arg._data)
+            key += ((arg._dtype, arg._device, data.shape, data.strides),)
+        else:
+            found = not kwargs and self._compiled.get(key)
+            if found and found[0].always_fits and (len(args) < 2 or len(set(map(id, args))) == len(args)):
+                return found[0].call(payloads, False)  # type: ignore[no-any-return]
         compiled, payloads, as_native = self._look_up(args, kwargs)
         return compiled.call(payloads, as_native)  # type: ignore[no-any-return]
 
