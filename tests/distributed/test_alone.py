@@ -29,7 +29,7 @@ def test_a_process_alone_needs_no_mpi():
 def test_a_job_without_mpi4py_is_not_run_as_separate_copies(monkeypatch):
     monkeypatch.setenv("PMI_SIZE", "4")
     monkeypatch.setitem(sys.modules, "mpi4py", None)
-    with pytest.raises(ImportError, match=r"xparray\[mpi\]"):
+    with pytest.raises(ImportError, match="pip install mpi4py"):
         _launch.job_communicator()
     lone = types.SimpleNamespace(COMM_WORLD=types.SimpleNamespace(Get_size=lambda: 1))
     monkeypatch.setitem(sys.modules, "mpi4py", types.SimpleNamespace(MPI=lone))

@@ -79,6 +79,7 @@ def is_running(process):
         (2, "thread", "the planted fault.*rank 1 failed"),
         (2, "caught", "the planted fault.*in the middle of a collective"),
         (2, "exit", "rank 1 has exited while other ranks wait"),
+        (2, "exit from a group", "rank 1 has exited while other ranks wait"),
         (2, "shapes", r"'w' is float64\[2\] on rank 0 and float64\[3\] on rank 1"),
     ],
 )
@@ -91,3 +92,12 @@ def test_a_fault_on_one_rank_ends_the_job(ranks, fault, message):
     while any(map(is_running, processes)):
         assert time.monotonic() < deadline
         time.sleep(0.05)
+
+
+@pytest.mark.parametrize("imports", ["os", "os, mpi4py.MPI"])
+def test_an_exception_before_init_ends_the_job(imports):
+    rank = "int(os.environ.get('PMI_RANK') or os.environ['PMIX_RANK'])"
+    status, output = launch(
+        2, "-c", f"import {imports}; from xparray import distributed; 1 / {rank}; distributed.init()"
+    )
+    assert status != 0 and "ZeroDivisionError" in output, output

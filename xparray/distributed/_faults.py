@@ -4,13 +4,14 @@ import atexit
 import contextlib
 import functools
 import os
+import signal
 import sys
 import threading
 import time
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from ._launch import load_mpi
+from ._launch import is_launched, load_mpi
 
 
 def abort(reason: str) -> NoReturn:
@@ -24,6 +25,17 @@ def abort(reason: str) -> NoReturn:
         world.Abort(1)
     finally:
         os._exit(1)
+
+
+@atexit.register
+def _end_job_before_init() -> None:
+    """MPICH's launcher overlooks a failing status from a rank that never joined, but ends the job on a signal."""
+    if getattr(sys, "last_value", None) is not None and is_launched():
+        with contextlib.suppress(Exception):
+            sys.stderr.flush()
+            sys.stdout.flush()
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGTERM)
 
 
 @functools.cache
@@ -62,4 +74,5 @@ def watch(take_leave: Callable[[], bool]) -> None:
             fail(type(error))
 
     sys.excepthook, threading.excepthook = on_exception, on_exception_in_thread
+    atexit.unregister(_end_job_before_init)
     atexit.register(on_exit)

@@ -21,13 +21,21 @@ def load_mpi() -> Any:
     return MPI
 
 
+def _job_size() -> int | None:
+    return next((int(os.environ[name]) for name in _SIZE_VARIABLES if os.environ.get(name, "").isdecimal()), None)
+
+
+def is_launched() -> bool:
+    """Whether a launcher started this process as one of several."""
+    size = _job_size()
+    return any(name in os.environ for name in _OTHER_VARIABLES) if size is None else size > 1
+
+
 def job_communicator() -> Any:
     """``COMM_WORLD``, or None in a process that runs alone. That one needs no mpi4py."""
-    size = next((int(os.environ[name]) for name in _SIZE_VARIABLES if os.environ.get(name, "").isdecimal()), None)
-    launched = any(name in os.environ for name in _OTHER_VARIABLES) if size is None else size > 1
-    if not launched and "mpi4py.MPI" not in sys.modules:
+    if not is_launched() and "mpi4py.MPI" not in sys.modules:
         return None
-    comm = load_mpi().COMM_WORLD
+    comm, size = load_mpi().COMM_WORLD, _job_size()
     if size is not None and size > 1 and comm.Get_size() == 1:
         raise RuntimeError(
             f"distributed.init: {size} processes were started, but MPI sees each one alone.\n"

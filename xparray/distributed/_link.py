@@ -11,7 +11,7 @@ import os
 import pickle
 import time
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -64,6 +64,16 @@ def _difference(function: str, calls: list[tuple[str, Facts]]) -> Exception:
     return ValueError(f"{function}: the ranks differ: {'; '.join(found[:3])}{more}.\nMake them the same on every rank.")
 
 
+def _wait_until(is_done: Callable[[], bool]) -> None:
+    start = time.monotonic()
+    while not is_done():
+        waited = time.monotonic() - start
+        if waited < _SPIN_SECONDS:
+            _yield_core()
+        else:  # another rank is busy, perhaps for long and on this core
+            time.sleep(min(waited / 100, 0.01))
+
+
 class _RollCall:
     """Adds up a count over the ranks, and finds whether all gave the same facts."""
 
@@ -74,15 +84,12 @@ class _RollCall:
         self._sums = np.array([count, *marks, *[mark * mark for mark in marks]], np.int64)
         self._request = link.comm.Iallreduce(link.mpi.IN_PLACE, self._sums)
 
+    def is_over(self) -> bool:
+        return bool(self._request.Test())
+
     def result(self) -> int | None:
         """The total count, or None if the facts differ."""
-        start = time.monotonic()
-        while not self._request.Test():
-            waited = time.monotonic() - start
-            if waited < _SPIN_SECONDS:
-                _yield_core()
-            else:  # another rank is busy, perhaps for long and on this core
-                time.sleep(min(waited / 100, 0.01))
+        _wait_until(self.is_over)
         total, *sums = self._sums.tolist()
         # Numbers are all equal just if their variance is zero.
         agreed = all(plain * plain == self._link.size * squares for plain, squares in zip(sums[:3], sums[3:]))
@@ -91,7 +98,14 @@ class _RollCall:
 
 def _take_leave() -> bool:
     calls = [_RollCall(link, "exit", {}, 0) for link in _connected]
-    return all(call.result() is not None for call in calls)
+    # A rank that waits in one world never answers in another, so the calls are taken in the order in which they end.
+    while calls:
+        _wait_until(lambda: any(call.is_over() for call in calls))
+        ended = next(call for call in calls if call.is_over())
+        if ended.result() is None:
+            return False
+        calls.remove(ended)
+    return True
 
 
 class Link:

@@ -141,7 +141,7 @@ class World:
         """Give every rank the tree that `root` has.
 
         Its xparray arrays are overwritten in place, and must have the same shapes and dtypes everywhere. Other leaves
-        are pickled, and replaced in the tree that is returned. A rank that passes None gets a copy of the whole tree.
+        are pickled, and replaced in the tree that is returned. If the other ranks pass None, each gets a whole copy.
         """
         function, link = "World.broadcast", self._link
         refuse_tracing(function)
@@ -155,6 +155,11 @@ class World:
         for name, array in arrays.items() if self.rank != root else ():
             require_writable(function, name, array)
         if link.meet(function, {"root": str(root)}, int(tree is None)):
+            if link.meet(function, {}, int(bool(arrays) and self.rank != root)):
+                raise ValueError(
+                    f"{function}: some ranks gave None, and others arrays to overwrite.\n"
+                    "Give the tree on every rank, or None on all but root."
+                )
             whole = self._copy_of(tree, root)
             return tree if self.rank == root else whole
         link.meet(function, describe(leaves))

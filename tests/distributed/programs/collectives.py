@@ -44,6 +44,8 @@ def broadcast_writes_in_place_and_replaces_the_rest():
     copy = world.broadcast({"epochs": 3, "w": xp.ones(2)} if rank == 0 else None)
     assert copy["epochs"] == 3 and bits(copy) == bits(xp.ones(2))
     assert world.broadcast(rank, root=size - 1) == size - 1
+    with raises(ValueError, "some ranks gave None"):  # on three ranks the last gives None, and on two the root
+        world.broadcast(None if rank == (2 if size > 2 else 0) else xp.ones(2))
     with raises(TypeError, "cannot be pickled"):
         world.broadcast([lambda: 0])
     with raises(ValueError, "root is 0 on rank 0 and 1 on rank"):

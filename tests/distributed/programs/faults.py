@@ -14,7 +14,11 @@ world, fault = distributed.init(), sys.argv[1]
 params = {"w": xp.zeros(2 + (fault == "shapes" and world.rank))}
 print(f"process {os.getpid()} started\n", end="", flush=True)
 world.mean(0)
-trainer = distributed.DataParallel(optim.SGD(params))
+if fault == "exit from a group":
+    from mpi4py import MPI
+
+    world = distributed.init(MPI.COMM_WORLD.Split(0))
+trainer = distributed.DataParallel(optim.SGD(params), world=world)
 
 
 def fail(*arguments):
@@ -24,7 +28,7 @@ def fail(*arguments):
 if world.rank == world.size - 1:
     if fault == "kill":
         os.kill(os.getpid(), signal.SIGKILL)
-    elif fault == "exit":
+    elif fault.startswith("exit"):
         sys.exit()
     elif fault == "thread":
         threading.Thread(target=fail).start()
