@@ -4,6 +4,7 @@ Format 1: each array is stored under its dotted path, a complex one as real pair
 metadata has the format number, each tensor's dtype and CRC-32, and the tree's Python numbers and strings.
 """
 
+import dataclasses
 import functools
 import json
 import os
@@ -41,6 +42,16 @@ def _as_json(values: Any) -> str:
     return json.dumps(values, default=lambda scalar: scalar.item())
 
 
+def _shared(function: str, name: str, array: HostArray) -> xp.Array:
+    try:
+        return xp.asarray(array, device="cpu", copy=False)
+    except (TypeError, ValueError) as error:
+        raise TypeError(
+            f"{function}: {name!r} is a NumPy {type(array).__name__} of {array.dtype}, which cannot be stored.\n"
+            "Convert it to a plain array with one of the standard's dtypes, or to a list."
+        ) from error
+
+
 class _Contents:
     """A tree's arrays and Python values by name."""
 
@@ -56,7 +67,7 @@ class _Contents:
                 raise ValueError(f"{function}: the name {name!r} is already taken.\nRename one of the keys.")
             self.paths[name] = path
             if isinstance(leaf, xp.Array | np.ndarray):
-                self.arrays[name] = leaf if isinstance(leaf, xp.Array) else xp.asarray(leaf, device="cpu", copy=False)
+                self.arrays[name] = leaf if isinstance(leaf, xp.Array) else _shared(function, name, leaf)
             elif _is_value(leaf):
                 self.values[name] = leaf
             elif not (isinstance(leaf, xp.DType | xp.Device) or hasattr(leaf, "__qualname__")):  # code is not state
@@ -179,8 +190,13 @@ def _setter(tree: Any, path: tuple[Any, ...]) -> Callable[[Any], None] | None:
     holder = tree
     try:
         for key in path[:-1]:
-            holder = holder[key] if isinstance(holder, dict) or not isinstance(key, str) else vars(holder)[key]
-    except (LookupError, TypeError):
+            if isinstance(holder, dict) or not isinstance(key, str):
+                holder = holder[key]
+            elif isinstance(holder, tuple) or dataclasses.is_dataclass(holder):  # which may have no __dict__
+                holder = getattr(holder, key)
+            else:
+                holder = vars(holder)[key]
+    except (LookupError, TypeError, AttributeError):
         return None
     if path and isinstance(holder, dict | list):
         return lambda value: holder.__setitem__(path[-1], value)

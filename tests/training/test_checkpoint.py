@@ -1,3 +1,4 @@
+import collections
 import dataclasses
 import os
 import signal
@@ -101,6 +102,20 @@ def test_python_values(path):
         checkpoint.save(path, {"rng": np.random.default_rng(0)})
     with pytest.raises(ValueError, match="'a.b' is already taken"):
         checkpoint.save(path, {"a.b": 1, "a": {"b": 2}})
+
+
+@pytest.mark.parametrize(
+    "kind", [collections.namedtuple("Run", "progress"), dataclasses.make_dataclass("Run", ["progress"], slots=True)]
+)
+def test_a_dict_inside_a_container_with_slots_is_restored(path, kind):
+    checkpoint.save(path, kind({"epoch": 3}))
+    assert checkpoint.load(path, kind({"epoch": 0})).progress == {"epoch": 3}
+
+
+@pytest.mark.parametrize("array", [np.array(["a"]), np.ones(1, np.float16), np.ones(1, np.dtype("f8").newbyteorder())])
+def test_a_numpy_array_outside_the_standard_is_named(path, array):
+    with pytest.raises(TypeError, match="'odd' is a NumPy ndarray of"):
+        checkpoint.save(path, {"odd": array})
 
 
 def test_a_list_of_numbers_takes_its_saved_length(path):

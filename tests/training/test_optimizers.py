@@ -197,6 +197,17 @@ def test_clipping():
     assert float(optim.global_norm([tied * 2, tied * 2], params=[tied, tied])) == 2
 
 
+@pytest.mark.parametrize("clip", [optim.clip_by_global_norm, xp.jit(optim.clip_by_global_norm)])
+def test_clipping_at_the_ends_of_the_range(clip):
+    for dtype in (xp.float32, xp.float64):  # the norm itself overflows
+        huge = xp.full(4, 0.75 * xp.finfo(dtype).max, dtype=dtype)
+        assert_close(1000 * clip(huge, 1e-3), [0.5] * 4, 1e-6)
+    assert_close(clip([xp.asarray([3e200, 4e200]), xp.ones(1, dtype=xp.float32)], 5.0)[0], [3, 4])
+    assert float(optim.global_norm(xp.asarray([3e-200, 4e-200]))) * 1e200 == pytest.approx(5)
+    assert_close(clip(xp.asarray([0.03, 0.04]), 0.005), [0.003, 0.004])
+    assert host(clip(xp.asarray([xp.inf, 3.0]), 1.0)).tolist() == [xp.inf, 3.0]
+
+
 @each_rule
 def test_moments_never_become_subnormal(rule, options):
     x = xp.ones(60, dtype=xp.float32)

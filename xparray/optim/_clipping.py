@@ -18,6 +18,12 @@ def global_norm(grads: Any, params: Any = None) -> Array:
     None is skipped, and the repeated rows of a `RowGrad` are added up first. `grad` repeats the gradient of a tied
     weight at each of its places: give `params` to count it once.
     """
+    scale, scaled_norm = _factored_norm(grads, params)
+    return scale * scaled_norm
+
+
+def _factored_norm(grads: Any, params: Any) -> tuple[Array, Array]:
+    """Two numbers whose product is the norm. They are finite if the gradients are, even where the norm is not."""
     leaves, structure = tree.flatten(grads, is_leaf=is_row_grad)
     owners = leaves if params is None else tree.leaves(tree.map(lambda _, p: id(p), grads, params, is_leaf=is_row_grad))
     skipped = untrained(leaves, structure)
@@ -29,38 +35,41 @@ def global_norm(grads: Any, params: Any = None) -> Array:
             parts[at if params is None else owner] = summed(leaf)[0] if is_row_grad(leaf) else leaf
     sizes = [xp.abs(part) for part in parts.values() if part.size]
     if not sizes:
-        return xp.zeros((), device=next((part.device for part in parts.values()), None))
+        zero = xp.zeros((), device=next((part.device for part in parts.values()), None))
+        return zero + 1.0, zero
     largest = functools.reduce(xp.maximum, [xp.max(xp.stop_gradient(size)) for size in sizes])
-    # The bounds keep the scale and its inverse normal numbers in float32 too.
-    scale = xp.where(
-        xp.isfinite(largest), xp.clip(largest, 2.0**-100, 2.0 ** (600 if _is_wide(sizes) else 100)), 2.0**100
-    )
-    squares = [xp.sum(xp.square(size * xp.astype(1.0 / scale, size.dtype))) for size in sizes]
-    return scale * xp.sqrt(functools.reduce(xp.add, squares))
-
-
-def _is_wide(arrays: list[Array]) -> bool:
-    return all(array.dtype == xp.float64 for array in arrays)
+    # The bounds keep the scale and its inverse normal numbers.
+    bound = 2.0 ** (600 if largest.dtype == xp.float64 else 100)
+    scale = xp.where(xp.isfinite(largest), xp.clip(largest, 1 / bound, bound), bound)
+    squares = [xp.sum(xp.square(size * (1.0 / scale))) for size in sizes]
+    return scale, xp.sqrt(functools.reduce(xp.add, squares))
 
 
 def clip_by_global_norm(grads: T, max_norm: Array | float, params: Any = None) -> T:
     """New gradients, scaled down together if their `global_norm` is over `max_norm`, so that it equals that.
 
-    Gradients whose norm is not finite come back unscaled, for ``skip_nonfinite=True`` to find. Give `params` if it has
-    tied weights.
+    Gradients that hold a NaN or an infinity come back unscaled, for ``skip_nonfinite=True`` to find. Give `params` if
+    it has tied weights.
 
     Examples
     --------
     >>> xp.optim.clip_by_global_norm([xp.asarray([6.0, 8.0]), None], 5.0)
     [Array([3., 4.], dtype=float64), None]
     """
-    norm = global_norm(grads, params)
+    scale, scaled_norm = _factored_norm(grads, params)
     if isinstance(max_norm, Array):
         if checked.array("clip_by_global_norm", "max_norm", max_norm).ndim:
             raise ValueError(f"clip_by_global_norm: max_norm must be 0-d, got shape {max_norm.shape}.")
         extra.check(max_norm >= 0.0, "clip_by_global_norm: max_norm must not be negative or NaN.")
     else:
         max_norm = checked.number("clip_by_global_norm", "max_norm", max_norm, "[0, inf]")
-    over = xp.isfinite(norm) & (norm > max_norm)
-    factor = xp.where(over, max_norm / xp.where(over, norm, 1.0), 1.0)
-    return tree.map(lambda leaf: leaf * xp.astype(factor, leaf.dtype) if is_floating(leaf) else leaf, grads)  # type: ignore[no-any-return]
+    # Scaling down in two stages keeps the norm from overflowing, and the factor from underflowing.
+    unit = xp.maximum(scale, 1.0)
+    norm = scale / unit * scaled_norm
+    over = xp.isfinite(norm) & (norm > max_norm / unit)
+    first, second = xp.where(over, 1.0 / unit, 1.0), xp.where(over, max_norm / xp.where(over, norm, 1.0), 1.0)
+
+    def clipped(leaf: Any) -> Any:
+        return leaf * xp.astype(first, leaf.dtype) * xp.astype(second, leaf.dtype) if is_floating(leaf) else leaf
+
+    return tree.map(clipped, grads)  # type: ignore[no-any-return]

@@ -31,6 +31,12 @@ def _integer(function: str, name: str, value: Any) -> int:
     return operator.index(value)
 
 
+def _flag(function: str, name: str, value: Any) -> bool:
+    if isinstance(value, Array) or getattr(value, "ndim", 0) != 0 or value not in (True, False):
+        raise TypeError(f"{function}: {name} must be True or False, got {value!r}.")
+    return bool(value)
+
+
 def _counts(function: str, name: str, value: Any) -> Shape:
     """Check a non-negative integer, or a sequence of them."""
     counts = tuple(_integer(function, name, each) for each in (value if isinstance(value, tuple | list) else (value,)))
@@ -197,12 +203,13 @@ class Generator:
         """
         if not isinstance(dtype, DType) or not xp.isdtype(dtype, "integral"):
             raise TypeError(f"integers: dtype must be an integer dtype such as xp.int64, got {dtype!r}.")
+        endpoint = _flag("integers", "endpoint", endpoint)
         if high is None:
             low, high = 0, low
         if isinstance(low, Array) or isinstance(high, Array):
             return self._integers_between_arrays(low, high, size, dtype, endpoint)
         first, last = _integer("integers", "low", low), _integer("integers", "high", high) - (not endpoint)
-        self._check_range(first, last, dtype)
+        self._check_range(first <= last, first, last, dtype)
         span = last - first + 1
         sampler: Sampler
         if span < 2**32:
@@ -217,9 +224,9 @@ class Generator:
         return xp.asarray(value, dtype=dtype, device=self.device)
 
     @staticmethod
-    def _check_range(first: Any, last: Any, dtype: DType) -> None:
+    def _check_range(is_ordered: Array | bool, first: Any, last: Any, dtype: DType) -> None:
         limits = xp.iinfo(dtype)
-        _require(first <= last, "integers: low must be less than high, or equal to it with endpoint=True.")
+        _require(is_ordered, "integers: low must be less than high, or equal to it with endpoint=True.")
         largest = min(limits.max, xp.iinfo(xp.int64).max) if isinstance(last, Array) else limits.max
         _require(
             (first >= limits.min) & (last <= largest), f"integers: the bounds do not fit {dtype}.\nUse a wider dtype."
@@ -235,7 +242,8 @@ class Generator:
             bounds.append(xp.astype(bound, xp.int64))
         shape = _shape("integers", size, *bounds)
         first, last = bounds[0], bounds[1] - int(not endpoint)
-        self._check_range(first, last, dtype)
+        # `last` wraps around where `high` is the least int64.
+        self._check_range((first <= last) & (last <= bounds[1]), first, last, dtype)
         span = xp.astype(last - first + 1, xp.uint64)
         return self._draw(_threefry.wide_integers, shape, dtype, xp.astype(first, xp.uint64), span)
 
@@ -268,7 +276,7 @@ class Generator:
     ) -> Array:
         """Items of `a` along `axis`, or of ``arange(a)`` for an integer, with the probabilities `p` or equal ones."""
         items, available, axis = self._population("choice", a, axis)
-        shape = _shape("choice", size)
+        shape, replace = _shape("choice", size), _flag("choice", "replace", replace)
         count = math.prod(shape)
         if count > available and not (replace and available):
             raise ValueError(
