@@ -145,6 +145,11 @@ def test_solve_broadcasts_its_stacks(cupy):
     compare(xp.linalg.solve, SPECTRUM.real[:, :3] + np.ones((2, 1, 1, 1)), np.ones((4, 3, 2)), rtol=1e-10)
 
 
+def test_a_singular_matrix_raises_with_no_right_hand_side(cupy):
+    with pytest.raises(ValueError, match="singular"):
+        xp.linalg.solve(xp.zeros((2, 2), device="cuda"), xp.zeros((2, 0), device="cuda"))
+
+
 def test_a_negative_zero_survives_the_upload(cupy):
     assert_same(on_gpu(-0.0), xp.asarray(-0.0))
 

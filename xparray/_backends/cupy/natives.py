@@ -156,7 +156,11 @@ class CupyNatives(PlainNatives):
 
     def solve(self, a: Native, b: Native) -> Native:
         # The stacks arrive broadcast, which CuPy would not do. It also divides by zero if `b` has no columns.
-        return self.factor("solve", a, b) if b.size else self.lib.empty(b.shape, b.dtype)
+        if b.size:
+            return self.factor("solve", a, b)
+        if a.size:  # a singular matrix still raises
+            self.factor("solve", a, self.lib.zeros((*b.shape[:-1], 1), b.dtype))
+        return self.lib.empty(b.shape, b.dtype)
 
     # Fourier transforms
 
