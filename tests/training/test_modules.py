@@ -329,3 +329,11 @@ def test_a_bad_label_stops_the_step_before_any_update(wrap):
 def test_refusals(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("padding", [-xp.inf, xp.inf, xp.nan])
+def test_an_ignored_sample_has_no_gradient_whatever_its_logits(padding):
+    logits, labels = xp.asarray([[0.0, 0.0], [padding, padding]]), xp.asarray([1, -100])
+    gradient = xp.grad(nn.cross_entropy)
+    for function in (gradient, xp.jit(gradient)):
+        xp.testing.assert_close(function(logits, labels), xp.asarray([[0.5, -0.5], [0.0, 0.0]]))

@@ -189,5 +189,6 @@ def cross_entropy(
     # A mask, unlike a gather, fuses with the softmax in both directions.
     each_class = xp.reshape(xp.arange(classes, device=logits.device), (classes,) + (1,) * (labels.ndim - axis))
     is_label = xp.expand_dims(xp.where(counted, labels, -1), axis=axis) == each_class
+    logits = xp.where(xp.expand_dims(counted, axis=axis), logits, 0.0)  # padding may be -inf or NaN throughout
     losses = xp.sum(xp.where(is_label, -log_softmax(logits, axis), 0.0), axis=axis)
     return _reduced("cross_entropy", losses * weights, reduction, weights)
