@@ -3,7 +3,7 @@ import pytest
 
 import xparray as xp
 from tests.sci.support import call, close, normal
-from xparray.sci import nbody
+from xparray.sci import _kernels, nbody
 
 POSITIONS, VELOCITIES, MASSES = normal(12, 3), 0.5 * normal(12, 3, seed=1), 0.1 + normal(12, seed=2) ** 2 / 12
 
@@ -25,6 +25,13 @@ def test_force_is_minus_the_gradient_of_energy():
     xp.testing.assert_close(-xp.grad(nbody.energy)(x, v, m), m[:, None] * nbody.accelerations(x, m))
 
 
+def test_blocks_of_rows_give_the_same_sums(monkeypatch):
+    monkeypatch.setattr(_kernels, "BLOCK_ELEMENTS", 200)
+    x, v, m = (xp.asarray(each, device="sim:gpu") for each in (POSITIONS, VELOCITIES, MASSES))
+    close(call(nbody.accelerations, x, m, softening=0.3), call(nbody.accelerations, POSITIONS, MASSES, softening=0.3))
+    close(call(nbody.energy, x, v, m, softening=0.3), call(nbody.energy, POSITIONS, VELOCITIES, MASSES, softening=0.3))
+
+
 def test_bodies_at_one_place_ignore_each_other():
     result = call(nbody.accelerations, np.array([[0.0], [0.0], [2.0]]), np.ones(3))
     close(result, np.array([[0.25], [0.25], [-0.5]]))
@@ -34,6 +41,26 @@ def test_the_solar_system_in_si_units_fits_float32():
     positions, masses = np.array([[0, 0], [4.5e13, 0]], np.float32), np.array([2e30, 1e26], np.float32)
     result = call(nbody.accelerations, positions, masses, G=6.674e-11)
     close(result[1, 0], -6.674e-11 * 2e30 / 4.5e13**2, 1e-5, 0)
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, xp.jit], ids=["eager", "jit"])
+@pytest.mark.parametrize(("distance", "mass", "softening"), [(1.5e11, 2e30, 0.0), (1.0, 1.0, 1e-7)])
+def test_the_gradient_of_a_pull_is_the_tidal_force_at_any_scale(distance, mass, softening, transform):
+    def pull(positions):
+        return nbody.accelerations(positions, xp.asarray([mass, mass]), softening=softening)[1, 0]
+
+    gradient = call(transform(xp.grad(pull)), np.array([[0.0], [distance]]))
+    close(gradient, np.array([[-2.0], [2.0]]) * mass / distance**3, 1e-12, 0)
+
+
+def test_softened_bodies_at_one_place_have_a_gradient():
+    gradient = xp.grad(lambda x: nbody.accelerations(x, xp.ones(2), softening=0.5)[0, 0])
+    close(call(gradient, np.zeros((2, 1))), np.array([[-8.0], [8.0]]))
+
+
+def test_a_tiny_softening_does_not_overflow():
+    positions, masses = np.array([[0], [1e10]], np.float32), np.full(2, 1e20, np.float32)
+    close(call(nbody.accelerations, positions, masses, softening=1e-10), np.array([[1], [-1]], np.float32), 1e-6)
 
 
 def test_an_eccentric_orbit_closes_after_keplers_period_at_second_order():

@@ -107,6 +107,14 @@ def test_nearest_equals_scikit_learn(metric, k, monkeypatch):
     assert reports == sorted(set(reports)) and reports[-1] == (20, 20) and len(reports) > 1
 
 
+@pytest.mark.parametrize("transform", [lambda f: f, xp.jit], ids=["eager", "jit"])
+def test_a_nan_row_that_is_not_chosen_leaves_the_gradient_of_nearest_alone(transform):
+    gradient = xp.grad(lambda *sets: xp.sum(spatial.nearest(*sets).distances), argnums=(0, 1))
+    for_queries, for_points = call(transform(gradient), np.array([[3.0, 4.0]]), np.array([[np.nan, 1.0], [0.0, 0.0]]))
+    close(for_queries, np.array([[0.6, 0.8]]))
+    close(for_points, np.array([[0.0, 0.0], [-0.6, -0.8]]))
+
+
 @pytest.mark.parametrize("run", [100, 1000])
 def test_nearest_breaks_ties_by_index_and_puts_nan_last(run, monkeypatch):
     monkeypatch.setattr(spatial, "_SEARCH_POINTS", run)

@@ -1,10 +1,11 @@
 """When the routines compile, how they bound their memory, and arithmetic that several of them share."""
 
 from collections.abc import Callable
+from operator import itemgetter
 from typing import Any, Generic, ParamSpec, TypeVar
 
 import xparray as xp
-from xparray import Array, Device
+from xparray import Array, Device, tree
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -41,14 +42,14 @@ def even_blocks(count: int, most: int) -> list[slice]:
     return row_blocks(count, -(-count // len(row_blocks(count, most))))
 
 
-def by_rows(kernel: Kernel[..., Array], row_elements: int, rows: Array, *rest: Any) -> Array:
+def by_rows(kernel: Kernel[..., Array], row_elements: int, rows: Array | tuple[Array, ...], *rest: Any) -> Array:
     """``kernel(rows, *rest)``, for a kernel that reduces `row_elements` broadcast elements for each row."""
-    run = kernel.sized(rows.shape[0] * row_elements)
-    if fuses_reductions(rows.device):
+    first = rows[0] if isinstance(rows, tuple) else rows
+    run = kernel.sized(first.shape[0] * row_elements)
+    if fuses_reductions(first.device):
         return run(rows, *rest)
-    parts = [
-        run(rows[block, ...], *rest) for block in row_blocks(rows.shape[0], BLOCK_ELEMENTS // max(1, row_elements))
-    ]
+    blocks = row_blocks(first.shape[0], BLOCK_ELEMENTS // max(1, row_elements))
+    parts = [run(tree.map(itemgetter((block, ...)), rows), *rest) for block in blocks]
     return parts[0] if len(parts) == 1 else xp.concat(parts)
 
 

@@ -39,19 +39,31 @@ def _system(
     )
 
 
-@Kernel
-def _pull(targets: Array, positions: Array, system: _System) -> Array:
-    offsets = positions[None, :, :] - targets[:, None, :]
+def _bodies(positions: Array) -> tuple[Array, Array]:
+    return positions, xp.arange(positions.shape[0], dtype=xp.int32, device=positions.device)
+
+
+def _pairs(targets: tuple[Array, Array], positions: Array, system: _System) -> tuple[Array, Array]:
+    """The offsets from some of `_bodies` to all, and their softened lengths, infinite where there is no force."""
+    places, indices = targets
+    offsets = positions[None, :, :] - places[:, None, :]
     squares = xp.sum(offsets * offsets, axis=-1) + system.softening * system.softening
-    # Unsoftened, a body is at distance 0 from itself. Any finite strength will do, as its offset is 0 too.
-    nearness = 1 / xp.sqrt(xp.where(squares == 0, 1.0, squares))
+    # A body's pull on itself is 0 at any strength, but its gradient is two terms that would swamp the true ones.
+    skipped = (squares == 0) | (indices[:, None] == _bodies(positions)[1])
+    return offsets, xp.sqrt(xp.where(skipped, xp.inf, squares))
+
+
+@Kernel
+def _pull(targets: tuple[Array, Array], positions: Array, system: _System) -> Array:
+    offsets, lengths = _pairs(targets, positions, system)
+    nearness = 1 / lengths
     # Direction times strength: the cube of a distance in metres would not fit in float32.
     strength = system.G * system.masses * nearness * nearness
     return xp.sum(offsets * nearness[:, :, None] * strength[:, :, None], axis=1)
 
 
 def _accelerations(positions: Array, system: _System) -> Array:
-    return by_rows(_pull, positions.size, positions, positions, system)
+    return by_rows(_pull, positions.size, _bodies(positions), positions, system)
 
 
 def accelerations(positions: Array, masses: Array, *, G: Parameter = 1.0, softening: Parameter = 0.0) -> Array:
@@ -72,12 +84,9 @@ def accelerations(positions: Array, masses: Array, *, G: Parameter = 1.0, soften
 
 
 @Kernel
-def _depth(indices: Array, positions: Array, system: _System) -> Array:
-    """Minus the potential that the other bodies make at each of those at `indices`."""
-    offsets = positions[None, :, :] - xp.take(positions, indices, axis=0)[:, None, :]
-    squares = xp.sum(offsets * offsets, axis=-1) + system.softening * system.softening
-    skipped = (squares == 0) | (indices[:, None] == xp.arange(positions.shape[0], device=positions.device))
-    return xp.sum(xp.where(skipped, 0.0, system.G * system.masses / xp.sqrt(xp.where(skipped, 1.0, squares))), axis=1)
+def _depth(targets: tuple[Array, Array], positions: Array, system: _System) -> Array:
+    """Minus the potential that the other bodies make at each of `targets`."""
+    return xp.sum(system.G * system.masses / _pairs(targets, positions, system)[1], axis=1)
 
 
 def energy(
@@ -96,8 +105,7 @@ def energy(
     (positions, velocities), system = _system(
         "energy", masses, G, softening, positions=positions, velocities=velocities
     )
-    indices = xp.arange(positions.shape[0], device=positions.device)
-    depth = by_rows(_depth, positions.size, indices, positions, system)
+    depth = by_rows(_depth, positions.size, _bodies(positions), positions, system)
     return 0.5 * xp.sum(system.masses * (xp.sum(velocities * velocities, axis=1) - depth))
 
 

@@ -47,7 +47,10 @@ def _cosine(a: Array, b: Array) -> Array:
 
 @Kernel
 def _distances(xa: Array, xb: Array, metric: _Metric) -> Array:
-    a, b = xa[:, None, :], xb[None, :, :]
+    return _between(xa[:, None, :], xb[None, :, :], metric)
+
+
+def _between(a: Array, b: Array, metric: _Metric) -> Array:
     if not metric.skip_nan:
         return _measure(a, b, metric)
     shared = ~xp.isnan(a) & ~xp.isnan(b)
@@ -228,8 +231,7 @@ def _first_in_order(keys: Array, k: int) -> Array:
 def _smallest(distances: Array, k: int) -> Neighbors:
     """The `k` smallest of each row. They lie in the `k` groups of columns with the smallest minima."""
     rows, columns = distances.shape
-    keys = xp.stop_gradient(distances)
-    keys = xp.where(xp.isnan(keys), xp.inf, keys)
+    keys = xp.where(xp.isnan(distances), xp.inf, distances)
     width = math.isqrt(columns // k)
     if width < 4:
         indices = _first_in_order(keys, k)
@@ -256,6 +258,13 @@ def _search(queries: Array, points: Array, runs: list[slice], k: int, metric: _M
     distances, indices = (xp.concat(list(column), axis=1) for column in zip(*found))
     best = _smallest.eager(distances, k)
     return Neighbors(best.distances, xp.take_along_axis(indices, best.indices, axis=1))
+
+
+def _differentiable_search(queries: Array, points: Array, runs: list[slice], k: int, metric: _Metric) -> Neighbors:
+    """Measure the chosen pairs again, so that a gradient neither keeps the others nor meets their NaN."""
+    indices = _search(*xp.stop_gradient((queries, points)), runs, k, xp.stop_gradient(metric)).indices
+    chosen = xp.reshape(xp.take(points, xp.reshape(indices, (-1,)), axis=0), (*indices.shape, points.shape[1]))
+    return Neighbors(_between(queries[:, None, :], chosen, metric), indices)
 
 
 def nearest(
@@ -287,7 +296,8 @@ def nearest(
         raise ValueError(f"nearest: k must be at most the number of points, {points.shape[0]}, got {k}.")
     parts, total = [], queries.shape[0]
     runs = even_blocks(points.shape[0], max(_SEARCH_POINTS, 32 * k))
+    search = _differentiable_search if extra.is_tracing() else _search
     for block in even_blocks(total, _SEARCH_BLOCK // runs[0].stop):
-        parts.append(_search(queries[block, :], points, runs, k, measure))
+        parts.append(search(queries[block, :], points, runs, k, measure))
         report(block.stop, total)
     return Neighbors(*[xp.concat(list(column)) for column in zip(*parts)])
