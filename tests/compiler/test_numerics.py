@@ -123,3 +123,12 @@ def test_long_sums_keep_infinities_and_nan():
 @pytest.mark.parametrize("seed", range(150))
 def test_random_program(seed):
     check_program(seed)
+
+
+@pytest.mark.parametrize("axis", [(), 0, 1, None])
+def test_a_sum_of_negative_zeros_is_positive(axis):
+    def signs(x):
+        return xp.signbit(xp.sum(x, axis=axis))
+
+    x = xp.full((1, 9), -0.0)
+    assert not xp.any(signs(x)) and not xp.any(xp.jit(signs)(x))

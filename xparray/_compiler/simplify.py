@@ -265,7 +265,8 @@ class Simplifier:
         if keepdims or list(axes) != sorted(axes):
             return self.view("reshape", self.reduce(node.op, x, tuple(sorted(axes))), node.shape)
         if not axes:
-            return x
+            # A sum starts from +0, so it is never -0.
+            return self.binary("add", x, 0) if node.op == "sum" and x.dtype._kind == "f" else x
         return self.in_two_stages(node) if x.size >= _SPLIT_FROM else None
 
     def in_two_stages(self, node: Node) -> Node | None:
