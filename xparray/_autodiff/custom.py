@@ -227,6 +227,3 @@ def custom_vjp(f: Callable[P, R], nondiff_argnums: Sequence[int] = ()) -> Custom
     Array(6., dtype=float64)
     """
     return CustomVjp(f, nondiff_argnums)
-
-
-custom_vjp.__module__ = "xparray"  # as pickles name it

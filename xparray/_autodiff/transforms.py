@@ -275,7 +275,3 @@ def stop_gradient(x: T, /) -> T:
     refuse_hidden_arrays("stop_gradient", "x", leaves)
     result: T = tree.unflatten(structure, map(stopped, leaves))
     return result
-
-
-# Pickles name a function by its module, so it must be the public one.
-grad.__module__ = value_and_grad.__module__ = jacobian.__module__ = "xparray"

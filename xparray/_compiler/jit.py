@@ -1,7 +1,6 @@
 """`jit`: the cache of traced calls around a function."""
 
 import functools
-import sys
 import types
 import warnings
 from collections.abc import Callable, Sequence
@@ -10,6 +9,7 @@ from typing import Any, Generic, ParamSpec, TypeVar
 from .._api import tracing
 from .._api.array import Array
 from .._api.transfer import copy_of
+from .._autodiff.transforms import is_importable
 from .._core import tree
 from .._core.devices import Device, current_device, default_device
 from .._core.dtypes import DType
@@ -124,11 +124,7 @@ class Jitted(Generic[P, R]):
         return self if instance is None else types.MethodType(self, instance)
 
     def __reduce__(self) -> Any:
-        name = getattr(self, "__qualname__", "")
-        found = functools.reduce(
-            lambda holder, part: getattr(holder, part, None), name.split("."), sys.modules.get(self.__module__)
-        )
-        return name if found is self else (jit, (self._function,))  # type: ignore[comparison-overlap]
+        return self.__qualname__ if is_importable(self) else (jit, (self._function,))  # type: ignore[attr-defined]
 
     def __repr__(self) -> str:
         return f"xparray.jit({self._function!r})"

@@ -12,23 +12,23 @@ _ROWS = 4
 _MAX_EXPRESSIONS = 32
 
 
-def is_transposed(load: Expr, outer: Var, inner: Var) -> bool:
+def _is_transposed(load: Expr, outer: Var, inner: Var) -> bool:
     """Whether `load` is contiguous along `outer`, and far from it along `inner`."""
     address = load.index[0]
     return address.stride(outer) == 1 and abs(address.stride(inner) or 0) > SHORT
 
 
-def _jammed(nest: Nest, var: Var, count: int) -> list[Nest]:
-    def with_loop(extent: int, step: int, starts: range) -> Nest:
+def _jammed(nest: Nest, var: Var) -> list[Nest]:
+    def with_loop(extent: int, first: int, rows: int) -> Nest:
         loop = variable(extent, None)
-        copies = [substitution(nest.values, {var: affine(loop).scaled(step, start)}) for start in starts]
+        copies = [substitution(nest.values, {var: affine(loop).scaled(rows, first + row)}) for row in range(rows)]
         stores = list(dict.fromkeys(store for copy in copies for store in nest.rewritten(copy)))
         variables = tuple(loop if each is var else each for each in nest.variables if each is not var or extent > 1)
         return replace(nest, variables=variables, stores=stores)
 
-    blocks, rest = divmod(var.extent, count)
-    nests = [with_loop(blocks, count, range(count))]
-    return [*nests, with_loop(rest, 1, range(var.extent - rest, var.extent)[:1])] if rest else nests
+    blocks, rest = divmod(var.extent, _ROWS)
+    whole = with_loop(blocks, 0, _ROWS)
+    return [whole, with_loop(rest, blocks * _ROWS, 1)] if rest else [whole]
 
 
 def _shares_operand(reduction: Expr, outer: Var, inner: Var) -> bool:
@@ -54,13 +54,12 @@ def tiled(nest: Nest, lanes: dict[Var, int], vector_bits: int) -> list[Nest]:
     reductions = [expr for expr in counts if expr.op == "reduce"]
     if not vectors:
         # Each step of a scan waits for the one before, but those of other rows need not.
-        return _jammed(replace(nest, lanes=lanes), outers[-1], _ROWS) if nest.ordered and not reductions else [nest]
+        return _jammed(replace(nest, lanes=lanes), outers[-1]) if nest.ordered and not reductions else [nest]
     (inner,) = vectors
     for outer in reversed(outers):
         if len(reductions) == 1 and _shares_operand(reductions[0], outer, inner):
             width = min(lanes[inner], 2 * vector_bits // reductions[0].dtype._bits)
-            return _jammed(replace(nest, lanes={inner: width}), outer, _ROWS)
-        transposed = [expr for expr in counts if expr.op == "load" and is_transposed(expr, outer, inner)]
-        if transposed and not reductions:
-            return _jammed(replace(nest, lanes=lanes), outer, _ROWS)
+            return _jammed(replace(nest, lanes={inner: width}), outer)
+        if not reductions and any(expr.op == "load" and _is_transposed(expr, outer, inner) for expr in counts):
+            return _jammed(replace(nest, lanes=lanes), outer)
     return [nest]

@@ -12,10 +12,10 @@ from xparray.random import Generator, default_rng
 Rng: TypeAlias = Generator | int | None
 
 
-def count(function: str, name: str, value: Any, least: int = 1) -> int:
+def count(function: str, name: str, value: Any, least: int | None = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise TypeError(f"{function}: {name} must be an integer, got {value!r}.")
-    if int(value) < least:
+    if least is not None and int(value) < least:
         raise ValueError(f"{function}: {name} must be at least {least}, got {value}.")
     return operator.index(value)
 

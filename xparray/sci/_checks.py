@@ -2,12 +2,12 @@
 
 import math
 import numbers
-import operator
 from collections.abc import Callable, Collection
 from typing import Any, Literal
 
 import xparray as xp
 from xparray import Array, Device, DType, extra
+from xparray.nn import _arguments
 
 REAL = ("bool", "integral", "real floating")
 NUMBERS = (*REAL, "complex floating")
@@ -83,12 +83,7 @@ def float_dtype(function: str, dtype: object) -> DType:
 
 
 def integer(function: str, name: str, value: Any, minimum: int | None = None) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
-        raise TypeError(f"{function}: {name} must be an integer, got {value!r}.")
-    number = operator.index(value)
-    if minimum is not None and number < minimum:
-        raise ValueError(f"{function}: {name} must be at least {minimum}, got {number}.")
-    return number
+    return _arguments.count(function, name, value, minimum)
 
 
 def _has_sign(value: Any, sign: Sign) -> Any:
