@@ -2,7 +2,7 @@
 
     python benchmarks/fit_polynomials.py
 
-rewrites xparray/_compiler/vecmath/coefficients.py. Each polynomial or ratio is a weighted minimax fit (Remez exchange
+rewrites xparray/_compiler/llvm/vecmath/coefficients.py. Each polynomial or ratio is a weighted minimax fit (Remez exchange
 on a grid, in mpmath), weighted so that the error is relative to the result of the routine that uses it.
 """
 
@@ -18,7 +18,7 @@ import numpy as np
 
 Real = Any  # mpmath has no annotations
 Grid = list[tuple[Real, Real, Real]]  # x, target, weight
-OUTPUT = Path(__file__).resolve().parents[1] / "xparray/_compiler/vecmath/coefficients.py"
+OUTPUT = Path(__file__).resolve().parents[1] / "xparray/_compiler/llvm/vecmath/coefficients.py"
 GRID_POINTS_PER_TERM = 30
 mp.mp.dps = 100
 

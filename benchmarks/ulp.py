@@ -23,7 +23,7 @@ import mpmath
 import numpy as np
 import scipy.special
 
-from xparray._compiler import vecmath
+from xparray._compiler.llvm import vecmath
 
 EXACT = ("floor_divide", "nextafter", "remainder")
 APPROXIMATE = tuple(sorted(vecmath.NAMES - set(EXACT)))

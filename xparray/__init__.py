@@ -5,8 +5,6 @@ import typing as _typing
 from math import e, inf, nan, pi
 
 from . import fft, linalg, tree
-from ._api import beyond as _beyond  # noqa: F401
-from ._api.array import Array
 from ._api.conversion import asarray, from_dlpack
 from ._api.creation import (
     arange,
@@ -53,6 +51,7 @@ from ._api.elementwise import (
     subtract,
     trunc,
 )
+from ._api.extra import beyond as _beyond  # noqa: F401
 from ._api.indexing import take, take_along_axis
 from ._api.inspection import __array_namespace_info__
 from ._api.linear_algebra import matmul, matrix_transpose, tensordot, vecdot
@@ -131,10 +130,9 @@ from ._api.transcendental import (
     tan,
     tanh,
 )
-from ._api.transfer import to_native, to_numpy
 from ._api.utility import all, any, diff
-from ._autodiff.custom import custom_vjp
-from ._autodiff.transforms import grad, jacobian, stop_gradient, value_and_grad, vjp
+from ._array.array import Array
+from ._array.transfer import to_native, to_numpy
 from ._compiler.jit import jit
 from ._core.devices import Device, default_device, synchronize
 from ._core.dtypes import (
@@ -156,6 +154,8 @@ from ._core.dtypes import bool_ as bool
 from ._core.names import publish as _publish
 from ._core.names import unknown_name as _unknown_name
 from ._core.strictness import PortabilityWarning, strictness
+from ._transforms.autodiff.custom import custom_vjp
+from ._transforms.autodiff.transforms import grad, jacobian, stop_gradient, value_and_grad, vjp
 
 __version__ = "0.1.0"
 __array_api_version__ = "2025.12"

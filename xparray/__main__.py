@@ -22,13 +22,13 @@ def _version_of(library: str) -> str:
 
 
 def _vector_width() -> str:
-    from ._compiler.target import host
+    from ._compiler.llvm.target import host
 
     return f"{host().vector_bits} bits ({host().name})"
 
 
 def _threads() -> str:
-    from ._compiler.threads import thread_count
+    from ._compiler.runtime.threads import thread_count
 
     return str(thread_count())
 

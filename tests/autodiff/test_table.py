@@ -8,9 +8,9 @@ import pytest
 
 import xparray as xp
 from tests.autodiff.cases import CASES, WITHOUT_GRADIENT, sample
-from xparray._autodiff import derivatives, tape  # noqa: F401
-from xparray._autodiff.rules import RULES
 from xparray._core.ops import OPS
+from xparray._transforms.autodiff import derivatives, tape  # noqa: F401
+from xparray._transforms.autodiff.rules import RULES
 
 ROWS = [(name, kind) for name, row in CASES.items() for kind in row.kinds]
 STEP = 1e-5

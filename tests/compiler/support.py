@@ -5,7 +5,8 @@ from unittest import mock
 import numpy as np
 
 import xparray as xp
-from xparray._compiler import mirror, simplify, tiling
+from xparray._compiler.graph import mirror, simplify
+from xparray._compiler.loops import tiling
 
 
 @contextlib.contextmanager

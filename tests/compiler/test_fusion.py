@@ -8,8 +8,8 @@ import pytest
 import xparray as xp
 from benchmarks import workloads
 from tests.compiler.support import assert_same, counts, normal, run_both
-from xparray._compiler import target
-from xparray._compiler.table import TABLE, Kind
+from xparray._compiler.graph.table import TABLE, Kind
+from xparray._compiler.llvm import target
 from xparray._core.ops import OPS, Elementwise
 
 

@@ -9,7 +9,7 @@ import pytest
 import xparray as xp
 from tests.compiler.random_programs import assert_identical, check_program
 from tests.compiler.support import counts
-from xparray._compiler import vecmath
+from xparray._compiler.llvm import vecmath
 from xparray._core.ops import OPS, Elementwise
 
 REAL = ["bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64", "float32", "float64"]

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from benchmarks import ulp
-from xparray._compiler import vecmath
+from xparray._compiler.llvm import vecmath
 
 NAMES = sorted(vecmath.NAMES)
 inf, nan, pi = math.inf, math.nan, math.pi

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import xparray as xp
-from xparray._api.einsum import _plan
+from xparray._api.extra.einsum import _plan
 from xparray.extra import einsum
 
 CASES = [

@@ -1,4 +1,1 @@
-"""`Array`, dispatch and tracing, then one module per chapter of the standard."""
-
-# `array` goes first: its operators and the chapters refer to each other.
-from . import array  # noqa: F401
+"""The public functions: a module for each chapter of the standard, and `extra` for what is beyond it."""

@@ -7,6 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from .._array import tracing
+from .._array.array import Array
+from .._array.dispatch import cast, same_device
+from .._array.transfer import copy_of, to_device
 from .._backends import cupy as cuda
 from .._core.backend import HostArray, Native
 from .._core.devices import Device, as_device, dtype_on, within_precision
@@ -14,12 +18,9 @@ from .._core.dtypes import FROM_NUMPY, DType, bool_, float32, float64, int64
 from .._core.promotion import fit_scalar
 from .._core.strictness import AUDITS, report
 from .._core.values import TRACING, Concrete, Scalar
-from . import foreign, tracing
-from .array import Array
-from .dispatch import cast, same_device
+from . import foreign
 from .foreign import SEQUENCES, needs_copy
 from .manipulation import stack
-from .transfer import copy_of, to_device
 
 _PYTHON_NUMBERS = (int, float, complex, range)
 _DLPACK_HOST_TYPES = (1, 3)  # plain and pinned host memory

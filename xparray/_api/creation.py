@@ -8,6 +8,10 @@ from typing import Any, Literal
 
 from numpy import zeros as _host_zeros
 
+from .._array.array import Array
+from .._array.dispatch import accepted, apply, as_operand, cast, create, require_array, same_device, scalar_array
+from .._array.transfer import copy_of, to_device
+from .._array.views import IOTA, broadcasted, iota, reshaped
 from .._core.devices import PROCESS_DEVICE, Device, as_device, chosen_device, dtype_on
 from .._core.dtypes import FLOATING, FROM_NUMPY, NUMERIC, DType, bool_, complex128, float64, int64
 from .._core.ops import Op
@@ -15,11 +19,7 @@ from .._core.promotion import WITH_SCALAR, Number, fit_scalar, plain_number
 from .._core.shapes import Shape, as_count, as_int, as_shape, with_size
 from .._core.strictness import non_portable
 from .._core.values import TRACING
-from .array import Array
-from .dispatch import accepted, apply, as_operand, cast, create, require_array, same_device, scalar_array
 from .searching import where
-from .transfer import copy_of, to_device
-from .views import IOTA, broadcasted, iota, reshaped
 
 DeviceLike = Device | str | None
 _new = object.__new__

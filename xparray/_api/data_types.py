@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from .._array.array import Array
+from .._array.dispatch import ASTYPE, apply, native_result, not_an_array, same_device
 from .._core.devices import Device, as_device, dtype_on, within_precision
 from .._core.dtypes import KINDS, REAL_OF, DType, as_dtype
 from .._core.promotion import PROMOTED, Number, fit_scalar, plain_number, promote, promote_scalar
 from .._core.values import TRACING
-from .array import Array
 from .conversion import asarray
-from .dispatch import ASTYPE, apply, native_result, not_an_array, same_device
 
 
 def astype(x: Array, dtype: DType, /, *, copy: bool = True, device: Device | str | None = None) -> Array:

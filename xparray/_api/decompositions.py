@@ -7,15 +7,15 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
+from .._array.array import Array
+from .._array.dispatch import accepted, apply, apply_many, apply_multi, cast, promoted, same_device, scalar_array
+from .._array.views import broadcasted, reshaped
 from .._core.dtypes import COMPLEX_OF, FLOATING, REAL_FLOATING, REAL_OF, Category
 from .._core.ops import Op, same_shape
 from .._core.promotion import plain_number
 from .._core.shapes import Shape, broadcast, broadcasts_to
-from .array import Array
 from .data_types import finfo
-from .dispatch import accepted, apply, apply_many, apply_multi, cast, promoted, same_device, scalar_array
 from .searching import count_nonzero
-from .views import broadcasted, reshaped
 
 
 class EigResult(NamedTuple):

@@ -4,14 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._core.devices import within_precision
-from .._core.dtypes import COMPLEX_FLOATING, FLOATING, NUMERIC, REAL, REAL_FLOATING, REAL_OF
-from .._core.ops import Elementwise, Op, same_shape
-from .._core.promotion import PROMOTED, admit, fit_scalar, plain_number, promote, promote_scalar
-from .._core.shapes import broadcast, common_shape
-from .._core.values import TRACING
-from .array import Array, Operand, RealOperand
-from .dispatch import (
+from .._array.array import Array, Operand, RealOperand
+from .._array.dispatch import (
     accepted,
     apply,
     apply_many,
@@ -24,7 +18,13 @@ from .dispatch import (
     require_array,
     unary,
 )
-from .transfer import copy_of
+from .._array.transfer import copy_of
+from .._core.devices import within_precision
+from .._core.dtypes import COMPLEX_FLOATING, FLOATING, NUMERIC, REAL, REAL_FLOATING, REAL_OF
+from .._core.ops import Elementwise, Op, same_shape
+from .._core.promotion import PROMOTED, admit, fit_scalar, plain_number, promote, promote_scalar
+from .._core.shapes import broadcast, common_shape
+from .._core.values import TRACING
 
 
 def _check_exponent(function: str, exponent: Any) -> None:

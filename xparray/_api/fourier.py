@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Literal
 
+from .._array.array import Array
+from .._array.dispatch import accepted, apply, cast, require_array
+from .._array.views import along, iota
 from .._core.devices import Device, as_device, dtype_on
 from .._core.dtypes import COMPLEX_FLOATING, COMPLEX_OF, FLOATING, REAL_FLOATING, REAL_OF, DType
 from .._core.ops import OPS, Op, same_shape
 from .._core.promotion import plain_number
 from .._core.shapes import Shape, as_axes, as_axis, as_int, as_ints, with_size
-from .array import Array
 from .creation import zeros
-from .dispatch import accepted, apply, cast, require_array
 from .elementwise import conj
 from .manipulation import concat, roll
-from .views import along, iota
 
 Norm = Literal["backward", "ortho", "forward"]
 Axes = tuple[int, ...]

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from .._array.array import Array
+from .._array.dispatch import accepted, apply_many, require_array
+from .._array.views import GATHER, as_indices, iota, moved, picked
 from .._core.dtypes import INTEGER
 from .._core.ops import Op
 from .._core.shapes import as_axis, broadcast, with_size
-from .array import Array
-from .dispatch import accepted, apply_many, require_array
-from .views import GATHER, as_indices, iota, moved, picked
 
 
 def required_axis(function: str, axis: int | None, ndim: int) -> int:

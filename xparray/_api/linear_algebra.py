@@ -5,16 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from .._array.array import Array
+from .._array.dispatch import apply, apply_many, native_result, promoted, require_array
+from .._array.tracing import from_native
+from .._array.views import PERMUTE_DIMS, permuted, reshaped
 from .._core.dtypes import FLOATING, NUMERIC
 from .._core.ops import Op
 from .._core.shapes import Shape, as_axes, as_count, as_int, broadcast, common_shape
 from .._core.values import TRACING
-from .array import Array
-from .dispatch import apply, apply_many, native_result, promoted, require_array
 from .elementwise import conj
 from .statistical import SUM
-from .tracing import from_native
-from .views import PERMUTE_DIMS, permuted, reshaped
 
 
 def _matmul_shape(left: Shape, right: Shape) -> Shape:

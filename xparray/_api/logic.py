@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from .._array.array import Array, IntegerOperand, Operand, RealOperand
+from .._array.dispatch import binary, unary
 from .._core.dtypes import ANY, BOOLEAN, INTEGER, INTEGER_OR_BOOLEAN, NUMERIC, REAL, REAL_FLOATING, DType, bool_
 from .._core.ops import Elementwise
-from .array import Array, IntegerOperand, Operand, RealOperand
-from .dispatch import binary, unary
 
 
 def _boolean(_: DType) -> DType:

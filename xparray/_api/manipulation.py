@@ -6,15 +6,9 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .._core.devices import within_precision
-from .._core.dtypes import INTEGER, DType, int64
-from .._core.ops import Op
-from .._core.promotion import promote
-from .._core.shapes import Shape, as_axes, as_axis, as_count, as_ints, as_shape, common_shape, int_or_ints, with_size
-from .._core.values import TRACING
-from . import tracing
-from .array import Array
-from .dispatch import (
+from .._array import tracing
+from .._array.array import Array
+from .._array.dispatch import (
     accepted,
     apply,
     apply_many,
@@ -26,9 +20,27 @@ from .dispatch import (
     require_values,
     same_device,
 )
+from .._array.transfer import copy_of, fresh
+from .._array.views import (
+    BROADCAST_TO,
+    CONCAT,
+    RESHAPE,
+    along,
+    broadcasted,
+    iota,
+    moved,
+    permuted,
+    reshaped,
+    sliced,
+    whole,
+)
+from .._core.devices import within_precision
+from .._core.dtypes import INTEGER, DType, int64
+from .._core.ops import Op
+from .._core.promotion import promote
+from .._core.shapes import Shape, as_axes, as_axis, as_count, as_ints, as_shape, common_shape, int_or_ints, with_size
+from .._core.values import TRACING
 from .indexing import take
-from .transfer import copy_of, fresh
-from .views import BROADCAST_TO, CONCAT, RESHAPE, along, broadcasted, iota, moved, permuted, reshaped, sliced, whole
 
 
 def broadcast_shapes(*shapes: tuple[int, ...]) -> tuple[int, ...]:

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+from .._array.array import Array
+from .._array.dispatch import apply, promoted
+from .._array.transfer import copy_of
+from .._array.views import along, broadcasted, reshaped
 from .._core.dtypes import ANY, NUMERIC, DType
 from .._core.ops import Op
 from .._core.shapes import as_int
-from .array import Array
 from .creation import eye
 from .decompositions import inv, matrices, square_matrices
-from .dispatch import apply, promoted
 from .linear_algebra import vector_axis
 from .manipulation import stack, unstack
 from .statistical import SUM_AS, accumulator
-from .transfer import copy_of
-from .views import along, broadcasted, reshaped
 
 
 def cross(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:

@@ -5,19 +5,19 @@ from __future__ import annotations
 import math
 from typing import Any, Literal
 
+from .._array.array import Array
+from .._array.dispatch import accepted, apply, cast, native_result, unary
+from .._array.views import reshaped
 from .._core.dtypes import FLOATING, REAL_OF
 from .._core.ops import Op
 from .._core.promotion import plain_number
 from .._core.shapes import ALL_AXES, as_axes, reduced
 from .._core.values import TRACING
-from .array import Array
 from .creation import zeros
 from .decompositions import matrices, svdvals
-from .dispatch import accepted, apply, cast, native_result, unary
 from .elementwise import NORM_ROOT, imag, real
 from .searching import count_nonzero, where
 from .statistical import MAX, MIN, require_elements, sum
-from .views import reshaped
 
 Axes = tuple[int, ...]
 

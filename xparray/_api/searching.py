@@ -4,12 +4,8 @@ from __future__ import annotations
 
 from typing import Literal
 
-from .._core.dtypes import ANY, BOOLEAN, INTEGER, REAL, bool_, int64
-from .._core.ops import Elementwise, Op
-from .._core.shapes import Shape, as_axes, as_axis, reduced
-from .._core.values import TRACING
-from .array import Array, Operand, RealOperand
-from .dispatch import (
+from .._array.array import Array, Operand, RealOperand
+from .._array.dispatch import (
     accepted,
     apply,
     apply_many,
@@ -25,8 +21,12 @@ from .dispatch import (
     same_device,
     scalar_array,
 )
+from .._array.views import GATHER, as_indices, picked, reshaped
+from .._core.dtypes import ANY, BOOLEAN, INTEGER, REAL, bool_, int64
+from .._core.ops import Elementwise, Op
+from .._core.shapes import Shape, as_axes, as_axis, reduced
+from .._core.values import TRACING
 from .statistical import SUM, require_elements
-from .views import GATHER, as_indices, picked, reshaped
 
 
 def _extreme_shape(shape: Shape, axis: int, keepdims: bool) -> Shape:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from .._array.array import Array, IntegerOperand
+from .._array.dispatch import apply, apply_many, apply_multi, operand_array, operand_pair, require_array, require_values
+from .._array.views import GATHER, reshaped
 from .._core.dtypes import INTEGER, bool_, int64
 from .._core.ops import Op, same_shape
-from .array import Array, IntegerOperand
-from .dispatch import apply, apply_many, apply_multi, operand_array, operand_pair, require_array, require_values
 from .logic import logical_not
-from .views import GATHER, reshaped
 
 
 class UniqueAllResult(NamedTuple):

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from .._array.array import Array
+from .._array.dispatch import accepted, apply, native_result
 from .._core.dtypes import REAL, int64
 from .._core.ops import Op, same_shape
 from .._core.shapes import as_axis
 from .._core.values import TRACING
-from .array import Array
-from .dispatch import accepted, apply, native_result
 
 # Both are (x; axis, descending, stable).
 ARGSORT = Op("argsort", same_shape, REAL)

@@ -7,17 +7,17 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
+from .._array.array import Array
+from .._array.dispatch import accepted, apply, apply_many, cast, native_result, require_array, scalar_array, unary
+from .._array.views import CONCAT, broadcasted
 from .._core.devices import dtype_on
 from .._core.dtypes import FLOATING, FROM_NUMPY, NUMERIC, REAL, REAL_FLOATING, DType, int64, uint64
 from .._core.ops import Op, same_shape
 from .._core.promotion import admit
 from .._core.shapes import ALL_AXES, Shape, as_axes, reduced, with_size
 from .._core.values import TRACING
-from .array import Array
-from .dispatch import accepted, apply, apply_many, cast, native_result, require_array, scalar_array, unary
 from .elementwise import NORM_ROOT, imag, real
 from .indexing import required_axis
-from .views import CONCAT, broadcasted
 
 Axis = int | tuple[int, ...] | None
 

@@ -5,10 +5,10 @@ Angles are in radians. Real input outside a function's domain gives NaN; complex
 
 from __future__ import annotations
 
+from .._array.array import Array, RealOperand
+from .._array.dispatch import binary, unary
 from .._core.dtypes import FLOATING, REAL_FLOATING
 from .._core.ops import Elementwise
-from .array import Array, RealOperand
-from .dispatch import binary, unary
 
 EXP = Elementwise("exp", FLOATING)
 

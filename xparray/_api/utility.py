@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+from .._array.array import Array
+from .._array.dispatch import accepted, apply, require_array, same_device
+from .._array.transfer import copy_of
+from .._array.views import along
 from .._core.dtypes import NUMERIC, bool_
 from .._core.ops import Op
 from .._core.shapes import as_axes, as_axis, as_count, reduced, with_size
-from .array import Array
-from .dispatch import accepted, apply, require_array, same_device
 from .manipulation import concat
-from .transfer import copy_of
-from .views import along
 
 ALL = Op("all", reduced)
 

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from .._api.array import Array
 from .._api.conversion import asarray
-from .._api.tracing import from_native
+from .._array.array import Array
+from .._array.tracing import from_native
 from .._core.backend import Native
 from .._core.devices import Device
 from .._core.dtypes import FROM_NUMPY, DType

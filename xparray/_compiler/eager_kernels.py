@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .._api import tracing
-from .._api.array import Array
+from .._array import tracing
+from .._array.array import Array
 from .._core.backend import Native
 from .._core.devices import Device
 from .._core.dtypes import FROM_NUMPY

@@ -6,16 +6,16 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, ParamSpec, TypeVar
 
-from .._api import tracing
-from .._api.array import Array
-from .._api.transfer import copy_of
-from .._autodiff.transforms import is_importable
+from .._array import tracing
+from .._array.array import Array
+from .._array.transfer import copy_of
 from .._core import tree
 from .._core.devices import Device, current_device, default_device
 from .._core.dtypes import DType
 from .._core.overlap import check_writes
 from .._core.strictness import caller_stacklevel, current_level
 from .._core.values import TRACING, this_thread
+from .._transforms.autodiff.transforms import is_importable
 from .arguments import (
     COMMON_LEAVES,
     NotStatic,

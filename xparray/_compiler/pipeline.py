@@ -1,12 +1,12 @@
 """The passes from a recording to a program, in order."""
 
-from .expressions import interning
-from .fuse import fuse
-from .mirror import gains_from_mirror, mirrored
-from .program import Program
+from .graph.fuse import fuse
+from .graph.mirror import gains_from_mirror, mirrored
+from .graph.simplify import simplify
+from .loops.expressions import interning
 from .recording import Recording
-from .schedule import schedule
-from .simplify import simplify
+from .runtime.program import Program
+from .runtime.schedule import schedule
 
 
 def compile_recording(recording: Recording, strides: list[tuple[int, ...]]) -> Program:

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from .._api import tracing
-from .._api.array import Array
 from .._api.conversion import asarray
+from .._array import tracing
+from .._array.array import Array
 from .._core import tree
 from .._core.backend import Native
 from .._core.devices import Device
@@ -15,7 +15,7 @@ from .._core.dtypes import DType
 from .._core.ops import Op
 from .._core.values import Concrete, DTypes, Scalar, Value, execute
 from .arguments import NotStatic, for_tracing, is_native, leaf_names, not_static, static_key, structure_key
-from .graph import INPUT, PART, Graph, Node, ancestors
+from .graph.nodes import INPUT, PART, Graph, Node, ancestors
 
 # Ops that raise for some values. They run even if their result is not used.
 FALLIBLE = frozenset({"check", "gather", "scatter_set", "scatter_add"})

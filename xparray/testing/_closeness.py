@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._api.array import Array
-from .._api.transfer import to_numpy
+from .._array.array import Array
+from .._array.transfer import to_numpy
 from .._core import tree
 from .._core.backend import HostArray
 

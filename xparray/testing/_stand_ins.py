@@ -16,9 +16,9 @@ import numpy as np
 
 import xparray as xp
 
-from .._api import tracing
-from .._api.array import Array
 from .._api.conversion import adopted
+from .._array import tracing
+from .._array.array import Array
 from .._core import tree
 from .._core.devices import Device, current_device, within_precision
 from .._core.dtypes import FROM_NUMPY, DType

@@ -14,7 +14,7 @@ import cupy as real_cupy
 import cupyx as real_cupyx
 import numpy as np
 
-from xparray._compiler import cuda_ptx
+from xparray._compiler.cuda import ptx as cuda_ptx
 from xparray._core import devices
 
 from . import arrays, elementwise, modules, routines, runtime

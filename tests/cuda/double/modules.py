@@ -6,7 +6,8 @@ import re
 
 import numpy as np
 
-from xparray._compiler import cuda_ptx, target
+from xparray._compiler.cuda import ptx as cuda_ptx
+from xparray._compiler.llvm import target
 
 from . import runtime
 from .arrays import ndarray, operand

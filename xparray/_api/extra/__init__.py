@@ -1,0 +1,1 @@
+"""What the standard lacks. `xparray.extra` publishes it."""

@@ -1,0 +1,68 @@
+"""Primitive ops that the standard lacks. `xparray.extra` publishes them."""
+
+from ..._array import tracing
+from ..._array.array import Array
+from ..._array.dispatch import accepted, apply, unary
+from ..._core.dtypes import BOOLEAN, REAL_FLOATING, bool_
+from ..._core.ops import Elementwise, Op
+from ..._core.strictness import AUDITS, report
+
+ERF = Elementwise("erf", REAL_FLOATING)
+
+
+def erf(x: Array, /) -> Array:
+    """The error function of a real floating-point array. `xparray.special.erf` also takes integers and scalars.
+
+    Examples
+    --------
+    >>> xp.extra.erf(xp.asarray([0.0, 1.0]))
+    Array([0.        , 0.84270079], dtype=float64)
+    """
+    return unary(ERF, x)
+
+
+ERFC = Elementwise("erfc", REAL_FLOATING)
+
+
+def erfc(x: Array, /) -> Array:
+    """``1 - erf(x)`` for a real floating-point array, accurate where it is tiny."""
+    return unary(ERFC, x)
+
+
+# (condition; message). Raises ValueError(message) unless every element is True, and gives a 0-d True.
+# `jit` keeps it even when that result is unused.
+CHECK = Op("check", lambda shape, message: (), BOOLEAN)
+
+
+def check(cond: Array | bool, message: str) -> None:
+    """Raise ``ValueError(message)`` unless every element of the boolean `cond` is True.
+
+    Unlike ``if``, this works on lazy devices and under `jit`, where it is tested on every call, before any array is
+    written to. A GPU must finish its queued work first.
+
+    Examples
+    --------
+    >>> xp.extra.check(xp.asarray([1.0, -1.0]) > 0, "rates must be positive")
+    Traceback (most recent call last):
+    ValueError: rates must be positive
+    """
+    if not isinstance(message, str):
+        raise TypeError(f"check: message must be a str, got {type(message).__name__}.")
+    if cond is False:
+        raise ValueError(message)
+    if cond is not True:
+        cond = accepted("check", cond, BOOLEAN, "cond")
+        if AUDITS:
+            report("sync", "check", "waits for the condition.", "", cond._device)
+        apply(CHECK, cond, bool_, message)
+
+
+def is_tracing() -> bool:
+    """Whether the calling thread is inside a function that `jit` or `grad` is tracing.
+
+    Examples
+    --------
+    >>> xp.extra.is_tracing(), xp.jit(xp.extra.is_tracing)()
+    (False, True)
+    """
+    return tracing.active() is not None

@@ -1,0 +1,136 @@
+"""Updates through integer arrays, which the standard lacks. Each gives a new array."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..._array import tracing
+from ..._array.array import Array
+from ..._array.dispatch import accepted, apply, apply_many, cast, require_values, same_device, scalar_array
+from ..._array.subscript import scattered_value, stored_value
+from ..._array.transfer import fresh
+from ..._array.views import SCATTER_ADD, SCATTER_SET, broadcasted, moved
+from ..._core.devices import within_precision
+from ..._core.dtypes import ANY, INTEGER, NUMERIC, bool_, complex128, float64, int64, uint64
+from ..._core.ops import Op
+from ..._core.shapes import as_axis, as_count, broadcast
+from ..._core.values import this_thread
+from ..statistical import max as largest
+from ..statistical import min as smallest
+from .beyond import CHECK
+
+Indices = Array | tuple[Array, ...]
+
+
+def _updated(function: str, op: Op, x: Array, indices: Indices, values: Any, axis: int) -> Array:
+    given = indices if isinstance(indices, tuple) else (indices,)
+    positions = [cast(accepted(function, index, INTEGER, "indices"), int64) for index in given]
+    same_device(function, (x, *positions))
+    first = as_axis(function, axis, x.ndim)
+    if not 0 < len(given) <= x.ndim - first:
+        raise IndexError(f"{function}: {len(given)} index arrays do not fit shape {x.shape} from axis {first} on.")
+    try:
+        broadcast(*[index.shape for index in positions])
+    except ValueError as error:
+        raise IndexError(f"{function}: the index arrays' {error}") from None
+    axes, front = range(first, first + len(given)), range(len(given))
+    view = moved(x, axes, front)
+    value = scattered_value(function, view, stored_value(function, x, values), positions, first)
+    try:
+        return fresh(moved(apply_many(op, (view, value, *positions), x._dtype), front, axes))
+    except IndexError:
+        raise IndexError(
+            f"{function}: an index is out of bounds for shape {x.shape}, indexed from axis {first}."
+        ) from None
+
+
+def index_add(x: Array, indices: Indices, values: Array | complex, /, *, axis: int = 0) -> Array:
+    """A copy of `x` with `values` added at `indices`. Values for the same position accumulate.
+
+    Parameters
+    ----------
+    indices
+        An integer array of positions along `axis`, or a tuple of such arrays, which broadcast together, for `axis` and
+        the axes after it. Negative ones count from the end, and one that is out of range raises IndexError.
+    values
+        A scalar, or an array that broadcasts to the shape of `x` with the indexed axes replaced by the indices' shape.
+
+    Examples
+    --------
+    >>> xp.extra.index_add(xp.zeros(3), xp.asarray([0, 2, 0]), xp.asarray([1.0, 2.0, 4.0]))
+    Array([5., 0., 2.], dtype=float64)
+    """
+    return _updated("index_add", SCATTER_ADD, accepted("index_add", x, NUMERIC), indices, values, axis)
+
+
+def index_set(x: Array, indices: Indices, values: Array | complex, /, *, axis: int = 0) -> Array:
+    """A copy of `x` with `values` stored at `indices`. The arguments are those of `index_add`.
+
+    Which of several values for one position is kept depends on the device.
+
+    Examples
+    --------
+    >>> xp.extra.index_set(xp.zeros((2, 2)), (xp.arange(2), xp.arange(2)), 7.0)
+    Array([[7., 0.],
+           [0., 7.]], dtype=float64)
+    """
+    return _updated("index_set", SCATTER_SET, accepted("index_set", x, ANY), indices, values, axis)
+
+
+def _needed_length(x: Array) -> int:
+    if not x.size:
+        return 0
+    require_values("bincount", x, "Give the number of bins: bincount(x, length=n).")
+    try:
+        return int(tracing.read(largest(x), "bincount", keeps_magnitude=False)) + 1
+    except (TypeError, ValueError):
+        if this_thread.recorder is None:
+            raise
+    raise ValueError(
+        "bincount: xp.jit is tracing, and the result's shape depends on values.\n"
+        "Give the number of bins: bincount(x, length=n)."
+    )
+
+
+def bincount(x: Array, /, weights: Array | None = None, minlength: int = 0, *, length: int | None = None) -> Array:
+    """How often each of 0, 1, 2, ... occurs in a 1-D array of non-negative integers.
+
+    Parameters
+    ----------
+    weights
+        What each element adds to its bin, in place of 1. The result has the dtype of ``xp.sum(weights)``.
+    minlength
+        The least number of bins.
+    length
+        The exact number of bins, which `jit` and lazy devices need. A value beyond them raises ValueError.
+
+    Examples
+    --------
+    >>> xp.extra.bincount(xp.asarray([1, 3, 1]), length=5)
+    Array([0, 2, 0, 1, 0], dtype=int64)
+    """
+    x = cast(accepted("bincount", x, INTEGER), int64)
+    if x.ndim != 1:
+        raise ValueError(f"bincount: x must be 1-D, got shape {x.shape}.\nFlatten it: xp.reshape(x, (-1,)).")
+    minlength = as_count("bincount", "minlength", minlength)
+    device = x._device
+    if weights is None:
+        weights = broadcasted(scalar_array(1, int64, device), x.shape)
+    weights = accepted("bincount", weights, NUMERIC, "weights")
+    same_device("bincount", (x, weights))
+    if weights.shape != x.shape:
+        raise ValueError(f"bincount: weights must have the shape of x, {x.shape}, got {weights.shape}.")
+    bins = max(minlength, _needed_length(x)) if length is None else as_count("bincount", "length", length)
+    if bins < minlength:
+        raise ValueError(f"bincount: length={bins} is less than minlength={minlength}.\nGive only one of them.")
+    if x.size:
+        apply(CHECK, smallest(x) >= 0, bool_, "bincount: x must not be negative.")
+        if length is not None:
+            message = f"bincount: x must be less than length={bins}.\nClip it, or give more bins."
+            apply(CHECK, largest(x) < bins, bool_, message)
+    # Bins are filled one element at a time, and a single-precision one would stop growing at 2**24 times the weight.
+    kind = weights._dtype._kind
+    wide = within_precision({"i": int64, "u": uint64, "f": float64, "c": complex128}[kind], device)
+    empty = broadcasted(scalar_array(0, wide, device), (bins,))
+    totals = apply_many(SCATTER_ADD, (empty, cast(weights, wide), x), wide)
+    return cast(totals, weights._dtype if kind in "fc" else wide)

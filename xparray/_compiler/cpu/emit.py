@@ -1,0 +1,325 @@
+"""Writes a nest as loops for a CPU: hoisting, vector loops, and reductions.
+
+A vector loop has no scalar tail. Its last iteration steps back to end at the bound, so it repeats some elements of
+the one before; wherever that would show, in a sum or a store in place, those lanes are masked.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from ..._core.dtypes import DType, bool_, int32, int64
+from ..graph.table import MATH_COST, SHORT
+from ..llvm.assembly import Register, literal, type_of
+from ..llvm.emit import Emitter
+from ..loops.expressions import Expr, Var, dependents, walk
+from ..loops.passes import cost_of
+from ..loops.runner import Nest, Store
+
+# A float sum adds this many terms per lane in plain arithmetic, then adds that to a compensated total.
+_SUM_BLOCK = 32
+_MAX_ACCUMULATORS = 8
+# With more math routines than this, a kernel calls them: inlining each would make the first call slow.
+_MAX_INLINED_MATH = 5
+# What is costly and needed by two loops over a row this short is kept on the stack between them.
+_MAX_ROW = 8192
+_MAX_ROWS_KEPT = 4
+
+
+class _Loop(NamedTuple):
+    position: Register
+    repeated: Register | None  # how many of this iteration's first lanes the previous one already did
+    carried: list[Register]  # holds the values from the last iteration; the body replaces them
+
+
+def _identity(combiner: str, dtype: DType) -> Any:
+    if combiner in ("maximum", "minimum"):
+        low, high = (-math.inf, math.inf) if dtype._kind == "f" else (dtype._min, dtype._max)
+        return low if combiner == "maximum" else high
+    return combiner in ("multiply", "logical_and")
+
+
+class LoopEmitter(Emitter):
+    """Writes ``void kernel(ptr %operands, ptr %params, ptr %bounds)``; `%bounds` has each loop's start and stop."""
+
+    def __init__(self, nest: Nest, vector_lanes: dict[Var, int], has_fma: bool) -> None:
+        super().__init__(has_fma)
+        self.nest, self.vector_lanes = nest, vector_lanes
+        self.rows: dict[Expr, tuple[Var, str]] = {}
+        self.rows_made = 0
+        self.splats: dict[Expr, Register] = {}
+        exprs = walk(nest.values)
+        self.loads = {(expr.param, expr.index[0]): expr for expr in exprs if expr.op == "load"}
+        self.arithmetic.inlines_math = sum(cost_of(expr) == MATH_COST for expr in exprs) <= _MAX_INLINED_MATH
+        self.level(0, nest.stores, None)
+
+    def widened(self, expr: Expr, lanes: int) -> Register:
+        hoisted = self.splats.get(expr)
+        return hoisted if hoisted is not None and hoisted.lanes == lanes else super().widened(expr, lanes)
+
+    def instruction(self, expr: Expr) -> Register:
+        tile = self.tile_from(expr) if expr.op == "load" and self.lanes_of(expr) > 1 else []
+        if len(tile) < 2:
+            return super().instruction(expr)
+        self.values.update(zip(tile, self.access.load_columns(expr.param, expr.index[0], self.lanes, len(tile))))
+        return self.values[expr]
+
+    def tile_from(self, load: Expr) -> list[Expr]:
+        """`load` and those of the next elements, if the nest has them all and would gather each lane by lane."""
+        (address,), count = load.index, min(128 // load.dtype._bits, SHORT, self.lanes)
+        is_plain = load.dtype is not bool_ and all(type(atom) is Var for atom, _ in address.terms)
+        if not is_plain or abs(address.stride(self.access.vector_var) or 0) <= SHORT:
+            return []
+        tile = [self.loads.get((load.param, address.scaled(1, shift))) for shift in range(count)]
+        return [] if None in tile else [each for each in tile if each]
+
+    # Loops
+
+    @contextmanager
+    def counted(self, start: Register, stop: Register, step: int, initial: Sequence[Register]) -> Iterator[_Loop]:
+        """A loop that runs at least once."""
+        asm = self.asm
+        before, head, after = asm.block, asm.name("loop"), asm.name("done")
+        asm.lines.append(f"br label %{head}")
+        asm.begin(head)
+        place = len(asm.lines)
+        asm.lines.append("")
+        phis = [Register(asm.name(), value.dtype, value.lanes) for value in (start, *initial)]
+        loop = _Loop(phis[0], None, phis[1:])
+        yield loop
+        following = asm.binary("add nsw", phis[0], step)
+        asm.lines.append(f"br {asm.binary('icmp slt', following, stop)}, label %{head}, label %{after}")
+        asm.lines[place] = "\n".join(
+            f"{phi.name} = phi {phi.type} [{first.name}, %{before}], [{last.name}, %{asm.block}]"
+            for phi, first, last in zip(phis, (start, *initial), (following, *loop.carried))
+        )
+        asm.begin(after)
+
+    @contextmanager
+    def over(
+        self, var: Var, start: Register, stop: Register, end: Register, initial: Sequence[Register]
+    ) -> Iterator[_Loop]:
+        """A loop over `var`, with a scope of its own. No vector reaches beyond `end`."""
+        asm, access, lanes = self.asm, self.access, self.vector_lanes.get(var, 1)
+        saved = self.values, self.splats, self.rows, access.atoms, access.vector_var, self.lanes
+        self.values = {expr: value for expr, value in self.values.items() if var not in expr.free}
+        self.splats = {expr: value for expr, value in self.splats.items() if var not in expr.free}
+        self.rows = {expr: row for expr, row in self.rows.items() if row[0] is var or var not in expr.free}
+        access.atoms = dict(access.atoms)
+        last = asm.binary("sub", end, lanes)
+        with self.counted(start, stop, lanes, initial) as loop:
+            position, repeated = loop.position, None
+            if lanes > 1:
+                access.vector_var, self.lanes = var, lanes
+                position = asm.intrinsic("smin", position, last)
+                repeated = asm.binary("sub", loop.position, position)
+            self.bind(var, position)
+            yield _Loop(position, repeated, loop.carried)
+        self.values, self.splats, self.rows, access.atoms, access.vector_var, self.lanes = saved
+
+    def masked(self, repeated: Register, values: Sequence[Register], fallbacks: Any) -> list[Register]:
+        """`values`, with ``fallbacks()`` in the lanes that are repeated. All but the last iteration skip the work."""
+        asm, lanes = self.asm, self.lanes
+        before, tail, join = asm.block, asm.name("tail"), asm.name("join")
+        asm.lines.append(f"br {asm.binary('icmp eq', repeated, 0)}, label %{join}, label %{tail}, !prof !0")
+        asm.begin(tail)
+        count = asm.splat(asm.convert("trunc", repeated, int32), lanes)
+        is_new = asm.binary("icmp sge", asm.lane_numbers(int32, lanes), count)
+        patched = [asm.select(is_new, value, other) for value, other in zip(values, fallbacks())]
+        asm.lines.append(f"br label %{join}")
+        asm.begin(join)
+        return [
+            asm.put(f"phi {value.type} [{value.name}, %{before}], [{other.name}, %{tail}]", value.dtype, lanes)
+            for value, other in zip(values, patched)
+        ]
+
+    def level(self, depth: int, stores: list[Store], repeated: Register | None) -> None:
+        """Write what belongs between the first `depth` loops and the rest."""
+        inner = frozenset(self.nest.variables[depth:])
+        here = [store for store in stores if inner.isdisjoint(store.index[0].free | store.value.free)]
+        stores = [store for store in stores if store not in here]
+        invariants = self.invariants([store.value for store in stores], inner)
+        self.compute([*[store.value for store in here], *invariants])
+        values = [self.widened(store.value, self.lanes_of(store.index[0])) for store in here]
+        if self.nest.in_place and repeated is not None:
+            vectors = [at for at, value in enumerate(values) if value.lanes > 1]
+
+            def stored() -> list[Register]:
+                return [self.access.load(here[at].target, here[at].index[0], self.lanes) for at in vectors]
+
+            for at, value in zip(vectors, self.masked(repeated, [values[at] for at in vectors], stored)):
+                values[at] = value
+        self.store(here, values)
+        if stores:
+            var = self.nest.variables[depth]
+            self.hoist_splats(self.invariants([store.value for store in stores], inner), var)
+            start, stop = (self.bound(2 * depth + side) for side in range(2))
+            with self.over(var, start, stop, stop, ()) as loop:
+                self.level(depth + 1, stores, loop.repeated or repeated)
+
+    def bound(self, position: int) -> Register:
+        address = self.asm.raw(f"getelementptr i64, ptr %bounds, i64 {position}", at_entry=True)
+        return Register(self.asm.raw(f"load i64, ptr {address}", at_entry=True), int64, 1)
+
+    # Expressions
+
+    def invariants(self, roots: Sequence[Expr], loops: frozenset[Var]) -> list[Expr]:
+        """The largest expressions beneath `roots` that can be computed before `loops` are entered."""
+        found: dict[Expr, None] = {}
+        pending = [(root, loops) for root in reversed(roots)]
+        seen = set()
+        while pending:
+            item = expr, bound = pending.pop()
+            if item in seen:
+                continue
+            seen.add(item)
+            if bound.isdisjoint(expr.free):
+                found[expr] = None
+            else:
+                bound = bound | expr.param[1].free if expr.op == "reduce" else bound
+                pending.extend([(child, bound) for child in reversed(expr.operands)])
+        return list(found)
+
+    def hoist_splats(self, invariants: Sequence[Expr], var: Var) -> None:
+        lanes = self.vector_lanes.get(var, self.lanes)
+        for expr in invariants:
+            if lanes > 1 and self.values[expr].lanes == 1 and not hasattr(expr, "bounds"):
+                self.splats[expr] = self.widened(expr, lanes)
+
+    def is_kept(self, expr: Expr) -> bool:
+        return expr in self.rows and self.rows[expr][0] in self.access.atoms
+
+    def compute(self, roots: Sequence[Expr]) -> None:
+        """Compute `roots` here. Reductions over one variable that do not depend on each other share a loop."""
+        needs: dict[Expr, Sequence[Expr]] = {}
+
+        def children(expr: Expr) -> Sequence[Expr]:
+            if expr in self.values or self.is_kept(expr):
+                needs[expr] = ()
+            else:
+                needs[expr] = self.invariants(expr.args, expr.param[1].free) if expr.op == "reduce" else expr.operands
+            return needs[expr]
+
+        rank: dict[Expr, int] = {}
+        for expr in walk(roots, children):
+            is_loop = expr.op == "reduce" and expr not in self.values and not self.is_kept(expr)
+            # Odd ranks are loops, and the even rank above holds what is computed from them.
+            highest = max([rank[child] + (rank[child] & 1) for child in needs[expr]], default=0)
+            rank[expr] = highest + is_loop
+        batches: dict[Any, list[Expr]] = {}
+        for expr in sorted(rank, key=rank.__getitem__):
+            if expr not in self.values:
+                batches.setdefault((rank[expr], rank[expr] & 1 and expr.param[1]), []).append(expr)
+        for (_, var), batch in batches.items():
+            if var:
+                for start in range(0, len(batch), _MAX_ACCUMULATORS):
+                    self.reduce(var, batch[start : start + _MAX_ACCUMULATORS])
+                continue
+            for expr in batch:
+                if expr in self.values:  # it came with a tile
+                    continue
+                kept = self.is_kept(expr)
+                self.define(
+                    expr,
+                    self.access.read(self.row_pointer(expr), expr.dtype, self.lanes_of(expr))
+                    if kept
+                    else self.instruction(expr),
+                )
+
+    # Reductions
+
+    def row_pointer(self, expr: Expr) -> str:
+        var, row = self.rows[expr]
+        return self.asm.raw(f"getelementptr {type_of(expr.dtype)}, ptr {row}, {self.access.atoms[var]}")
+
+    def worth_keeping(self, var: Var, batch: Sequence[Expr]) -> list[Expr]:
+        """The costly expressions in these reductions that a later loop over `var` would compute again."""
+        if var.extent > _MAX_ROW or self.lanes > 1 or var in self.access.atoms:
+            return []
+        mine = dependents([expr.args[0] for expr in batch], var.free)
+        shared = set(mine)
+
+        def children(expr: Expr) -> Sequence[Expr]:
+            is_done = expr in self.values or expr in batch or expr in shared
+            return () if is_done else expr.operands
+
+        wanted = set(walk(self.nest.values, children))
+        available = {var, *self.access.atoms}
+        return [
+            expr
+            for expr in mine
+            if expr in wanted
+            and expr not in self.rows
+            and expr.dtype is not bool_
+            and expr.free <= available
+            and sum(MATH_COST if each.op == "reduce" else cost_of(each) for each in dependents([expr], var.free))
+            >= MATH_COST
+        ][: _MAX_ROWS_KEPT - self.rows_made]
+
+    def reduce(self, var: Var, batch: Sequence[Expr]) -> None:
+        asm, apply = self.asm, self.arithmetic.apply
+        step = self.vector_lanes.get(var, 1)
+        bodies = [expr.args[0] for expr in batch]
+        widths = [step if step > 1 else self.lanes_of(expr) for expr in batch]
+        identities = [literal(_identity(expr.param[0], expr.dtype), expr.dtype, n) for expr, n in zip(batch, widths)]
+        extent = self.access.integer(var.extent, (var, "extent"))
+        self.hoist_splats(self.invariants(bodies, var.free), var)
+        kept = self.worth_keeping(var, batch)
+        self.rows_made += len(kept)
+        rows = {
+            expr: (var, asm.raw(f"alloca [{_MAX_ROW} x {type_of(expr.dtype)}], align 64", at_entry=True))
+            for expr in kept
+        }
+
+        def accumulate(start: Register, stop: Register, initial: Sequence[Register]) -> list[Register]:
+            with self.over(var, start, stop, extent, initial) as loop:
+                self.compute([*bodies, *kept])
+                self.rows.update(rows)
+                for expr in kept:
+                    self.access.write(self.row_pointer(expr), self.values[expr])
+                terms = [self.widened(body, width) for body, width in zip(bodies, widths)]
+                if loop.repeated is not None and any(expr.param[0] in ("add", "multiply") for expr in batch):
+                    terms = self.masked(loop.repeated, terms, lambda: identities)
+                loop.carried[:] = [apply(expr.param[0], *pair) for expr, *pair in zip(batch, loop.carried, terms)]
+            return loop.carried
+
+        sums = [at for at, expr in enumerate(batch) if expr.param[0] == "add" and expr.dtype._kind == "f"]
+        if sums and var.extent > _SUM_BLOCK * step:
+            totals = self.in_blocks(accumulate, extent, _SUM_BLOCK * step, identities, sums)
+        else:
+            totals = accumulate(literal(0, int64), extent, identities)
+        for expr, total in zip(batch, totals):
+            self.define(expr, self.across_lanes(expr.param[0], total) if step > 1 else total)
+        self.rows = self.rows | rows
+
+    def in_blocks(
+        self, accumulate: Any, extent: Register, block: int, identities: list[Register], sums: list[int]
+    ) -> list[Register]:
+        """Accumulate block by block. The rounding error of adding each block to a sum is kept, and added at the end."""
+        asm, count = self.asm, len(identities)
+        with self.counted(literal(0, int64), extent, block, [*identities, *[identities[at] for at in sums]]) as loop:
+            stop = asm.intrinsic("smin", asm.binary("add", loop.position, block), extent)
+            before = loop.carried[:]
+            initial = [identities[at] if at in sums else before[at] for at in range(count)]
+            loop.carried[:count] = parts = accumulate(loop.position, stop, initial)
+            for slot, at in enumerate(sums, count):
+                total = loop.carried[at] = asm.binary("fadd", before[at], parts[at])
+                added = asm.binary("fsub", total, before[at])
+                lost = asm.binary("fsub", before[at], asm.binary("fsub", total, added))
+                lost = asm.binary("fadd", lost, asm.binary("fsub", parts[at], added))
+                loop.carried[slot] = asm.binary("fadd", before[slot], lost)
+        totals = loop.carried[:count]
+        for lost, at in zip(loop.carried[count:], sums):
+            # After an overflow the error is NaN, and the total is right as it is.
+            totals[at] = asm.select(self.arithmetic.isfinite(lost), asm.binary("fadd", totals[at], lost), totals[at])
+        return totals
+
+    def across_lanes(self, combiner: str, total: Register) -> Register:
+        asm = self.asm
+        while total.lanes > 2:
+            half = total.lanes // 2
+            total = self.arithmetic.apply(
+                combiner, *[asm.shuffle(total, None, range(at, at + half)) for at in (0, half)]
+            )
+        return self.arithmetic.apply(combiner, asm.lane(total, 0), asm.lane(total, 1))

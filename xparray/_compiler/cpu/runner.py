@@ -1,0 +1,145 @@
+"""Compiles nests for this machine's cores, and divides each into tasks."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._core.backend import Native
+from ..._core.dtypes import DType
+from ..._core.shapes import Shape
+from ..graph.table import SHORT
+from ..llvm import target
+from ..llvm.assembly import Source
+from ..loops.expressions import Var
+from ..loops.passes import coalesced, cost_of, evaluations, unrolled
+from ..loops.runner import Buffer, Launch, Nest, Runner, resolved_params
+from ..loops.tiling import tiled
+from ..loops.vectorize import choose_lanes, packed
+from ..runtime import memory
+from ..runtime.threads import pool, thread_count
+from .emit import LoopEmitter
+
+# The least work, in operations on 32-bit elements, that is worth a task of its own.
+_GRAIN = 1 << 16
+_TASKS_PER_THREAD = 8
+_CACHE_BYTES = 1 << 17
+_STRIP = 256
+
+
+class Kernel(NamedTuple):
+    source: Source
+    params: list[int | tuple[Buffer, int]]
+    tasks: list[tuple[int, ...]]  # each loop's start and stop
+    is_threaded: bool
+    description: str
+
+
+def _pieces(var: Var, count: int, lanes: int) -> list[tuple[int, int]]:
+    """`var`'s range in at most `count` pieces of whole vectors. The last takes the remainder."""
+    unit = max(lanes, 16) if lanes > 1 and var.extent >= 16 * count else lanes
+    units = var.extent // unit
+    count = max(1, min(count, units))
+    return list(itertools.pairwise([*[units * piece // count * unit for piece in range(count)], var.extent]))
+
+
+def _tasks(nest: Nest, lanes: dict[Var, int]) -> tuple[list[tuple[int, ...]], bool]:
+    counts = evaluations(nest)
+    size = math.prod(var.extent for var in nest.variables)
+    work = size * len(nest.stores) + sum(
+        count * cost_of(expr) * max(8, expr.dtype._bits) // 32 for expr, count in counts.items()
+    )
+    wanted = min(work // _GRAIN, _TASKS_PER_THREAD * thread_count()) if thread_count() > 1 else 1
+    # Dividing a loop that stands inside a reduction's level would repeat the reduction in every task.
+    depths = [
+        sum(var in expr.free for var in nest.variables)
+        for expr in counts
+        if expr.op == "reduce" and expr.param[1].extent * counts[expr] * 16 > work
+    ]
+    divisible = len(nest.variables) if not depths else min(depths)
+    ranges = [[(0, var.extent)] for var in nest.variables]
+    if len(nest.variables) > 1 and divisible == len(nest.variables) and nest.variables[-1] is not nest.ordered:
+        # Strips of the innermost loop keep in cache what the next row will read again.
+        inner, strips = nest.variables[-1], 1
+        for load in counts:
+            if load.op == "load" and inner in load.free:
+                footprint = math.prod(var.extent for var in load.free) * load.dtype._bits // 8
+                if abs(load.index[0].stride(inner) or 0) > 4 * SHORT and any(
+                    abs(factor) <= 2 * SHORT for var, factor in load.index[0].terms if var in nest.variables
+                ):
+                    strips = max(strips, inner.extent // _STRIP)
+                elif counts[load] * load.dtype._bits >= 64 * footprint and not load.free <= set(nest.variables):
+                    strips = max(strips, -(-footprint // _CACHE_BYTES))
+        ranges[-1] = _pieces(inner, min(strips, 1024), lanes.get(inner, 1))
+    for depth, var in enumerate(nest.variables[:divisible]):
+        have = math.prod(map(len, ranges))
+        if have < wanted and len(ranges[depth]) == 1 and var is not nest.ordered:
+            ranges[depth] = _pieces(var, -(-wanted // have), lanes.get(var, 1))
+    tasks = [tuple(itertools.chain.from_iterable(box)) for box in itertools.product(*ranges)]
+    return tasks, wanted > 1 and len(tasks) > 1
+
+
+def kernel_for(nest: Nest, machine: target.Target) -> Kernel:
+    lanes = choose_lanes(nest, machine.vector_bits) if nest.lanes is None else nest.lanes
+    emitter = LoopEmitter(nest, lanes, machine.has_fma)
+    tasks, is_threaded = _tasks(nest, lanes)
+    loops = " x ".join(str(var.extent) for var in nest.variables) or "1"
+    vectors = " and ".join(f"{count} lanes along {var.extent}" for var, count in lanes.items()) or "scalar"
+    description = f"loops {loops}, {vectors}" + (f", {len(tasks)} tasks" if is_threaded else "")
+    source = emitter.source("ptr %operands, ptr %params, ptr %bounds")
+    return Kernel(source, emitter.access.params, tasks, is_threaded, description)
+
+
+class CpuRunner(Runner):
+    fuses_reductions = True
+    uses_arena = True
+
+    def optimize(self, nest: Nest) -> tuple[list[Nest], list[Buffer]]:
+        nest = nest if nest.ordered else unrolled(coalesced(nest))
+        if len(nest.variables) < 2 and not any(expr.op == "reduce" for expr in evaluations(nest)):
+            return [nest], []
+        bits = target.host().vector_bits
+        lanes = choose_lanes(nest, bits)
+        (*copies, nest), scratch = packed(nest, lanes)
+        return [*copies, *tiled(nest, choose_lanes(nest, bits) if copies else lanes, bits)], scratch
+
+    def compile(self, batches: Sequence[Sequence[Nest]]) -> list[Launch]:
+        kernels = [[kernel_for(nest, target.host()) for nest in batch] for batch in batches]
+        codes = iter(target.compiled([kernel.source for batch in kernels for kernel in batch]))
+        return [_launch(batch, [next(codes) for _ in batch]) for batch in kernels]
+
+    def allocator(self, shape: Shape, dtype: DType) -> Callable[[], Native]:
+        return memory.allocator(shape, dtype)
+
+
+def _launch(kernels: list[Kernel], codes: list[target.Code]) -> Launch:
+    holders: dict[str, int] = {}
+    jobs = []
+    data: list[int] = []
+    for kernel, code in zip(kernels, codes):
+        params = resolved_params(kernel.params, holders)
+        jobs.append(
+            (
+                code.address,
+                len(data),
+                len(data) + len(params),
+                len(kernel.tasks[0]),
+                len(kernel.tasks),
+                kernel.is_threaded,
+            )
+        )
+        data += params
+        data += itertools.chain.from_iterable(kernel.tasks)
+    words = np.array(data, np.int64)
+    rows = np.array(jobs, np.int64)
+    rows[:, 1:3] = words.ctypes.data + 8 * rows[:, 1:3]
+    table = np.concatenate([[len(holders), len(jobs)], rows.ravel()])
+    with target.lock:
+        threads = pool()
+    function = partial(threads.launch_with_workers if rows[:, 5].any() else threads.launch, table.ctypes.data)
+    # The table holds only addresses, so the function must keep what they point to.
+    function.__dict__["keep"] = table, words, codes
+    return Launch(function, list(holders), [kernel.description for kernel in kernels])

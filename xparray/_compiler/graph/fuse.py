@@ -1,0 +1,402 @@
+"""Decides which nodes get memory, and which of those are computed by one kernel.
+
+The graph is walked from the results backwards. By the time a node is reached, every use of it is known as a demand: a
+group, and the index at which that group's loops read it. The node is inlined if that repeats little work. Otherwise it
+gets memory, written by a group that is already computing it if there is one, and by an earlier group if not.
+
+Stages count backwards from the end: a step reads only what steps of higher stages wrote. The indices here guide the
+choices; `lower` works them out afresh, so a poor estimate costs time and never correctness.
+"""
+
+import math
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from ..._core.shapes import Shape
+from ..loops.expressions import ZERO, Affine, Index, Var, affine, bounded, combine, free_in, index_value, variable
+from ..loops.moves import broadcast_index, view_index
+from .nodes import LITERAL, Node, ancestors
+from .placement import entry_for
+from .simplify import Simplified
+from .table import SHORT, TABLE, Kind
+
+_CHEAP = 8  # recomputing this much per element beats a round trip through the cache
+_MAX_WORK_LISTED = 48
+_SMALL_LOOP = 1 << 12
+_LARGE = 1 << 20
+_MAX_STORES = 8
+_MAX_PARTS = 8
+_MAX_DEMANDS = 8
+# Past the first size a group ends where the graph repeats itself, so that an unrolled loop gives identical kernels.
+# Past the second it ends anyway, which keeps compile time linear. Short loops gain little from long kernels.
+_SIZES_FOR_SHORT_LOOPS = (48, 160)
+_SIZES = (256, 512)
+
+
+@dataclass(eq=False)
+class Group:
+    """Nodes that one set of loops over `shape` stores. `stores` maps each axis of a node to the loops' or None."""
+
+    shape: Shape
+    stage: int
+    loops: tuple[Var, ...]
+    index: Index
+    pattern: int
+    stores: dict[Node, tuple[int | None, ...]] = field(default_factory=dict)
+    ops: Counter[str] = field(default_factory=Counter)
+    reason: str = ""  # why its first node is not part of a later kernel
+    size: int = 0
+    is_full: bool = False
+
+
+class Demand(NamedTuple):
+    group: Group
+    index: Index  # type: ignore[assignment]
+    branch: Any  # tells apart the pieces of a concatenation, which are separate loops
+
+
+class Fusion(NamedTuple):
+    groups: list[Group]
+    calls: list[Node]  # library calls
+    views: set[Node]  # views that library calls take natively
+    in_memory: set[Node]
+
+
+def loop_variables(extents: Shape, taken: frozenset[Var]) -> tuple[Index, tuple[Var, ...]]:
+    variables: list[Var] = []
+    index = []
+    for extent in extents:
+        if extent > 1:
+            variables.append(variable(extent, (*taken, *variables)))
+        index.append(affine(variables[-1]) if extent > 1 else ZERO)
+    return tuple(index), tuple(variables)
+
+
+def reduced_axes(node: Node) -> tuple[int, ...]:
+    axes: tuple[int, ...] = node.params[node.op == "partial"]
+    return axes
+
+
+def reduction_operand_index(node: Node, index: Index, inner: Index) -> Index:
+    """The index into a reduction's operand, from the result's index and one along the reduced axes."""
+    axes = reduced_axes(node)
+    along = dict(zip(axes, inner))
+    if node.op == "partial":
+        along[axes[0]] = combine([(index[axes[0]], node.params[2]), (inner[0], 1)])
+        return tuple(along.get(axis, entry) for axis, entry in enumerate(index))
+    kept = iter(index)
+    return tuple(along[axis] if axis in along else next(kept) for axis in range(len(index) + len(axes)))
+
+
+def _evaluations(loops: tuple[Var, ...], free: frozenset[Var]) -> int:
+    """How often something is computed, once hoisted out of the inner loops that it does not depend on."""
+    count = skipped = 1
+    for var in loops:
+        if var in free:
+            count, skipped = count * skipped * var.extent, 1
+        elif var.extent > SHORT:
+            skipped *= var.extent
+    return count
+
+
+class _Fuser:
+    def __init__(self, simplified: Simplified) -> None:
+        self.results = {*simplified.outputs, *simplified.writes.values()}
+        self.nodes = ancestors([*self.results, *simplified.checks])
+        self.entries = {node: entry_for(node) for node in self.nodes}
+        self.demands: dict[Node, dict[Demand, tuple[Var, ...]]] = defaultdict(dict)
+        self.read_by_call: dict[Node, int] = {}  # the highest stage of a library call that reads the node
+        self.whole_operands: set[Node] = set()
+        self.open_groups: dict[Any, Group] = {}
+        self.fusion = Fusion([], [], set(), set())
+        self.weight: dict[Node, int] = {}
+        self.work: dict[Node, dict[Node, int]] = {}
+        self.footprint: dict[Node, int] = {}
+        self.pattern: dict[Node, tuple[int, ...]] = {}
+        self.chain: dict[Node, int] = {}
+        self.family: dict[Node, Node] = {}
+        self.survey()
+
+    def survey(self) -> None:
+        """Estimate, from the inputs forwards, what each node costs to compute from memory."""
+        stored = set(self.results)
+        for node in self.nodes:
+            if self.entries[node].kind is Kind.LIBRARY:
+                stored.update(node.args)
+        for node in self.nodes:
+            kind, cost = self.entries[node][:2]
+            size = node.size
+            below = [self.pattern[arg] for arg in node.args[:3]]
+            self.pattern[node] = tuple(
+                hash((node.op, *[each[depth - 1] for each in below if depth])) for depth in range(4)
+            )
+            if kind in (Kind.MEMORY, Kind.LIBRARY, Kind.SCAN):
+                self.weight[node], self.footprint[node] = 0, size
+                stored.add(node)
+                continue
+            parts = [self.work_for(arg, size, arg in stored) for arg in node.args]
+            if kind is Kind.REDUCTION:
+                work = {node: (1 + sum(parts[0].values())) * (node.args[0].size // max(size, 1))}
+            elif kind is Kind.PIECEWISE:
+                work = {node: max(sum(part.values()) for part in parts)}
+            else:
+                work = {node: cost}
+                for part in parts:
+                    work.update(part)
+            self.weight[node] = min(1000, sum(work.values()))
+            self.work[node] = work if len(work) < _MAX_WORK_LISTED else {node: self.weight[node]}
+            self.footprint[node] = max(
+                [arg.size if arg in stored else self.footprint[arg] for arg in node.args], default=0
+            )
+            if node.op == "slice_set":
+                self.chain[node] = self.chain.get(node.args[0], 0) % _MAX_PARTS + 1
+            for arg in node.args:
+                if arg.size >= size and arg.op != LITERAL:
+                    self.family[self.head(arg)] = self.head(node)
+
+    def work_for(self, operand: Node, size: int, is_stored: bool) -> dict[Node, int]:
+        """What `operand` adds to each of `size` elements, by node, so that what two operands share counts once."""
+        if is_stored or self.is_loop(operand):
+            return {operand: size <= operand.size}
+        if operand.size * SHORT < size:
+            # A broadcast operand is hoisted out of the loop or stored, if it is costly.
+            return {operand: min(2, self.weight[operand])}
+        return self.work[operand]
+
+    def is_loop(self, node: Node) -> bool:
+        return self.entries[node].kind is Kind.REDUCTION and node.args[0].size > SHORT * node.size
+
+    def head(self, node: Node) -> Node:
+        """The representative of the nodes that share operands with this one, and so gain from sharing a kernel."""
+        while (parent := self.family.get(node, node)) is not node:
+            self.family[node] = self.family.get(parent, parent)
+            node = parent
+        return node
+
+    def run(self) -> Fusion:
+        for node in reversed(self.nodes):
+            kind = self.entries[node].kind
+            demands = self.demands.pop(node, {})
+            if self.is_native_view(node):
+                self.fusion.views.add(node)
+                self.call_reads(node.args[0], self.read_by_call.pop(node))
+            if node.op == LITERAL:
+                continue
+            if kind is Kind.MEMORY:
+                self.fusion.in_memory.add(node)
+            elif kind is Kind.LIBRARY:
+                if node not in self.fusion.views:
+                    self.add_call(node, demands)
+            elif kind is Kind.SCAN:
+                self.add_scan(node, demands)
+            elif node not in self.results and node not in self.read_by_call and self.should_inline(node, demands):
+                for demand, loops in demands.items():
+                    self.inline(node, demand, loops)
+            else:
+                self.give_memory(node, demands)
+        return self.fusion
+
+    def is_native_view(self, node: Node) -> bool:
+        if node not in self.read_by_call or TABLE.get(node.op) is not TABLE["reshape"] or node in self.results:
+            return False
+        if self.entries[node].kind is Kind.LIBRARY:
+            return True
+        # BLAS cannot read a broadcast operand, and a scatter can reuse the memory of one that has its own.
+        return node not in self.whole_operands and node.args[0].size >= node.size
+
+    def call_reads(self, node: Node, stage: int) -> None:
+        self.read_by_call[node] = max(stage, self.read_by_call.get(node, 0))
+
+    def first_reader(self, node: Node, demands: dict[Demand, Any]) -> int:
+        return max([self.read_by_call.get(node, -1), *[demand.group.stage for demand in demands]])
+
+    def add_call(self, node: Node, demands: dict[Demand, Any]) -> None:
+        self.fusion.calls.append(node)
+        self.fusion.in_memory.add(node)
+        stage = self.first_reader(node, demands) + 1
+        for arg in node.args:
+            self.call_reads(arg, stage)
+        if node.op in ("scatter_set", "scatter_add"):
+            self.whole_operands.add(node.args[0])
+
+    def add_scan(self, node: Node, demands: dict[Demand, Any]) -> None:
+        self.fusion.in_memory.add(node)
+        group = self.new_group(node, self.first_reader(node, demands) + 1)
+        group.reason = "" if node in self.results else "a scan is a kernel of its own"
+        group.stores[node] = tuple(range(len(node.shape)))
+        group.ops[node.op] += 1
+        (operand,) = node.args
+        self.demands[operand][Demand(group, group.index, node)] = group.loops
+        # Along the last axis a scan has no vectors, so anything costly is better done before.
+        if self.weight[operand] > _CHEAP and node.params[0] == len(node.shape) - 1:
+            group.is_full = True
+
+    def new_group(self, node: Node, stage: int) -> Group:
+        index, loops = loop_variables(node.shape, frozenset())
+        self.fusion.groups.append(Group(node.shape, stage, loops, index, self.pattern[node][-1]))
+        return self.fusion.groups[-1]
+
+    def should_inline(self, node: Node, demands: dict[Demand, tuple[Var, ...]]) -> bool:
+        kind = self.entries[node].kind
+        if not demands or kind is Kind.VIEW or kind is Kind.GENERATED:
+            return True
+        if node.op == "partial" or any(self.ends_before(demand.group, node) for demand in demands):
+            return False
+        if kind is Kind.PIECEWISE:
+            few_parts = len(node.args) <= _MAX_PARTS and self.chain.get(node) != _MAX_PARTS
+            return few_parts and len(demands) <= 5
+        size, weight = node.size, self.weight[node]
+        evaluations = sum([_evaluations(loops, free_in(demand.index)) for demand, loops in demands.items()])
+        if self.is_loop(node):
+            (demand, *others) = demands
+            # Threads share out the outer loops, so each would repeat a reduction that stands before them.
+            starves_threads = size < 8 and math.prod(demand.group.shape) > max(size, _SMALL_LOOP)
+            return not others and evaluations <= size and not starves_threads
+        if len(demands) == 1 and evaluations <= max(size, _SMALL_LOOP):
+            return True
+        if len(demands) > _MAX_DEMANDS and weight > 2 and evaluations > size:
+            return False
+        repeats = min(evaluations / size - 1, 4 if len(demands) == 1 else math.inf)
+        return weight * repeats <= self.cost_of_memory(node)
+
+    def is_expanded(self, node: Node) -> bool:
+        """Whether it is large, and computed from far smaller arrays."""
+        return node.size >= _LARGE and node.size >= 16 * self.footprint[node]
+
+    def cost_of_memory(self, node: Node) -> int:
+        """How much recomputing for each element beats a round trip through memory."""
+        if self.is_expanded(node):
+            return min(64 * node.size // _LARGE, 512)
+        return 3 * _CHEAP if node.size >= _LARGE else _CHEAP
+
+    def ends_before(self, group: Group, node: Node) -> bool:
+        soft, hard = (
+            _SIZES
+            if math.prod(group.shape) > _SMALL_LOOP or self.footprint[node] > _SMALL_LOOP
+            else _SIZES_FOR_SHORT_LOOPS
+        )
+        if group.size >= hard or (group.size >= soft and self.pattern[node][-1] == group.pattern):
+            group.is_full = True
+        # Storing an outer product only to end a group would cost more memory than the whole program needs.
+        return group.is_full and not (self.is_expanded(node) and group.size < 4 * hard)
+
+    def give_memory(self, node: Node, demands: dict[Demand, tuple[Var, ...]]) -> None:
+        self.fusion.in_memory.add(node)
+        stage = self.first_reader(node, demands)
+        earliest = [demand for demand in demands if demand.group.stage == stage]
+        if len(earliest) == 1 and self.read_by_call.get(node, -1) < stage:
+            axes = self.storable_axes(node, earliest[0], demands[earliest[0]])
+            if axes is not None:
+                earliest[0].group.stores[node] = axes
+                self.inline(node, earliest[0], demands[earliest[0]])
+                return
+        key = stage + 1, node.shape, node.device, node if self.is_piecewise(node) else self.head(node)
+        group = self.open_groups.get(key)
+        if group is None or group.is_full or len(group.stores) >= _MAX_STORES or group.size >= _SIZES[0]:
+            group = self.open_groups[key] = self.new_group(node, stage + 1)
+            group.reason = self.reason_for_memory(node, demands)
+        group.stores[node] = tuple(range(len(node.shape)))
+        if node.size:
+            self.inline(node, Demand(group, group.index, None), group.loops)
+
+    def reason_for_memory(self, node: Node, demands: dict[Demand, Any]) -> str:
+        if node in self.results:
+            return ""
+        if node in self.read_by_call:
+            return "a library call reads it"
+        if node.op == "partial":
+            return "the reduction is long, and runs in blocks"
+        if any(demand.group.is_full for demand in demands):
+            return "the next kernel is as long as a kernel may be"
+        return "it has many parts" if self.is_piecewise(node) else "its elements would be computed many times"
+
+    def is_piecewise(self, node: Node) -> bool:
+        return self.entries[node].kind is Kind.PIECEWISE
+
+    def storable_axes(self, node: Node, demand: Demand, loops: tuple[Var, ...]) -> tuple[int | None, ...] | None:
+        """The loop axes along which a group that computes `node` anyway could store it, if its loops cover it once."""
+        group = demand.group
+        if demand.branch is not None or len(group.stores) >= _MAX_STORES or self.ends_before(group, node):
+            return None
+        if node.op == "partial" or self.is_piecewise(node):
+            return None
+        axes: list[int | None] = []
+        for entry, size in zip(demand.index, node.shape):
+            var = entry.as_var
+            if size != 1 and (var is None or var.extent != size or var not in group.loops):
+                return None
+            axes.append(None if size == 1 else group.index.index(entry))
+        free = free_in(demand.index)
+        if len(free) != len(axes) - axes.count(None) or _evaluations(loops, free) > node.size:
+            return None
+        if self.is_loop(node) and not self.should_inline(node, {demand: loops}):
+            return None
+        return tuple(axes)
+
+    def inline(self, node: Node, demand: Demand, loops: tuple[Var, ...]) -> None:
+        """Pass a demand on to the operands of `node`."""
+        group, index, branch = demand
+        kind = self.entries[node].kind
+        if kind is not Kind.VIEW and kind is not Kind.GENERATED:
+            group.size += 1
+            group.ops[f"partial {node.params[0]}" if node.op == "partial" else node.op] += 1
+
+        def need(arg: Node, at: Index, within: tuple[Var, ...] = loops, piece: Any = branch) -> None:
+            if arg.op != LITERAL:
+                known = self.demands[arg].setdefault(Demand(group, at, piece), within)
+                if known is not within and _evaluations(within, free_in(at)) > _evaluations(known, free_in(at)):
+                    self.demands[arg][Demand(group, at, piece)] = within
+
+        if kind is Kind.ELEMENTWISE:
+            for arg in node.args:
+                need(arg, broadcast_index(index, arg.shape))
+        elif kind is Kind.VIEW:
+            need(node.args[0], view_index(node, index, refine=False))
+        elif kind is Kind.REDUCTION:
+            extents = [node.args[0].shape[axis] for axis in reduced_axes(node)]
+            if node.op == "partial":
+                extents[0] = node.params[2]
+            free = free_in(index)
+            inner, variables = loop_variables(tuple(extents), free)
+            while loops and loops[-1] not in free:
+                loops = loops[:-1]
+            outer = tuple(variable(var.extent, None) if var in variables else var for var in loops)
+            need(node.args[0], reduction_operand_index(node, index, inner), outer + variables)
+        elif kind is Kind.GATHER:
+            source, *indices = node.args
+            picked = index[: len(index) - len(source.shape) + len(indices)]
+            for each in indices:
+                need(each, broadcast_index(picked, each.shape))
+            somewhere = index_value(combine((entry, 1) for entry in picked))
+            found = [bounded("wrap", somewhere, (node, axis), 0, size - 1) for axis, size in enumerate(source.shape)]
+            need(source, (*found[: len(indices)], *index[len(picked) :]))
+        elif kind is Kind.PIECEWISE:
+            # A few parts of one shape share their loops; see `lower.merged`.
+            share = node.op == "concat" and len(node.args) <= SHORT and len({arg.shape for arg in node.args}) == 1
+            for position, part in enumerate(node.args):
+                at, within = _index_in_part(node, part, index, loops)
+                need(
+                    part,
+                    at,
+                    within,
+                    branch if share or (node.op == "slice_set" and not position) else (node, position, branch),
+                )
+
+
+def _index_in_part(node: Node, part: Node, index: Index, loops: tuple[Var, ...]) -> tuple[Index, tuple[Var, ...]]:
+    """Roughly how a part of `node` is read: loops over the whole shrink to the part."""
+    entries: list[Affine] = []
+    for entry, size, whole in zip(index, part.shape, node.shape):
+        if size != whole:
+            var = entry.terms[0][0] if len(entry.terms) == 1 else None
+            if type(var) is Var:
+                shrunk = variable(min(size, var.extent), (*free_in(index), *loops, *free_in(tuple(entries))))
+                loops = tuple(shrunk if each is var else each for each in loops)
+                entry = affine(shrunk).scaled(1, entry.offset if size > 1 else 0)
+        entries.append(entry if size > 1 else ZERO)
+    return tuple(entries), loops
+
+
+def fuse(simplified: Simplified) -> Fusion:
+    return _Fuser(simplified).run()

@@ -1,0 +1,105 @@
+"""Writes the straight-line part of a kernel: expressions, once their loop variables have values."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..._core.dtypes import DType, int64
+from ..loops.expressions import Affine, Expr, Var, walk
+from ..loops.runner import Store
+from .access import Access
+from .arithmetic import Arithmetic
+from .assembly import Assembler, Register, Source, literal
+
+
+class Emitter:
+    """The part of code generation that every target shares. It knows no loops: see `bind`."""
+
+    def __init__(self, has_fma: bool) -> None:
+        self.asm = Assembler()
+        self.access = Access(self.asm)
+        self.arithmetic = Arithmetic(self.asm, has_fma)
+        self.values: dict[Expr, Register] = {}
+        self.lanes = 1  # of the vector loop that is open
+
+    def bind(self, var: Var, position: Register) -> None:
+        """Give a loop variable its int64 value; in a vector loop, that of the first lane."""
+        self.access.atoms.pop(var, None)
+        self.access.atoms[var] = position
+
+    def lanes_of(self, item: Expr | Affine) -> int:
+        return self.lanes if self.access.vector_var in item.free else 1
+
+    def compute(self, roots: Sequence[Expr]) -> None:
+        """Make sure that each of `roots`, which hold no reduction, is in `values`."""
+        for expr in walk(roots, lambda expr: () if expr in self.values else expr.operands):
+            if expr not in self.values:
+                self.define(expr, self.instruction(expr))
+
+    def define(self, expr: Expr, value: Register) -> None:
+        self.values[expr] = value
+        if hasattr(expr, "bounds"):
+            self.access.atoms[expr] = value
+
+    def widened(self, expr: Expr, lanes: int) -> Register:
+        return self.asm.splat(self.values[expr], lanes)
+
+    def instruction(self, expr: Expr) -> Register:
+        asm, lanes = self.asm, self.lanes_of(expr)
+        if expr.op == "const":
+            return self.access.constant(expr.param, expr.dtype)
+        if expr.op == "load":
+            return self.access.load(expr.param, expr.index[0], lanes)
+        if expr.op == "index":
+            return self.index(expr.index[0], expr.dtype, lanes)
+        args = [self.widened(arg, lanes) for arg in expr.args]
+        if expr.op == "cast":
+            return self.arithmetic.cast(args[0], expr.dtype)
+        if expr.op in ("div", "mod"):
+            return asm.binary("udiv" if expr.op == "div" else "urem", args[0], expr.param)
+        if expr.op in ("clamp", "wrap"):
+            position = args[0]
+            last = asm.splat(self.access.integer(expr.param - 1, (expr, "last")), lanes)
+            if expr.op == "wrap":
+                from_end = asm.binary("add", asm.binary("add", position, last), 1)
+                position = asm.select(asm.binary("icmp slt", position, 0), from_end, position)
+            else:
+                position = asm.intrinsic("smax", position, literal(0, int64, lanes))
+            return asm.intrinsic("umin", position, last)
+        return self.arithmetic.apply(expr.op, *args)
+
+    def index(self, value: Affine, dtype: DType, lanes: int) -> Register:
+        asm, access = self.asm, self.access
+
+        def narrowed(x: Register, width: int) -> Register:
+            return asm.splat(x if dtype is int64 else asm.convert("trunc", x, dtype), width)
+
+        total = access.integer(value.offset, (value, "offset")) if value.offset else literal(0, int64)
+        by_lane = []
+        for atom, factor in access.ordered(value):
+            term, scale = access.atoms[atom], access.factor(atom, factor)
+            if term.lanes > 1:
+                by_lane.append(asm.binary("mul", narrowed(term, lanes), narrowed(scale, lanes)))
+                continue
+            total = asm.binary("add", total, asm.binary("mul", term, scale))
+            if atom is access.vector_var and lanes > 1:
+                by_lane.append(asm.binary("mul", asm.lane_numbers(dtype, lanes), narrowed(scale, lanes)))
+        total = narrowed(total, lanes)
+        for term in by_lane:
+            total = asm.binary("add", total, term)
+        return total
+
+    def store(self, stores: Sequence[Store], values: Sequence[Register] | None = None) -> None:
+        """Write `stores`, whose values are computed. Those that interleave to fill a row go out as one vector."""
+        if values is None:
+            values = [self.widened(store.value, self.lanes_of(store.index[0])) for store in stores]
+        left: dict[Any, Register] = {(store.target, store.index[0]): value for store, value in zip(stores, values)}
+        for target, address in list(left):
+            stride = dict(address.terms).get(self.access.vector_var, 0)
+            row = [(target, address.scaled(1, shift)) for shift in range(stride if 1 < stride <= 4 else 1)]
+            if (target, address) in left:
+                row = row if all(place in left for place in row) else row[:1]
+                self.access.store(target, address, [left.pop(place) for place in row])
+
+    def source(self, arguments: str) -> Source:
+        body = "\n".join(["entry:", *self.asm.entry, "br label %start", *self.asm.lines, "ret void"])
+        return Source(arguments, body, self.asm.definitions)

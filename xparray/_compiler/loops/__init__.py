@@ -1,0 +1,1 @@
+"""The loop IR, and the passes that make and reshape it."""

@@ -1,0 +1,297 @@
+"""Turns a group into loop nests, by asking each stored node for its element at the loops' index."""
+
+from bisect import bisect_right
+from collections.abc import Generator
+from dataclasses import replace
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+from ..._core.dtypes import DType, bool_, int32, int64
+from ..._core.shapes import Shape, with_size
+from ..graph.fuse import Group, loop_variables, reduced_axes, reduction_operand_index
+from ..graph.nodes import LITERAL, Node
+from ..graph.table import COMBINER, SCAN_COMBINER, SHORT, TABLE, Kind
+from .expressions import (
+    ZERO,
+    Affine,
+    Expr,
+    Index,
+    Var,
+    bounded,
+    combine,
+    constant,
+    expression,
+    free_in,
+    index_value,
+    substitution,
+)
+from .moves import Refine, broadcast_index, clamped, cut, divide, view_index
+from .runner import Nest, Store
+
+# Loops are cut until every index is affine, but into no more boxes than this. The rest is chosen element by element.
+_MAX_BOXES = 96
+_MAX_REDUCTION_BOXES = 12
+
+# Yields the operand elements that it needs and is sent each one, so that deep graphs need no deep Python stack.
+Steps = Generator[tuple[Node, Index, bool], Expr, Any]
+
+
+class Box(NamedTuple):
+    """A part of an index space: where it starts, and for each of its loops the axis, the step and the extent."""
+
+    origin: tuple[int, ...]
+    loops: tuple[tuple[int, int, int], ...]
+
+    @classmethod
+    def whole(cls, shape: Shape) -> "Box":
+        return cls((0,) * len(shape), tuple((axis, 1, size) for axis, size in enumerate(shape) if size > 1))
+
+    def indexed(self, taken: frozenset[Var]) -> tuple[Index, tuple[Var, ...]]:
+        entries, variables = loop_variables(tuple(extent for _, _, extent in self.loops), taken)
+        return tuple(
+            combine([(entry, step) for entry, (axis, step, _) in zip(entries, self.loops) if axis == at], start)
+            for at, start in enumerate(self.origin)
+        ), variables
+
+    def refined(self, position: int, request: Refine) -> "list[Box]":
+        axis, step, extent = self.loops[position]
+
+        def with_loops(shift: int, *loops: tuple[int, int, int]) -> Box:
+            origin = tuple(start + shift * step * (at == axis) for at, start in enumerate(self.origin))
+            kept = tuple(loop for loop in loops if loop[2] > 1)
+            return Box(origin, self.loops[:position] + kept + self.loops[position + 1 :])
+
+        if request.into_two_loops:
+            return [with_loops(0, (axis, step * request.at, extent // request.at), (axis, step, request.at))]
+        return [with_loops(0, (axis, step, request.at)), with_loops(request.at, (axis, step, extent - request.at))]
+
+
+def _cast(value: Expr, dtype: DType) -> Expr:
+    if value.op == "cast" and value.dtype is int64 and value.args[0].dtype is int32:
+        value = value.args[0]
+    return value if value.dtype is dtype else expression("cast", (value,), dtype)
+
+
+def _below(value: Affine, boundary: int) -> Expr:
+    return expression("less", (index_value(value.scaled(1, -boundary)), constant(0, int64)), bool_)
+
+
+def _reduced(combiner: str, var: Var, body: Expr) -> Expr:
+    if var.extent > SHORT:
+        return expression("reduce", (body,), body.dtype, (combiner, var))
+    total = None
+    for position in range(var.extent):
+        term = substitution([body], {var: Affine((), position)})(body)
+        total = term if total is None else expression(combiner, (total, term), body.dtype)
+    assert total is not None
+    return total
+
+
+class _Lowerer:
+    def __init__(self, group: Group, in_memory: set[Node]) -> None:
+        self.group, self.in_memory = group, in_memory
+        self.known: dict[tuple[Node, Index], Expr] = {}
+        self.starts: dict[Node, list[int]] = {}
+
+    def drive(self, steps: Steps) -> Any:
+        """Run `steps`, lowering each element that it asks for."""
+        stack: list[tuple[Steps, Any]] = [(steps, None)]
+        answer: Any = None
+        while stack:
+            try:
+                node, index, refine = (
+                    stack[-1][0].throw(answer) if type(answer) is Refine else stack[-1][0].send(answer)
+                )
+            except StopIteration as stop:
+                answer = self.known[stack.pop()[1]] = stop.value
+            except Refine as request:
+                stack.pop()
+                answer = request
+            else:
+                answer = self.known.get((node, index))
+                if answer is None:
+                    stack.append((self.element(node, index, refine), (node, index)))
+        return answer
+
+    def over_boxes(self, shape: Shape, taken: frozenset[Var], limit: int, refine: bool, visit: Any) -> Steps:
+        """Cover `shape` with boxes, cutting as `visit(index, refine)` asks. Gives each box's variables and result."""
+        pending = [Box.whole(shape)]
+        done: list[tuple[tuple[Var, ...], Any]] = []
+        while pending:
+            box = pending.pop()
+            index, variables = box.indexed(taken)
+            try:
+                done.append((variables, (yield from visit(index, refine and len(pending) + len(done) < limit))))
+            except Refine as request:
+                if request.var not in variables:
+                    raise
+                pending.extend(reversed(box.refined(variables.index(request.var), request)))
+        return done
+
+    def stores(self, index: Index, refine: bool) -> Steps:
+        stores = []
+        for node, axes in self.group.stores.items():
+            at = tuple([ZERO if axis is None else index[axis] for axis in axes])
+            stores.append(Store(node, at, (yield node, at, refine)))
+        return stores
+
+    def element(self, node: Node, index: Index, refine: bool) -> Steps:
+        if node.op == LITERAL:
+            return constant(node.params[0], node.dtype)
+        if node in self.in_memory and node not in self.group.stores:
+            return expression("load", (), node.dtype, node, index)
+        kind = TABLE[node.op].kind
+        if kind is Kind.ELEMENTWISE:
+            args = []
+            for arg in node.args:
+                args.append((yield arg, broadcast_index(index, arg.shape), refine))
+            if node.op in ("astype", "copy"):
+                return _cast(args[0], node.dtype)
+            return expression(node.op, tuple(args), node.dtype)
+        if kind is Kind.VIEW:
+            return (yield node.args[0], view_index(node, index, refine), refine)
+        if kind is Kind.GENERATED:
+            # Vectors of 32-bit positions are half the work, and the only ones that AVX2 converts to floats.
+            narrow = index[0].terms and node.size < 2**31
+            return _cast(expression("index", (), int32, None, index), int64) if narrow else index_value(index[0])
+        if kind is Kind.REDUCTION:
+            return (yield from self.reduction(node, index, refine))
+        return (yield from getattr(self, node.op)(node, index, refine))
+
+    def reduction(self, node: Node, index: Index, refine: bool) -> Steps:
+        (source,), axes = node.args, reduced_axes(node)
+        extents = [source.shape[axis] for axis in axes]
+        combiner = COMBINER[node.params[0] if node.op == "partial" else node.op]
+        if node.op == "partial":
+            whole_blocks, rest = divmod(extents[0], node.params[2])
+            low, high = index[axes[0]].bounds
+            if low < whole_blocks <= high:
+                cut(index[axes[0]], whole_blocks)
+            extents[0] = rest if low == whole_blocks else node.params[2]
+
+        def term(inner: Index, refine: bool) -> Steps:
+            return (yield source, reduction_operand_index(node, index, inner), refine)
+
+        total = None
+        for variables, body in (
+            yield from self.over_boxes(tuple(extents), free_in(index), _MAX_REDUCTION_BOXES, refine, term)
+        ):
+            is_square = body.op == "square" or (body.op == "multiply" and body.args[0] is body.args[1])
+            for var in reversed(variables):
+                body = _reduced(combiner, var, body)
+            total = body if total is None else expression(combiner, (total, body), node.dtype)
+        assert total is not None
+        if combiner == "add" and node.dtype._kind == "f" and total.op != "reduce" and not is_square:
+            # A sum starts from +0, so it is never -0.
+            return expression("add", (total, constant(0, node.dtype)), node.dtype)
+        return total
+
+    def scan(self, node: Node) -> Steps:
+        """A nest for the first element of each line, and one that runs along the rest in order."""
+        axis, nests = node.params[0], []
+        for start, length in ((0, 1), (1, node.shape[axis] - 1)):
+            index, variables = loop_variables(with_size(node.shape, axis, length), frozenset())
+            before, index = index, (*index[:axis], index[axis].scaled(1, start), *index[axis + 1 :])
+            value = yield node.args[0], index, False
+            if start:
+                total = expression("load", (), node.dtype, node, before)
+                value = expression(SCAN_COMBINER[node.op], (total, value), node.dtype)
+            nests.append(Nest(variables, [Store(node, index, value)], ordered=before[axis].as_var))
+        return nests
+
+    def gather(self, node: Node, index: Index, refine: bool) -> Steps:
+        source, *indices = node.args
+        picked = index[: len(index) - len(source.shape) + len(indices)]
+        found = []
+        for each, size in zip(indices, source.shape):
+            value = yield each, broadcast_index(picked, each.shape), refine
+            position = value.args[0] if value.op == "cast" else value
+            if position.op == "index" and 0 <= position.index[0].bounds[0] <= position.index[0].bounds[1] < size:
+                found.append(position.index[0])
+            else:
+                # An index out of range is clamped here, and reported by its `check_bounds` step.
+                found.append(bounded("wrap", value, size, 0, size - 1))
+        return (yield source, (*found, *index[len(picked) :]), refine)
+
+    def concat(self, node: Node, index: Index, refine: bool) -> Steps:
+        (axis,) = node.params
+        if node not in self.starts:
+            self.starts[node] = list(accumulate([part.shape[axis] for part in node.args[:-1]], initial=0))
+        starts, entry = self.starts[node], index[axis]
+        first, last = (max(0, bisect_right(starts, bound) - 1) for bound in entry.bounds)
+        for position in range(first + 1, last + 1) if refine else ():
+            cut(entry, starts[position])
+        result = None
+        for position in range(last, first - 1, -1):
+            part = node.args[position]
+            inside = clamped(entry.scaled(1, -starts[position]), part.shape[axis])
+            value = yield part, (*index[:axis], inside, *index[axis + 1 :]), refine
+            if result is not None:
+                value = expression("where", (_below(entry, starts[position + 1]), value, result), node.dtype)
+            result = value
+        return result
+
+    def slice_set(self, node: Node, index: Index, refine: bool) -> Steps:
+        base, value = node.args
+        selected: tuple[range, ...] = node.params[0]
+        if any(entry.bounds[1] < line[0] or entry.bounds[0] > line[-1] for entry, line in zip(index, selected)):
+            return (yield base, index, refine)
+        misses, inside = [], []
+        for entry, line in zip(index, selected):
+            low, high = entry.bounds
+            for boundary, beyond in ((line[0], low < line[0]), (line[-1] + 1, high > line[-1])):
+                if beyond:
+                    if refine:
+                        cut(entry, boundary)
+                    miss = _below(entry, boundary)
+                    misses.append(miss if boundary == line[0] else expression("logical_not", (miss,), bool_))
+            position = entry.scaled(1, -line[0])
+            if len(line) > 1 and line.step > 1:
+                position, between = _strided_position(position, line.step, refine)
+                if not between.terms and between.offset:
+                    return (yield base, index, refine)
+                if between.terms:
+                    misses.append(expression("not_equal", (index_value(between), constant(0, int64)), bool_))
+            inside.append(clamped(position, len(line)))
+        result = yield value, tuple(inside), refine
+        for miss in misses:
+            result = expression("where", (miss, (yield base, index, refine), result), node.dtype)
+        return result
+
+
+def _strided_position(position: Affine, step: int, refine: bool) -> tuple[Affine, Affine]:
+    """Which element of a strided selection `position` is, and how far past it. Loops are cut to make that constant."""
+    which, between = divide(position, step, refine)
+    if refine and between.terms:
+        var = position.terms[0][0]
+        if len(position.terms) == 1 and type(var) is Var and var.extent > step and var.extent % step:
+            raise Refine(var, var.extent - var.extent % step, into_two_loops=False)
+        cut(between, 1)
+    return which, between
+
+
+def lower(group: Group, in_memory: set[Node]) -> list[Nest]:
+    """One nest for each box of the group's index space."""
+    if 0 in group.shape:
+        return []
+    lowerer = _Lowerer(group, in_memory)
+    if (first := next(iter(group.stores))).op in SCAN_COMBINER:
+        return lowerer.drive(lowerer.scan(first))  # type: ignore[no-any-return]
+    limit = _MAX_BOXES + 2 * max(len(node.args) for node in group.stores)
+    boxes = lowerer.drive(lowerer.over_boxes(group.shape, frozenset(), limit, True, lowerer.stores))
+    return [Nest(variables, stores) for variables, stores in boxes]
+
+
+def merged(nests: list[Nest]) -> list[Nest]:
+    """Join the few boxes that have the same loops, such as those of a short `stack`, so that they share their work."""
+    alike: dict[tuple[Var, ...], list[Nest]] = {}
+    for nest in nests:
+        alike.setdefault(nest.variables, []).append(nest)
+    result = []
+    for group in alike.values():
+        if len(group) > SHORT or len(nests) > 2 * SHORT:
+            result.extend(group)
+        else:
+            stores = list(dict.fromkeys(store for nest in group for store in nest.stores))
+            result.append(replace(group[0], stores=stores))
+    return result

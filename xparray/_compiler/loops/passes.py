@@ -1,0 +1,128 @@
+"""Passes over one nest: flat addresses, merged loops, unrolling, and how often each expression runs."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from itertools import pairwise
+
+from ..graph.nodes import Node
+from ..graph.table import SHORT, TABLE
+from .expressions import ZERO, Affine, Expr, Var, affine, dependents, expression, mapped, substitution, variable, walk
+from .moves import flat_address
+from .runner import Buffer, Nest, Store
+
+_MAX_UNROLLED = 600
+
+
+def cost_of(expr: Expr) -> int:
+    if expr.op in ("floor_divide", "remainder") and expr.dtype._kind != "f" and expr.args[1].op == "const":
+        return 6
+    return TABLE[expr.op].cost if expr.op in TABLE else expr.op != "const"
+
+
+def with_values_mapped(nest: Nest, change: Callable[[Expr], Expr]) -> Nest:
+    return replace(nest, stores=nest.rewritten(mapped(nest.values, change)))
+
+
+def with_flat_addresses(nest: Nest, buffers: Mapping[Node, Buffer]) -> Nest:
+    """Replace nodes and their indices by buffers and element addresses."""
+
+    def flatten(expr: Expr) -> Expr:
+        if expr.op != "load":
+            return expr
+        buffer = buffers[expr.param]
+        return expression("load", (), expr.dtype, buffer, (flat_address(expr.index, buffer.strides),))
+
+    stores = [
+        Store(buffers[node], (flat_address(index, buffers[node].strides),), value)
+        for node, index, value in with_values_mapped(nest, flatten).stores
+    ]
+    return replace(nest, stores=stores)
+
+
+def _run_as_one(outer: Var, inner: Var, values: list[Expr], addresses: Iterable[Affine]) -> bool:
+    """Whether nothing can tell two nested loops from one long one."""
+    both = frozenset((outer, inner))
+    affected = dependents(values, both)
+    if not all(both <= expr.free for expr in affected):
+        return False
+    for address in (*addresses, *[expr.index[0] for expr in affected if expr.index]):
+        factors = dict(address.terms)
+        if factors.get(outer, 0) != factors.get(inner, 0) * inner.extent:
+            return False
+    return True
+
+
+def _coalesced_reduction(expr: Expr) -> Expr:
+    inner = expr.args[0] if expr.op == "reduce" else expr
+    if inner is expr or inner.op != "reduce" or inner.param[0] != expr.param[0]:
+        return expr
+    (combiner, outer_var), inner_var, (body,) = expr.param, inner.param[1], inner.args
+    if outer_var is inner_var or not _run_as_one(outer_var, inner_var, [body], ()):
+        return expr
+    joint = variable(outer_var.extent * inner_var.extent, None)
+    body = substitution([body], {outer_var: ZERO, inner_var: affine(joint)})(body)
+    return expression("reduce", (body,), expr.dtype, (combiner, joint))
+
+
+def coalesced(nest: Nest) -> Nest:
+    """Merge neighbouring loops wherever every access is contiguous across them."""
+    if any(expr.op == "reduce" and expr.args[0].op == "reduce" for expr in walk(nest.values)):
+        nest = with_values_mapped(nest, _coalesced_reduction)
+    while True:
+        addresses = [store.index[0] for store in nest.stores]
+        pair = next((pair for pair in pairwise(nest.variables) if _run_as_one(*pair, nest.values, addresses)), None)
+        if pair is None:
+            return nest
+        outer, inner = pair
+        joint = variable(outer.extent * inner.extent, None)
+        stores = nest.rewritten(substitution(nest.values, {outer: ZERO, inner: affine(joint)}))
+        nest = Nest(
+            tuple(joint if var is inner else var for var in nest.variables if var is not outer), stores, nest.in_place
+        )
+
+
+def unrolled(nest: Nest) -> Nest:
+    """Unroll short loops beside a long one, if they are innermost or their iterations have work in common."""
+    for var in reversed(nest.variables):
+        if var.extent > SHORT or all(other.extent <= SHORT for other in nest.variables):
+            continue
+        varying = dependents(nest.values, var.free)
+        inside = set(nest.variables[nest.variables.index(var) + 1 :])
+        shares_work = any(
+            (var not in expr.free and not inside.isdisjoint(expr.free) and expr.op != "load")
+            or (expr.op == "load" and abs(expr.index[0].stride(var) or 0) == 1)
+            or (expr.op == "reduce" and var in expr.free)
+            for expr in walk(nest.values)
+        )
+        if (shares_work or not inside) and (len(varying) + len(nest.stores)) * var.extent <= _MAX_UNROLLED:
+            copies = [nest.rewritten(substitution(nest.values, {var: Affine((), at)})) for at in range(var.extent)]
+            stores = list(dict.fromkeys(store for copy in copies for store in copy))
+            nest = Nest(tuple(other for other in nest.variables if other is not var), stores, nest.in_place)
+    return nest
+
+
+def iterations(loops: Iterable[Var]) -> int:
+    return math.prod([var.extent for var in loops])
+
+
+def enclosing_loops(nest: Nest) -> dict[Expr, tuple[Var, ...]]:
+    """The loops around each expression once it is fully hoisted; the longest, if it has several places."""
+    found: dict[Expr, tuple[Var, ...]] = {}
+    pending = [(value, nest.variables) for value in nest.values]
+    seen = set()
+    while pending:
+        expr, loops = pending.pop()
+        while loops and loops[-1] not in expr.free:
+            loops = loops[:-1]
+        if (expr, loops) not in seen:
+            seen.add((expr, loops))
+            found[expr] = max(found[expr], loops, key=iterations) if expr in found else loops
+            inner = (*loops, expr.param[1]) if expr.op == "reduce" else loops
+            pending.extend([(child, inner) for child in expr.operands])
+    return found
+
+
+def evaluations(nest: Nest) -> dict[Expr, int]:
+    """How many times each expression is computed."""
+    return {expr: iterations(loops) for expr, loops in enclosing_loops(nest).items()}

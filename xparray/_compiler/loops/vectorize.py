@@ -1,0 +1,120 @@
+"""Chooses the loops of a nest that run as vectors, and transposes operands that would be gathered again and again."""
+
+import math
+from collections.abc import Iterable
+
+from ..graph.table import MATH_COST, SHORT
+from .expressions import Affine, Expr, Var, affine, combine, expression, walk
+from .passes import cost_of, enclosing_loops, evaluations, iterations, with_values_mapped
+from .runner import Buffer, Nest, Store
+
+_REUSE_FOR_PACKING = 8
+_MAX_LANES = 32
+_MAX_BY_LANE = 160
+_MAX_VECTOR_WORK = 1 << 13
+
+
+def _is_worth_packing(load: Expr, var: Var, count: int) -> bool:
+    terms = load.index[0].terms
+    if abs(load.index[0].stride(var) or 0) <= 1 or any(type(atom) is not Var for atom, _ in terms):
+        return False
+    return count >= max(1 << 14, _REUSE_FOR_PACKING * math.prod(atom.extent for atom, _ in terms))
+
+
+def _access_cost(address: Affine, var: Var, lanes: int) -> float:
+    stride = address.stride(var)
+    if stride is not None and abs(stride) <= SHORT:
+        return 1 if stride == 1 else 2 * abs(stride)
+    return 2 * lanes
+
+
+def _is_by_lane(expr: Expr) -> bool:
+    if expr.op in ("floor_divide", "remainder") and expr.dtype._kind != "f":
+        divisor = expr.args[1]
+        return divisor.op != "const" or (expr.dtype._bits == 64 and int(divisor.param).bit_count() != 1)
+    return expr.op in ("div", "mod")
+
+
+def _lanes(var: Var, exprs: Iterable[Expr], stores: list[Store], vector_bits: int) -> int:
+    """Enough lanes for a register of the widest type, or several where the body is short and would wait on itself."""
+    varying = [expr for expr in exprs if var in expr.free or (expr.op == "reduce" and expr.param[1] is var)]
+    data = [expr.dtype._bits for expr in varying if expr.dtype._kind == "f" or expr.op == "load"]
+    bits = max(data + [store.value.dtype._bits for store in stores if store.index[0].stride(var)] or [32])
+    work = sum(map(cost_of, varying))
+    addresses = [*[expr.index[0] for expr in varying if expr.op == "load"], *[store.index[0] for store in stores]]
+    by_lane = sum(_access_cost(address, var, 64) > 64 for address in addresses) + sum(map(_is_by_lane, varying))
+    accumulators = sum(expr.op == "reduce" for expr in varying)
+    registers = 1 if by_lane or work > 8 * MATH_COST or accumulators > 2 else 4 if accumulators and work < 8 else 2
+    if not by_lane and work >= 2 * MATH_COST and sum(expr.dtype._bits < bits for expr in varying) > len(varying) // 2:
+        # Most of the work is on narrower values, which would fill only part of those registers.
+        registers *= 2 if registers > 1 else 4
+    lanes = min(_MAX_LANES if work >= MATH_COST else 2 * _MAX_LANES, registers * vector_bits // bits)
+    # What no instruction does for a whole vector is written out once per lane, and is slow to compile.
+    while by_lane and lanes > 2 and (lanes > 8 or lanes * by_lane > _MAX_BY_LANE):
+        lanes //= 2
+    while lanes > 4 and lanes * work > _MAX_VECTOR_WORK:
+        lanes //= 2
+    # A vector must fit its loop, and the last one, which overlaps the one before, must not repeat too much.
+    while lanes > var.extent or (lanes * bits > vector_bits and -var.extent % lanes > var.extent // 4):
+        lanes //= 2
+    return lanes
+
+
+def choose_lanes(nest: Nest, vector_bits: int) -> dict[Var, int]:
+    """The vector loops and their lanes. No expression depends on two of them."""
+    exprs = walk(nest.values)
+    candidates = list(dict.fromkeys([*nest.variables[::-1], *[expr.param[1] for expr in exprs if expr.op == "reduce"]]))
+    candidates = [var for var in candidates if var is not nest.ordered]
+    lanes = {var: _lanes(var, exprs, nest.stores, vector_bits) for var in candidates}
+    if len(candidates) == 1 and not nest.ordered:
+        return lanes
+    places = enclosing_loops(nest)
+    bits = max([32, *[expr.dtype._bits for expr in exprs if expr.op == "load" and expr.dtype._kind == "f"]])
+
+    def gain(var: Var) -> float:
+        width = min(lanes[var], vector_bits // bits)
+        saved = 0.0
+        for expr in exprs:
+            count = iterations(places[expr])
+            if expr.op == "reduce" and expr.param[1] is var:
+                saved += count * (2 * var.extent * (1 - 1 / width) - 3 * math.log2(lanes[var]))
+            elif var in expr.free and expr.op == "load" and not _is_worth_packing(expr, var, count):
+                saved += count * (1 - _access_cost(expr.index[0], var, width) / width)
+            elif var in places[expr]:
+                saved += count * (2 * expr.param[1].extent if expr.op == "reduce" else cost_of(expr)) * (1 - 1 / width)
+        for store in nest.stores:
+            if store.index[0].stride(var) and var in nest.variables:
+                count = math.prod(each.extent for each in store.index[0].free)
+                saved += count * (1 - _access_cost(store.index[0], var, width) / width)
+        return saved
+
+    scopes = {expr.free | expr.param[1].free if expr.op == "reduce" else expr.free for expr in exprs}
+    scopes.add(frozenset(nest.variables))
+    gains = {var: gain(var) for var in candidates}
+    chosen: dict[Var, int] = {}
+    for var in sorted(candidates, key=lambda var: -gains[var]):
+        if gains[var] > 0 and not any(var in scope and not scope.isdisjoint(chosen) for scope in scopes):
+            chosen[var] = lanes[var]
+    return chosen
+
+
+def packed(nest: Nest, lanes: dict[Var, int]) -> tuple[list[Nest], list[Buffer]]:
+    """Nests that copy reused, strided operands into contiguous scratch, followed by `nest` reading the copies."""
+    counts = evaluations(nest)
+    copies, buffers, replacements = [], [], {}
+    for load in walk(nest.values):
+        var = next((var for var in lanes if var in load.free), None)
+        if load.op != "load" or var is None or not _is_worth_packing(load, var, counts[load]):
+            continue
+        others = sorted(load.index[0].terms, key=lambda term: -abs(term[1]))
+        variables = (*[atom for atom, _ in others if atom is not var], var)
+        # Rows are padded, or those of a power-of-two length would all compete for one set of the cache.
+        row = (var.extent + 15) // 16 * 16 | 16
+        buffer = Buffer.contiguous((*[each.extent for each in variables[:-1]], row), load.dtype)
+        address = combine(zip(map(affine, variables), buffer.strides))
+        copies.append(Nest(variables, [Store(buffer, (address,), load)]))
+        buffers.append(buffer)
+        replacements[load] = expression("load", (), load.dtype, buffer, (address,))
+    if replacements:
+        nest = with_values_mapped(nest, lambda expr: replacements.get(expr, expr))
+    return [*copies, nest], buffers

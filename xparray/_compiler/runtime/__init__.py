@@ -1,0 +1,1 @@
+"""Programs, and the memory and threads that they run on."""

@@ -1,0 +1,1 @@
+"""Functions of functions, each an interpreter of the primitive ops."""

@@ -1,0 +1,195 @@
+"""The backward pass: one loop over a tape, from its last step to its first."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..._api.elementwise import conj, real
+from ..._api.utility import ANY
+from ..._array import tracing
+from ..._array.array import Array
+from ..._array.dispatch import apply, cast
+from ..._array.views import PERMUTE_DIMS, broadcasted, reshaped
+from ..._core.shapes import Shape, broadcasts_to
+from ..._core.values import Scalar
+from .cotangents import Cotangent, Masked, PartlyUsed, Placed, Product, Scattered, Total, summed
+from .rules import RULES, General, Pointwise, Step
+
+# A matrix that enters this many products gets its cotangent from one product of joined operands.
+_MANY_MATMULS = 5
+
+
+def _any(mask: Array, axes: tuple[int, ...]) -> Array:
+    return apply(ANY, mask, mask._dtype, axes, True)
+
+
+def _reduced_to(reduce: Callable[[Array, tuple[int, ...]], Array], x: Array, shape: Shape) -> Array:
+    """Undo a broadcast from `shape`."""
+    padded = (1,) * (x.ndim - len(shape)) + shape
+    axes = tuple(axis for axis, size in enumerate(x.shape) if padded[axis] != size)
+    return reshaped(reduce(x, axes) if axes else x, shape)
+
+
+def _fitted(g: Array, step: Step) -> Array:
+    if g._data.shape != step.shape:
+        g = _reduced_to(summed, g, step.shape)
+    if g._dtype is not step.dtype:
+        g = cast(g if step.dtype._kind == "c" else real(g), step.dtype)
+    return g
+
+
+def _can_spoil_zero(step: Step) -> bool:
+    """Whether an elementwise rule multiplies by something that may be infinite or NaN."""
+    return any(
+        value is not None and not (type(value) is Scalar and 0 < abs(value.number) < math.inf) for value in step.saved
+    )
+
+
+class Backward:
+    """One pass. With `consume`, each step's saved values are freed once it has been used."""
+
+    def __init__(self, steps: list[Step], matmuls: dict[int | None, int], consume: bool) -> None:
+        self.steps, self.matmuls, self.consume = steps, matmuls, consume
+        self.eager = tracing.active() is None
+        self.cotangents: list[Array | Total | None] = [None] * len(steps)
+
+    def run(self, seeds: Iterable[tuple[int, Array]], inputs: int) -> list[Array | None]:
+        """From cotangents at some places, those of the first `inputs` steps, with None for zero."""
+        steps, cotangents = self.steps, self.cotangents
+        # Rules also run on elements that a mask then drops, where a warning would be a false alarm.
+        with np.errstate(all="ignore"):
+            for place, g in seeds:
+                self._add(place, g)
+            for place in range(len(steps) - 1, inputs - 1, -1):
+                step = steps[place]
+                rule = step.rule
+                if type(rule) is Pointwise:
+                    if cotangents[place] is not None:
+                        self._pull_pointwise(step, rule, self._take(place, True))
+                elif type(rule) is General:
+                    self._pull_general(step, rule, place)
+                if self.consume:
+                    step.saved, step.params = [], ()
+            return [self._take(place, False) for place in range(inputs)]
+
+    @cached_property
+    def _needs_mask(self) -> list[bool]:
+        """By place, whether a mask passed on from there can reach a rule that would turn a zero into NaN."""
+        needs: list[bool] = []
+        for step in self.steps:
+            if type(step.rule) is Pointwise and _can_spoil_zero(step):
+                needs.append(True)
+            elif type(step.rule) is Pointwise or (type(step.rule) is General and step.rule.rearranges):
+                needs.append(any(source is not None and needs[source] for source in step.sources))
+            else:
+                needs.append(False)
+        return needs
+
+    def _take(self, place: int, may_be_masked: bool) -> Any:
+        g, self.cotangents[place] = self.cotangents[place], None
+        if type(g) is Total:
+            return g.masked() if may_be_masked and g.masks is not None and self._needs_mask[place] else g.formed()
+        return g
+
+    def _add(self, place: int, part: Cotangent) -> None:
+        total = self.cotangents[place]
+        if type(total) is not Total:
+            if total is None and type(part) is Array:
+                self.cotangents[place] = part
+                return
+            earlier = total
+            total = self.cotangents[place] = Total(self.steps[place], self.eager)
+            if type(earlier) is Array:
+                total.add(earlier)
+        total.add(part)
+
+    def _fitted_masked(self, part: Masked, place: int, keep_mask: bool) -> Array | Masked:
+        step = self.steps[place]
+        if broadcasts_to(part.mask.shape, step.shape):
+            return Masked(_fitted(part.g, step), part.mask)
+        g = _fitted(part.formed(), step)
+        if keep_mask or self._needs_mask[place]:
+            return Masked(g, _reduced_to(_any, broadcasted(part.mask, part.g.shape), step.shape))
+        return g
+
+    def _pull_pointwise(self, step: Step, rule: Pointwise, g: Array | Masked) -> None:
+        mask = None
+        if isinstance(g, Masked):
+            g, mask = g
+        known = _arguments(step, rule)
+        for partial, source in zip(rule.partials, step.sources):
+            if source is None or partial is None:
+                continue
+            part = partial.function(g, *[known[position] for position in partial.reads])
+            if mask is not None:
+                part = Masked(part, mask) if type(part) is Array else Masked(part.g, part.mask & mask)
+            if type(part) is Array:
+                part = _fitted(part, self.steps[source])
+            else:
+                part = self._fitted_masked(part, source, bool(partial.then_reads))
+            if partial.then is not None:
+                rest = [known[position] for position in partial.then_reads]
+                if type(part) is Array:
+                    part = partial.then(part, *rest)
+                else:
+                    part = Masked(partial.then(part.g, *rest), part.mask)
+            self._add(source, part)
+
+    def _pull_general(self, step: Step, rule: General, place: int) -> None:
+        parts: Sequence[Any]
+        if step.count is not None:
+            several = [self._take(place + offset, False) for offset in range(step.count)]
+            if all(g is None for g in several):
+                return
+            parts = rule.function(several, step, *step.params)
+        elif (g := self._take(place, rule.rearranges)) is None:
+            return
+        elif type(g) is Masked:
+            parts = _rearranged(g, step, rule)
+        else:
+            parts = rule.function(g, step, *step.params)
+        for source, part in zip(step.sources, parts):
+            if source is None or part is None:
+                continue
+            if type(part) is Product:
+                self._add_product(source, part)
+            else:
+                self._add(source, _fitted(part, self.steps[source]) if type(part) is Array else part)
+
+    def _add_product(self, place: int, product: Product) -> None:
+        is_one_of_many = self.matmuls[place] >= _MANY_MATMULS
+        step = self.steps[place]
+        if step.rule is RULES[PERMUTE_DIMS] and step.params == ((1, 0),) and step.sources[0] is not None:
+            # For `x @ w.T`, this lays the gradient out like `w` rather than transposed.
+            place, product = step.sources[0], Product(product.right.mT, product.left.mT)
+        self._add(place, product if is_one_of_many else product.formed())
+
+
+def _rearranged(g: Masked, step: Step, rule: General) -> list[Masked | PartlyUsed | None]:
+    """Apply a rule that only moves elements to a cotangent, and likewise to its mask."""
+    masks = rule.function(broadcasted(g.mask, step.shape), step, *step.params)
+    if isinstance(masks[0], Placed | Scattered):
+        (part,), (used,) = rule.function(g.formed(), step, *step.params), masks
+        return [PartlyUsed(part, used._replace(g=cast(used.g, step.dtype)))]
+    parts = rule.function(g.g, step, *step.params)
+    return [None if part is None else Masked(part, mask) for part, mask in zip(parts, masks)]
+
+
+def _arguments(step: Step, rule: Pointwise) -> list[Any]:
+    """What an elementwise step saved, as its partials take it."""
+    known: list[Any] = []
+    conjugate = rule.holomorphic and step.dtype._kind == "c"
+    for position, value in enumerate(step.saved):
+        if value is None:
+            known.append(None)
+        elif type(value) is Scalar and value.dtype._kind != "b" and step.sources[position : position + 1] == [None]:
+            known.append(value.number.item().conjugate() if conjugate else value.number.item())
+        else:
+            array = tracing.wrap(value)
+            known.append(conj(array) if conjugate and array._dtype._kind == "c" else array)
+    return known

@@ -1,0 +1,104 @@
+"""Derivatives of reductions and scans."""
+
+from __future__ import annotations
+
+import math
+
+from ...._api.data_types import finfo
+from ...._api.elementwise import abs
+from ...._api.manipulation import concat, flip
+from ...._api.statistical import (
+    CUMULATIVE_PROD,
+    CUMULATIVE_SUM,
+    MAX,
+    MIN,
+    PROD,
+    SUM,
+    cumulative_prod,
+    cumulative_sum,
+    sum,
+)
+from ...._array.array import Array
+from ...._array.dispatch import cast
+from ...._array.views import along, broadcasted, moved, reshaped
+from ...._core.shapes import reduced
+from ..cotangents import is_eager_on_host
+from ..rules import Step, rule
+from .products import conjugate
+
+Axes = tuple[int, ...]
+
+
+def _with_axes(x: Array, step: Step, axes: Axes) -> Array:
+    """A reduction's result or its cotangent, with the reduced axes kept."""
+    return reshaped(x, reduced(step.shapes[0], axes, True))
+
+
+@rule(SUM, rearranges=True)
+def _sum(g: Array, step: Step, axes: Axes, keepdims: bool) -> list[Array]:
+    return [broadcasted(_with_axes(g, step, axes), step.shapes[0])]
+
+
+@rule(MAX, MIN, operands=True, result=True)
+def _extreme(g: Array, step: Step, axes: Axes, keepdims: bool) -> list[Array]:
+    hits = cast(step.operand() == _with_axes(step.result(), step, axes), g._dtype)
+    return [hits * (_with_axes(g, step, axes) / sum(hits, axis=axes, keepdims=True))]
+
+
+def _can_divide(products: Array) -> bool:
+    """Whether dividing `products` by one factor is known to give the product of the others."""
+    if not is_eager_on_host(products):
+        return False
+    size, limits = abs(products), finfo(products._dtype)
+    return bool(((size >= limits.smallest_normal) & (size <= limits.max))._data.all())
+
+
+def _product_before(x: Array, axis: int) -> Array:
+    return cumulative_prod(along(x, axis, slice(None, -1)), axis=axis, include_initial=True)
+
+
+def product_of_others(x: Array, axes: Axes) -> Array:
+    """For each element, the product over `axes` of all the others, with no division."""
+    front = range(len(axes))
+    lines = moved(x, axes, front)
+    flat = reshaped(lines, (math.prod(lines.shape[: len(axes)]), *lines.shape[len(axes) :]))
+    others = _product_before(flat, 0) * flip(_product_before(flip(flat, axis=0), 0), axis=0)
+    return moved(reshaped(others, lines.shape), front, axes)
+
+
+@rule(PROD, operands=True, result=True)
+def _prod(g: Array, step: Step, axes: Axes, keepdims: bool) -> list[Array | None]:
+    x, out = step.operand(), _with_axes(step.result(), step, axes)
+    if not x.size:
+        return [None]
+    if _can_divide(out):
+        return [_with_axes(g, step, axes) * conjugate(out / x)]
+    return [_with_axes(g, step, axes) * conjugate(product_of_others(x, axes))]
+
+
+def _sum_from_here(g: Array, axis: int) -> Array:
+    return flip(cumulative_sum(flip(g, axis=axis), axis=axis), axis=axis)
+
+
+@rule(CUMULATIVE_SUM)
+def _cumulative_sum(g: Array, step: Step, axis: int) -> list[Array]:
+    return [_sum_from_here(g, axis)]
+
+
+@rule(CUMULATIVE_PROD, operands=True, result=True)
+def _cumulative_prod(g: Array, step: Step, axis: int) -> list[Array | None]:
+    x, out = conjugate(step.operand()), conjugate(step.result())
+    if not x.size:
+        return [None]
+    if _can_divide(out):
+        return [_sum_from_here(g * out, axis) / x]
+    # Solve s[i] = g[i] + x[i + 1] * s[i + 1] by doubling. With no division, every order is right at zeros.
+    size, reach = x.shape[axis], 1
+    links = along(x, axis, slice(1, None))  # links[i] is the product of x[i + 1] to x[i + reach]
+    while reach < size:
+        head = along(g, axis, slice(None, -reach)) + links * along(g, axis, slice(reach, None))
+        g = concat([head, along(g, axis, slice(-reach, None))], axis=axis)
+        links = along(links, axis, slice(None, -reach)) * along(links, axis, slice(reach, None))
+        reach *= 2
+    rest = along(g, axis, slice(1, None)) * along(out, axis, slice(None, -1))
+    return [concat([along(g, axis, slice(None, 1)), rest], axis=axis)]

@@ -1,0 +1,130 @@
+"""The derivative table, and the forms that a rule takes.
+
+A rule maps the cotangent ``g`` of an op's result to those of its operands, in ordinary array code, so that it can be
+compiled and differentiated in turn. `backward` sums what it gives over broadcast axes and casts it to the operand's
+dtype. The cotangent of a complex ``z`` is ``dL/dRe(z) + 1j * dL/dIm(z)``.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from ..._array.array import Array
+from ..._array.tracing import wrap
+from ..._core.devices import Device
+from ..._core.dtypes import DType
+from ..._core.ops import Op
+from ..._core.shapes import Shape
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Where a partial derivative's named parameter is found among the operands followed by the result.
+_POSITIONS = {"x": 0, "y": 1, "out": -1}
+
+
+def _positions_read(function: Callable[..., Any]) -> tuple[int, ...]:
+    return tuple(_POSITIONS[name] for name in function.__code__.co_varnames[1 : function.__code__.co_argcount])
+
+
+class Partial:
+    """The cotangent of one operand of an elementwise op.
+
+    After ``g``, `function` names what it needs of the operands ``x`` and ``y`` and the result ``out``; the tape keeps
+    nothing else. An operand that is a constant scalar arrives as a Python number. `then` is a last factor that reads
+    only this operand, and so is applied after the sum over broadcast axes, to fewer elements.
+    """
+
+    __slots__ = ("function", "reads", "then", "then_reads", "keeps")
+
+    def __init__(self, function: Callable[..., Any], then: Callable[..., Array] | None = None) -> None:
+        self.function, self.reads = function, _positions_read(function)
+        self.then, self.then_reads = then, () if then is None else _positions_read(then)
+        self.keeps = tuple({*self.reads, *self.then_reads})
+
+
+class Pointwise:
+    """The rule of an elementwise op: a partial for each operand, or None where the derivative is zero.
+
+    The partials of a `holomorphic` op are written as for real numbers, and given conjugated operands.
+    """
+
+    __slots__ = ("partials", "holomorphic")
+
+    def __init__(self, *partials: Callable[..., Any] | Partial | None, holomorphic: bool = True) -> None:
+        self.partials = tuple(Partial(each) if callable(each) else each for each in partials)
+        self.holomorphic = holomorphic
+
+
+class General:
+    """The rule of any other op: ``function(g, step, *params)`` gives a cotangent or None for each leading operand.
+
+    For an op with several results, ``g`` is a list with None for those that were not used. The tape keeps integer
+    operands always, and the others and the result on request. An op that `rearranges` only moves or repeats the
+    elements of ``g``, so its rule applies to a mask as well.
+    """
+
+    __slots__ = ("function", "keeps_operands", "keeps_result", "rearranges")
+
+    def __init__(
+        self, function: Callable[..., Sequence[Any]], operands: bool, result: bool, rearranges: bool = False
+    ) -> None:
+        self.function, self.rearranges = function, rearranges
+        self.keeps_operands, self.keeps_result = operands, result
+
+
+class Substitute(NamedTuple):
+    """In place of a rule: ``function(*operands, *params)`` computes the result from other ops, which have rules."""
+
+    function: Callable[..., Array]
+
+
+# None marks an op whose results are constant between jumps, or are not floating-point.
+RULES: dict[Op, Pointwise | General | Substitute | None] = {}
+
+
+def rule(
+    *ops: Op, operands: bool = False, result: bool = False, rearranges: bool = False
+) -> Callable[[Function], Function]:
+    """Enter the decorated function in the table as the `General` rule of `ops`."""
+
+    def enter(function: Function) -> Function:
+        RULES.update(dict.fromkeys(ops, General(function, operands, result, rearranges)))
+        return function
+
+    return enter
+
+
+class Step:
+    """One value on a tape: an input, or a result with what its rule needs.
+
+    `sources` holds each operand's place on the tape, or None for a constant. `saved` holds the operands and then the
+    result, or None for those not kept. Of several results the first carries the rule, and `count` says how many there
+    are.
+    """
+
+    __slots__ = ("shape", "dtype", "device", "rule", "sources", "saved", "params", "shapes", "count")
+    sources: Sequence[int | None]
+    saved: list[Any]
+    params: tuple[Any, ...]
+    shapes: list[Shape]
+    count: int | None
+
+    def __init__(self, shape: Shape, dtype: DType, device: Device) -> None:
+        self.shape, self.dtype, self.device = shape, dtype, device
+        self.rule: Pointwise | General | None = None
+
+    def wants(self, position: int) -> bool:
+        return self.sources[position] is not None
+
+    def operand(self, position: int = 0) -> Array:
+        return wrap(self.saved[position])
+
+    def operands_from(self, position: int) -> list[Array]:
+        return [wrap(value) for value in self.saved[position:-1]]
+
+    def result(self) -> Array:
+        return wrap(self.saved[-1])
+
+    def results(self) -> list[Array]:
+        return [wrap(value) for value in self.saved[-1]]

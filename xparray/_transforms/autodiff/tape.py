@@ -1,0 +1,166 @@
+"""The forward pass: values that depend on what is being differentiated, and the record of how."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+from ..._api.elementwise import MULTIPLY, SIGN, SQUARE
+from ..._api.linear_algebra import MATMUL
+from ..._array.tracing import escaped, unwrap, wrap
+from ..._array.views import PERMUTE_DIMS, RESHAPE, SLICE, whole
+from ..._core.backend import Native
+from ..._core.devices import Device
+from ..._core.ops import Op
+from ..._core.values import DTypes, Value, bind
+from .rules import RULES, General, Pointwise, Step, Substitute
+
+# A tape that starts later is nested deeper, if the two are open together.
+_levels = itertools.count(1)
+_VIEWS = frozenset({PERMUTE_DIMS, RESHAPE, SLICE})
+
+
+class Tracked(Value):
+    """A value of a lower level, with its place on a tape."""
+
+    __slots__ = ("inner", "tape", "place", "level")
+
+    def __init__(self, inner: Value, tape: Tape, place: int) -> None:
+        self.inner, self.tape, self.place, self.level = inner, tape, place, tape.level
+        self.shape, self.dtype, self.device = inner.shape, inner.dtype, inner.device
+
+    def process(self, op: Op, args: tuple[Value, ...], params: tuple[Any, ...], dtype: DTypes, device: Device) -> Any:
+        tape = self.tape
+        if not tape.is_open:
+            raise escaped()
+        rule = RULES[op]
+        if type(rule) is Substitute:
+            return unwrap(rule.function(*map(wrap, args), *params))
+        level = self.level
+        operands: list[Any] = []
+        sources: list[int | None] = []
+        arg: Any
+        for arg in args:
+            if arg.level == level:
+                operands.append(arg.inner)
+                sources.append(arg.place)
+            else:
+                operands.append(arg)
+                sources.append(None)
+        result = bind(op, tuple(operands), params, dtype, device)
+        if rule is None or (type(result) is not tuple and result.dtype._kind not in "fc"):
+            return result
+        if type(rule) is Pointwise:
+            if op is MULTIPLY and sources[0] == sources[1]:
+                return tape.add_pointwise(RULES[SQUARE], sources[:1], operands[:1], result)  # type: ignore[arg-type]
+            if op is SIGN and self.dtype._kind == "f":
+                return result
+            return tape.add_pointwise(rule, sources, operands, result)
+        assert type(rule) is General
+        if op in _VIEWS:
+            # A view taken again, such as `w.T` in a loop, is the same step, so that its cotangents meet.
+            if op is SLICE and params[0] == whole(self.shape):
+                return self
+            place = tape.views.setdefault((op, self.place, params), len(tape.steps))
+            if place < len(tape.steps):
+                return Tracked(result, tape, place)
+        elif op is MATMUL:
+            for source in sources:
+                tape.matmuls[source] = tape.matmuls.get(source, 0) + 1
+        return tape.add_general(rule, sources, operands, params, result)
+
+    def read(self, function: str, keeps_magnitude: bool) -> Native:
+        if not self.tape.is_open:
+            raise escaped()
+        if keeps_magnitude:
+            error = TypeError if function in ("numpy.asarray", "pickle") else ValueError
+            raise error(
+                f"{function}: this array depends on an argument that is being differentiated, and taking its values "
+                "out would cut the gradient.\n"
+                "Keep computing with xparray, return it with has_aux=True, or cut the gradient on purpose with "
+                "xp.stop_gradient(x)."
+            )
+        return self.inner.read(function, keeps_magnitude)
+
+
+class Tape:
+    """The steps of one differentiated call, in the order they were taken."""
+
+    def __init__(self) -> None:
+        from . import derivatives  # noqa: F401  (fills RULES; left until now to keep `import xparray` quick)
+
+        self.level = next(_levels)
+        self.is_open = True
+        self.steps: list[Step] = []
+        self.views: dict[tuple[Op, int, tuple[Any, ...]], int] = {}
+        self.matmuls: dict[int | None, int] = {}  # by place, how many matrix products a value entered
+
+    def close(self) -> list[Step]:
+        """End the forward pass and give up the steps, so that an array that escaped does not keep them alive."""
+        steps = self.steps
+        self.is_open, self.steps, self.views = False, [], {}
+        return steps
+
+    def track(self, value: Value) -> Tracked:
+        self.steps.append(Step(value.shape, value.dtype, value.device))
+        return Tracked(value, self, len(self.steps) - 1)
+
+    def split(self, value: Value) -> tuple[Value, int | None]:
+        """`value` without this level, and its place if it has one."""
+        if type(value) is Tracked:
+            if value.tape is self:
+                return value.inner, value.place
+            if not value.tape.is_open:
+                raise escaped()
+        return value, None
+
+    def add_pointwise(self, rule: Pointwise, sources: list[int | None], operands: list[Value], result: Value) -> Value:
+        operands.append(result)
+        saved: list[Value | None] = [None] * len(operands)
+        is_constant = True
+        for partial, source in zip(rule.partials, sources):
+            if source is not None and partial is not None:
+                is_constant = False
+                for position in partial.keeps:
+                    saved[position] = operands[position]
+        if is_constant:
+            return result
+        step = Step(result.shape, result.dtype, result.device)
+        step.rule, step.sources, step.saved = rule, sources, saved
+        steps = self.steps
+        steps.append(step)
+        return Tracked(result, self, len(steps) - 1)
+
+    def add_general(
+        self,
+        rule: General,
+        sources: Sequence[int | None],
+        operands: Sequence[Value],
+        params: tuple[Any, ...],
+        result: Any,
+    ) -> Any:
+        first = len(self.steps)
+        tracked: Any
+        if type(result) is tuple:
+            if not result:
+                return result
+            tracked = tuple(self.track(part) for part in result)
+            tracked = tuple(part if part.dtype._kind in "fc" else part.inner for part in tracked)
+        else:
+            tracked = self.track(result)
+        step = self.steps[first]
+        step.rule, step.sources, step.params = rule, sources, params
+        step.count = len(result) if type(result) is tuple else None
+        step.shapes = [operand.shape for operand in operands]
+        step.saved = [each if rule.keeps_operands or each.dtype._kind not in "fc" else None for each in operands]
+        step.saved.append(result if rule.keeps_result else None)
+        return tracked
+
+
+def without_gradients(value: Value) -> Value:
+    while type(value) is Tracked:
+        if not value.tape.is_open:
+            raise escaped()
+        value = value.inner
+    return value

@@ -1,0 +1,277 @@
+"""`grad`, `value_and_grad`, `vjp`, `jacobian` and `stop_gradient`."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+import sys
+import types
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from ..._api.conversion import asarray
+from ..._api.creation import zeros
+from ..._api.manipulation import stack
+from ..._array import tracing
+from ..._array.array import Array
+from ..._array.dispatch import cast, scalar_array
+from ..._array.transfer import copy_of
+from ..._array.views import iota, reshaped
+from ..._core import tree
+from ..._core.values import Value
+from .scope import Scope
+from .tape import without_gradients
+from .taping import Forward, deliver, describe, matching_cotangents, refuse_hidden_arrays
+
+T = TypeVar("T")
+ArgNums = int | Sequence[int]
+
+
+def checked_argnums(function: str, name: str, argnums: ArgNums) -> tuple[int, ...]:
+    given: Any = argnums if isinstance(argnums, tuple | list | range) else (argnums,)
+    if any(isinstance(each, bool) or not hasattr(each, "__index__") for each in given):
+        raise TypeError(f"{function}: {name} must be an int or a tuple of ints, got {argnums!r}.")
+    return tuple(map(operator.index, given))
+
+
+def positions_among(function: str, name: str, numbers: tuple[int, ...], count: int) -> list[int]:
+    for number in numbers:
+        if not -count <= number < count:
+            raise TypeError(
+                f"{function}: {name} names argument {number}, but the call has {count} positional arguments.\n"
+                "Pass that argument by position."
+            )
+    positions = [number % count for number in numbers]
+    if len(set(positions)) != len(positions):
+        raise ValueError(f"{function}: {name} names an argument twice: {numbers}.")
+    return positions
+
+
+def require_function(function: str, f: object) -> None:
+    if not callable(f):
+        raise TypeError(f"{function}: expected a function, got {describe(f)}.")
+
+
+class Transformed:
+    """A function wrapped by `grad`, `value_and_grad` or `jacobian`."""
+
+    def __init__(self, name: str, f: Callable[..., Any], argnums: ArgNums, has_aux: bool) -> None:
+        require_function(name, f)
+        functools.update_wrapper(self, f, updated=())
+        self._name, self._f, self._has_aux = name, f, bool(has_aux)
+        self._numbers = checked_argnums(name, "argnums", argnums)
+        self._gives_tuple = isinstance(argnums, tuple | list | range)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> Any:
+        transform = {"grad": grad, "value_and_grad": value_and_grad, "jacobian": jacobian}[self._name]
+        if is_importable(self):
+            return self.__qualname__  # type: ignore[attr-defined]
+        return transform, (self._f, self._numbers if self._gives_tuple else self._numbers[0], self._has_aux)
+
+    def __repr__(self) -> str:
+        return f"xparray.{self._name}({self._f!r})"
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        positions = positions_among(self._name, "argnums", self._numbers, len(args))
+        is_jacobian = self._name == "jacobian"
+        check = _real_outputs if is_jacobian else functools.partial(_scalar_output, self._name)
+        with Scope(self._name) as scope:
+            forward = Forward(scope, self._f, args, kwargs, positions, self._has_aux, check)
+            return self._jacobian(scope, forward) if is_jacobian else self._gradient(scope, forward)
+
+    def _chosen(self, per_argument: list[Any]) -> Any:
+        return tuple(per_argument) if self._gives_tuple else per_argument[0]
+
+    def _gradient(self, scope: Scope, forward: Forward) -> Any:
+        (output,) = forward.output.values
+        seed = forward.output_places[0], scalar_array(1, output.dtype, output.device)
+        gradients = forward.as_arguments(forward.pull_back([seed], consume=True))
+        value, aux, *found = deliver(scope, [forward.output, forward.aux, *gradients])
+        if self._name == "grad":
+            return (self._chosen(found), aux) if self._has_aux else self._chosen(found)
+        return (value, aux) if self._has_aux else value, self._chosen(found)
+
+    def _jacobian(self, scope: Scope, forward: Forward) -> Any:
+        blocks = [
+            forward.as_arguments(_jacobian_blocks(forward, leaf, place)) if _is_floating(leaf) else []
+            for leaf, place in zip(forward.output.leaves, forward.output_places)
+        ]
+        aux, *found = deliver(scope, [forward.aux, *[each for row in blocks for each in row]])
+        supply = iter(found)
+        rows = [self._chosen([next(supply) for _ in row]) if row else None for row in blocks]
+        result = tree.unflatten(forward.output.structure, rows)
+        return (result, aux) if self._has_aux else result
+
+
+def is_importable(wrapper: Any) -> bool:
+    """Whether `wrapper` was used as a decorator, and so stands under the name of the function that it wraps."""
+    found = sys.modules.get(wrapper.__module__)
+    for part in getattr(wrapper, "__qualname__", "").split("."):
+        found = getattr(found, part, None)
+    return found is wrapper
+
+
+def _is_floating(leaf: object) -> bool:
+    return isinstance(leaf, Value) and leaf.dtype._kind in "fc"
+
+
+def _scalar_output(function: str, output: Any) -> Array:
+    if type(output) is float:
+        return asarray(output)
+    if type(output) is not Array:
+        is_pair = isinstance(output, tuple | list)
+        remedy = "Return (result, aux) with has_aux=True." if is_pair else "Compute the result with xparray."
+    elif output.ndim:
+        remedy = "Reduce it, as with xp.sum, or use xp.jacobian or xp.vjp."
+    elif output._dtype._kind == "c":
+        remedy = "Take xp.real or xp.abs of it, or use xp.vjp."
+    elif output._dtype._kind != "f":
+        remedy = "Compute it in floating point: integers and booleans have no gradient."
+    else:
+        return output
+    raise TypeError(
+        f"{function}: the function must return a real floating-point scalar (a 0-d array), got {describe(output)}.\n"
+        + remedy
+    )
+
+
+def _real_outputs(output: Any) -> Any:
+    leaves = [leaf for leaf in tree.leaves(output) if type(leaf) is Array]
+    if any(leaf._dtype._kind == "c" for leaf in leaves):
+        raise TypeError(
+            "jacobian: the function returned a complex array, whose parts each have their own derivative.\n"
+            "Return (xp.real(z), xp.imag(z)), or use xp.vjp."
+        )
+    if not any(leaf._dtype._kind == "f" for leaf in leaves):
+        raise TypeError(
+            f"jacobian: the function must return a floating-point array or a tree with some, got {describe(output)}.\n"
+            "Compute the result with xparray, in floating point."
+        )
+    return output
+
+
+def _jacobian_blocks(forward: Forward, output: Value, place: int | None) -> list[Value]:
+    """The derivative of one output by each input, from one backward pass for each of its elements."""
+    size = math.prod(output.shape)
+    if place is None or not size:
+        blocks = [zeros(output.shape + each.shape, dtype=each.dtype, device=each.device) for each in forward.inputs]
+    else:
+        positions = reshaped(iota(size, output.device), output.shape)
+        rows = [forward.pull_back([(place, cast(positions == at, output.dtype))], consume=False) for at in range(size)]
+        blocks = [
+            reshaped(stack([tracing.wrap(value) for value in column]), output.shape + column[0].shape)
+            for column in zip(*rows)
+        ]
+    return [tracing.unwrap(block) for block in blocks]
+
+
+def grad(f: Callable[..., Any], argnums: ArgNums = 0, has_aux: bool = False) -> Callable[..., Any]:
+    """The function that gives the gradient of `f`, by reverse mode.
+
+    A gradient has the tree structure, shape, dtype and device of its argument, with None for leaves that are not
+    floating-point arrays. An array that occurs twice among the differentiated arguments gets the summed gradient in
+    both places. For complex ``z`` the gradient is ``df/dRe(z) + 1j * df/dIm(z)``, so ``z - rate * gradient`` descends.
+
+    Parameters
+    ----------
+    f
+        Returns a real 0-d array. It may branch on values and write to arrays.
+    argnums
+        The position of the argument to differentiate by, or a tuple of them for a tuple of gradients.
+    has_aux
+        If True, `f` returns ``(result, aux)``, and the new function ``(gradient, aux)``.
+
+    Examples
+    --------
+    >>> xp.grad(lambda x: xp.sum(x**2))(xp.asarray([1.0, 3.0]))
+    Array([2., 6.], dtype=float64)
+    """
+    return Transformed("grad", f, argnums, has_aux)
+
+
+def value_and_grad(f: Callable[..., Any], argnums: ArgNums = 0, has_aux: bool = False) -> Callable[..., Any]:
+    """Like `grad`, but the new function gives ``(value, gradient)``, or ``((value, aux), gradient)`` with `has_aux`.
+
+    Examples
+    --------
+    >>> xp.value_and_grad(lambda x: x**3)(xp.asarray(2.0))
+    (Array(8., dtype=float64), Array(12., dtype=float64))
+    """
+    return Transformed("value_and_grad", f, argnums, has_aux)
+
+
+def jacobian(f: Callable[..., Any], argnums: ArgNums = 0, has_aux: bool = False) -> Callable[..., Any]:
+    """The function that gives the derivative of each element of `f`'s real result, of shape ``y.shape + x.shape``.
+
+    It runs `f` once, and one backward pass for each element of the result. For trees, each leaf of the result is
+    replaced by a tree like the argument. The parameters are those of `grad`; ``jacobian(grad(f))`` is the Hessian.
+
+    Examples
+    --------
+    >>> xp.jacobian(lambda x: x * x[0])(xp.asarray([2.0, 3.0]))
+    Array([[4., 0.],
+           [3., 2.]], dtype=float64)
+    """
+    return Transformed("jacobian", f, argnums, has_aux)
+
+
+def vjp(f: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
+    """Call ``f(*primals)``, and give its result with a function that multiplies a vector by its Jacobian.
+
+    Returns
+    -------
+    result
+        Any tree of arrays, real or complex.
+    pullback
+        Takes a cotangent like `result`, in which None stands for zeros, to a tuple with a gradient for each primal.
+        It can be called many times, and later writes to arrays do not change it.
+    aux
+        Only with `has_aux`, when `f` returns ``(result, aux)``.
+
+    Examples
+    --------
+    >>> y, pullback = xp.vjp(lambda x: x * x, xp.asarray([1.0, 2.0]))
+    >>> pullback(xp.asarray([1.0, 10.0]))
+    (Array([ 2., 40.], dtype=float64),)
+    """
+    require_function("vjp", f)
+    with Scope("vjp", keeps_tape=True) as scope:
+        forward = Forward(scope, f, primals, {}, range(len(primals)), has_aux)
+        kept = [*forward.output.values, *forward.aux.values]
+        output, aux = deliver(scope, [forward.output, forward.aux], still_used=kept)
+    made_under = None if scope.is_outermost else scope.trace
+
+    def pullback(cotangent: Any, /) -> tuple[Any, ...]:
+        if made_under is not None and made_under is not tracing.active():
+            raise tracing.escaped()
+        given = matching_cotangents("vjp", "the cotangent", forward.output, cotangent)
+        seeds = [(place, g) for place, g in zip(forward.output_places, given) if g is not None]
+        with Scope("vjp", keeps_tape=True) as scope:
+            gradients = forward.as_arguments(forward.pull_back(seeds, consume=False))
+            return tuple(deliver(scope, gradients, still_used=[tracing.unwrap(g) for _, g in seeds]))
+
+    return (output, pullback, aux) if has_aux else (output, pullback)
+
+
+def stop_gradient(x: T, /) -> T:
+    """A copy of the array or tree `x` that every enclosing `grad` treats as a constant.
+
+    Examples
+    --------
+    >>> xp.grad(lambda x: x * xp.stop_gradient(x))(xp.asarray(3.0))
+    Array(3., dtype=float64)
+    """
+
+    def stopped(leaf: Any) -> Any:
+        if type(leaf) is not Array:
+            return leaf
+        return copy_of(leaf) if tracing.active() is None else tracing.wrap(without_gradients(tracing.unwrap(leaf)))
+
+    leaves, structure = tree.flatten(x)
+    refuse_hidden_arrays("stop_gradient", "x", leaves)
+    result: T = tree.unflatten(structure, map(stopped, leaves))
+    return result
