@@ -5,8 +5,8 @@ from unittest import mock
 import numpy as np
 
 import xparray as xp
+from xparray._compiler.cpu import tiling
 from xparray._compiler.graph import mirror, simplify
-from xparray._compiler.loops import tiling
 
 
 @contextlib.contextmanager

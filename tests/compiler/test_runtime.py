@@ -18,7 +18,7 @@ import xparray as xp
 from benchmarks import workloads
 from tests.compiler.support import assert_same, normal
 from xparray._compiler import jit
-from xparray._compiler.cpu import runner as cpu
+from xparray._compiler.cpu import target as cpu
 from xparray._compiler.llvm import target
 from xparray._compiler.runtime import memory
 

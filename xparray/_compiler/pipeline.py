@@ -6,7 +6,7 @@ from .graph.simplify import simplify
 from .loops.expressions import interning
 from .recording import Recording
 from .runtime.program import Program
-from .runtime.schedule import schedule
+from .schedule.buffers import schedule
 
 
 def compile_recording(recording: Recording, strides: list[tuple[int, ...]]) -> Program:

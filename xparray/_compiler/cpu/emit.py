@@ -14,8 +14,8 @@ from ..graph.table import MATH_COST, SHORT
 from ..llvm.assembly import Register, literal, type_of
 from ..llvm.emit import Emitter
 from ..loops.expressions import Expr, Var, dependents, walk
-from ..loops.passes import cost_of
-from ..loops.runner import Nest, Store
+from ..loops.nests import Nest, Store
+from ..loops.restructure import cost_of
 
 # A float sum adds this many terms per lane in plain arithmetic, then adds that to a compensated total.
 _SUM_BLOCK = 32

@@ -7,8 +7,8 @@ from ..graph.table import MATH_COST
 from ..llvm.assembly import Register, Source
 from ..llvm.emit import Emitter
 from ..loops.expressions import Var, walk
-from ..loops.passes import cost_of, iterations
-from ..loops.runner import Buffer, Nest, resolved_params
+from ..loops.nests import Buffer, Nest, resolved_params
+from ..loops.restructure import cost_of, iterations
 
 ENTRY, BODY = "xparray_kernel", "body"
 THREADS_PER_BLOCK = 256

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from ..._core.shapes import Shape
 from ..loops.expressions import ZERO, Affine, Index, Var, affine, bounded, combine, free_in, index_value, variable
-from ..loops.moves import broadcast_index, view_index
+from ..loops.indices import broadcast_index, view_index
 from .nodes import LITERAL, Node, ancestors
 from .placement import entry_for
 from .simplify import Simplified

@@ -3,7 +3,7 @@
 from functools import cache
 
 from ..._core.devices import Device
-from ..loops.runner import Runner
+from ..loops.nests import Runner
 from .nodes import Node
 from .table import SHORT, TABLE, Entry, Kind
 
@@ -17,11 +17,11 @@ _NO_REDUCTIONS = Entry(Kind.LIBRARY, reason="reductions are library calls on thi
 @cache
 def runner_for(device: Device) -> Runner | None:
     if device._backend.in_host_memory:
-        from ..cpu.runner import CpuRunner
+        from ..cpu.target import CpuRunner
 
         return CpuRunner()
     from ..._backends.cupy.backend import CupyBackend
-    from ..cuda.runner import CudaRunner
+    from ..cuda.target import CudaRunner
 
     return CudaRunner(device._backend) if isinstance(device._backend, CupyBackend) else None
 

@@ -12,7 +12,7 @@ import numpy as np
 from ..._core.dtypes import DType, bool_, int64, uint8
 from ..graph.table import SHORT
 from ..loops.expressions import Affine
-from ..loops.runner import Buffer
+from ..loops.nests import Buffer
 from .assembly import Assembler, Register, literal, type_of
 
 # An access this close to an earlier one of the same pattern, as in a stencil, is addressed from it.

@@ -5,7 +5,7 @@ from typing import Any
 
 from ..._core.dtypes import DType, int64
 from ..loops.expressions import Affine, Expr, Var, walk
-from ..loops.runner import Store
+from ..loops.nests import Store
 from .access import Access
 from .arithmetic import Arithmetic
 from .assembly import Assembler, Register, Source, literal

@@ -12,9 +12,9 @@ from ..._core.shapes import Shape, as_slice
 from ..graph.nodes import CONSTANT, LITERAL, PART, Node, run_natively
 from ..graph.placement import entry_for, runner_for
 from ..graph.simplify import Simplified
-from ..loops.runner import Buffer, Launch, Runner
+from ..loops.nests import Buffer, Launch, Runner
+from ..schedule.buffers import Schedule, Step
 from . import memory
-from .schedule import Schedule, Step
 
 _ARENA = "arena"
 

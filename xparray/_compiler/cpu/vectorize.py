@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterable
 
 from ..graph.table import MATH_COST, SHORT
-from .expressions import Affine, Expr, Var, affine, combine, expression, walk
-from .passes import cost_of, enclosing_loops, evaluations, iterations, with_values_mapped
-from .runner import Buffer, Nest, Store
+from ..loops.expressions import Affine, Expr, Var, affine, combine, expression, walk
+from ..loops.nests import Buffer, Nest, Store
+from ..loops.restructure import cost_of, enclosing_loops, evaluations, iterations, with_values_mapped
 
 _REUSE_FOR_PACKING = 8
 _MAX_LANES = 32

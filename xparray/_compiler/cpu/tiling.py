@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from ..graph.table import MATH_COST, SHORT
-from .expressions import Expr, Var, affine, dependents, substitution, variable
-from .passes import cost_of, evaluations
-from .runner import Nest
+from ..loops.expressions import Expr, Var, affine, dependents, substitution, variable
+from ..loops.nests import Nest
+from ..loops.restructure import cost_of, evaluations
 
 TILE_FROM = 1 << 18  # evaluations of the inner loop, below which the longer code does not repay its compile time
 _ROWS = 4

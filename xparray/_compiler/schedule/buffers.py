@@ -8,9 +8,9 @@ from ..graph.nodes import CONSTANT, Node
 from ..graph.placement import entry_for, runner_for
 from ..graph.simplify import Simplified
 from ..loops.expressions import Expr, Index, free_in, walk
-from ..loops.lower import lower, merged
-from ..loops.passes import with_flat_addresses
-from ..loops.runner import Buffer, Nest
+from ..loops.nests import Buffer, Nest
+from ..loops.restructure import with_flat_addresses
+from .lower import lower, merged
 
 
 @dataclass(eq=False)

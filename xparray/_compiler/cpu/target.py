@@ -15,13 +15,13 @@ from ..graph.table import SHORT
 from ..llvm import target
 from ..llvm.assembly import Source
 from ..loops.expressions import Var
-from ..loops.passes import coalesced, cost_of, evaluations, unrolled
-from ..loops.runner import Buffer, Launch, Nest, Runner, resolved_params
-from ..loops.tiling import tiled
-from ..loops.vectorize import choose_lanes, packed
+from ..loops.nests import Buffer, Launch, Nest, Runner, resolved_params
+from ..loops.restructure import coalesced, cost_of, evaluations, unrolled
 from ..runtime import memory
 from ..runtime.threads import pool, thread_count
 from .emit import LoopEmitter
+from .tiling import tiled
+from .vectorize import choose_lanes, packed
 
 # The least work, in operations on 32-bit elements, that is worth a task of its own.
 _GRAIN = 1 << 16

@@ -11,8 +11,8 @@ from ..._backends.cupy.backend import CupyBackend
 from ..._core.backend import Native
 from ..._core.dtypes import DType
 from ..._core.shapes import Shape
-from ..loops.passes import coalesced
-from ..loops.runner import Buffer, Launch, Nest, Runner
+from ..loops.nests import Buffer, Launch, Nest, Runner
+from ..loops.restructure import coalesced
 from . import ptx as cuda_ptx
 from .emit import ENTRY, THREADS_PER_BLOCK, Kernel, kernel_for
 

@@ -8,8 +8,8 @@ from itertools import pairwise
 from ..graph.nodes import Node
 from ..graph.table import SHORT, TABLE
 from .expressions import ZERO, Affine, Expr, Var, affine, dependents, expression, mapped, substitution, variable, walk
-from .moves import flat_address
-from .runner import Buffer, Nest, Store
+from .indices import flat_address
+from .nests import Buffer, Nest, Store
 
 _MAX_UNROLLED = 600
 

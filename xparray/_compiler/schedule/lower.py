@@ -11,7 +11,7 @@ from ..._core.shapes import Shape, with_size
 from ..graph.fuse import Group, loop_variables, reduced_axes, reduction_operand_index
 from ..graph.nodes import LITERAL, Node
 from ..graph.table import COMBINER, SCAN_COMBINER, SHORT, TABLE, Kind
-from .expressions import (
+from ..loops.expressions import (
     ZERO,
     Affine,
     Expr,
@@ -25,8 +25,8 @@ from .expressions import (
     index_value,
     substitution,
 )
-from .moves import Refine, broadcast_index, clamped, cut, divide, view_index
-from .runner import Nest, Store
+from ..loops.indices import Refine, broadcast_index, clamped, cut, divide, view_index
+from ..loops.nests import Nest, Store
 
 # Loops are cut until every index is affine, but into no more boxes than this. The rest is chosen element by element.
 _MAX_BOXES = 96

@@ -1,0 +1,1 @@
+"""From fused groups to a program: loop nests, their order, and their buffers."""
