@@ -80,21 +80,11 @@ class LoopEmitter(Emitter):
     def counted(self, start: Register, stop: Register, step: int, initial: Sequence[Register]) -> Iterator[_Loop]:
         """A loop that runs at least once."""
         asm = self.asm
-        before, head, after = asm.block, asm.name("loop"), asm.name("done")
-        asm.lines.append(f"br label %{head}")
-        asm.begin(head)
-        place = len(asm.lines)
-        asm.lines.append("")
-        phis = [Register(asm.name(), value.dtype, value.lanes) for value in (start, *initial)]
-        loop = _Loop(phis[0], None, phis[1:])
-        yield loop
-        following = asm.binary("add nsw", phis[0], step)
-        asm.lines.append(f"br {asm.binary('icmp slt', following, stop)}, label %{head}, label %{after}")
-        asm.lines[place] = "\n".join(
-            f"{phi.name} = phi {phi.type} [{first.name}, %{before}], [{last.name}, %{asm.block}]"
-            for phi, first, last in zip(phis, (start, *initial), (following, *loop.carried))
-        )
-        asm.begin(after)
+        with asm.loop([start, *initial]) as loop:
+            position, *carried = loop.carried
+            yield _Loop(position, None, carried)
+            loop.carried = [asm.binary("add nsw", position, step), *carried]
+            loop.again = asm.binary("icmp slt", loop.carried[0], stop)
 
     @contextmanager
     def over(
@@ -121,18 +111,13 @@ class LoopEmitter(Emitter):
     def masked(self, repeated: Register, values: Sequence[Register], fallbacks: Any) -> list[Register]:
         """`values`, with ``fallbacks()`` in the lanes that are repeated. All but the last iteration skip the work."""
         asm, lanes = self.asm, self.lanes
-        before, tail, join = asm.block, asm.name("tail"), asm.name("join")
-        asm.lines.append(f"br {asm.binary('icmp eq', repeated, 0)}, label %{join}, label %{tail}, !prof !0")
-        asm.begin(tail)
-        count = asm.splat(asm.convert("trunc", repeated, int32), lanes)
-        is_new = asm.binary("icmp sge", asm.lane_numbers(int32, lanes), count)
-        patched = [asm.select(is_new, value, other) for value, other in zip(values, fallbacks())]
-        asm.lines.append(f"br label %{join}")
-        asm.begin(join)
-        return [
-            asm.put(f"phi {value.type} [{value.name}, %{before}], [{other.name}, %{tail}]", value.dtype, lanes)
-            for value, other in zip(values, patched)
-        ]
+
+        def patched() -> list[Register]:
+            count = asm.splat(asm.convert("trunc", repeated, int32), lanes)
+            is_new = asm.binary("icmp sge", asm.lane_numbers(int32, lanes), count)
+            return [asm.select(is_new, value, other) for value, other in zip(values, fallbacks())]
+
+        return asm.rarely(asm.binary("icmp ne", repeated, 0), values, patched)
 
     def level(self, depth: int, stores: list[Store], repeated: Register | None) -> None:
         """Write what belongs between the first `depth` loops and the rest."""

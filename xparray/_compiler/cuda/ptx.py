@@ -1,7 +1,5 @@
 """From a kernel to PTX, which the NVIDIA driver compiles for whichever GPU it has."""
 
-import llvmlite.binding as llvm
-
 from ..llvm import target
 from .emit import BODY, Kernel
 
@@ -20,17 +18,4 @@ def module_text(kernel: Kernel, gpu: target.Target) -> str:
 
 
 def ptx_for(text: str, gpu: target.Target) -> str:
-    with target.lock:
-        machine = target.machine(gpu)
-        module = llvm.parse_assembly(text, llvm.create_context())
-        module.triple, module.data_layout = gpu.triple, str(machine.target_data)
-        module.get_function(BODY).linkage = "internal"
-        module.verify()
-        passes = llvm.create_new_module_pass_manager()
-        passes.add_always_inliner_pass()
-        passes.add_global_dead_code_eliminate_pass()
-        # The first round frees the parameters, and so shows the second which operand each access uses.
-        passes.add_sroa_pass()
-        passes.add_sroa_pass()
-        passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=0)))
-        return str(machine.emit_assembly(module))
+    return target.assembly_for(text, gpu, inlined=BODY)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from ..._core.dtypes import BY_NAME, DType, bool_, int32, int64, uint64
 from . import vecmath
-from .assembly import Assembler, Register, literal, type_of
+from .assembly import ROUTINE, Assembler, Register, literal
 
 # For each op, the instruction for floats, signed integers, and unsigned integers or booleans.
 _INSTRUCTIONS = {
@@ -32,30 +32,19 @@ _FLOAT_INTRINSICS = {
     "round": "rint",
 }
 
-_INTEGER_POWER = """define internal {type} @{symbol}({type} %x, {type} %y) nounwind {{
-entry:
-  br label %loop
-loop:
-  %base = phi {type} [%x, %entry], [%square, %loop]
-  %rest = phi {type} [%y, %entry], [%half, %loop]
-  %product = phi {type} [{one}, %entry], [%next, %loop]
-  %odd = trunc {type} %rest to {flags}
-  %times = mul {type} %product, %base
-  %next = select {flags} %odd, {type} %times, {type} %product
-  %square = mul {type} %base, %base
-  %half = lshr {type} %rest, {one}
-  %left = icmp ne {type} %half, zeroinitializer
-  %mask = bitcast {flags} %left to i{lanes}
-  %again = icmp ne i{lanes} %mask, 0
-  br i1 %again, label %loop, label %done
-done:
-  ret {type} %next
-}}"""
+
+def _integer_power(asm: Assembler, x: Register, y: Register) -> Register:
+    with asm.loop([literal(1, x.dtype, x.lanes), x, y]) as loop:
+        product, base, rest = loop.carried
+        product = asm.select(asm.convert("trunc", rest, bool_), asm.binary("mul", product, base), product)
+        loop.carried = [product, asm.binary("mul", base, base), asm.binary("lshr", rest, 1)]
+        loop.again = asm.any_lane(asm.binary("icmp ne", loop.carried[2], 0))
+    return product
 
 
 class Arithmetic:
-    def __init__(self, assembler: Assembler, has_fma: bool) -> None:
-        self.asm, self.has_fma = assembler, has_fma
+    def __init__(self, assembler: Assembler) -> None:
+        self.asm = assembler
         self.inlines_math = True
 
     def apply(self, op: str, *args: Register) -> Register:
@@ -67,7 +56,7 @@ class Arithmetic:
         if kind == "f" and op in _FLOAT_INTRINSICS:
             return self.asm.intrinsic(_FLOAT_INTRINSICS[op], *args)
         if kind == "f" and op in vecmath.NAMES:
-            routine = vecmath.routine(op, x.dtype._bits, x.lanes, self.has_fma)
+            routine = vecmath.routine(op, x.dtype._bits, x.lanes, self.asm.has_fma)
             self.asm.definitions.update(routine.definitions)
             return self.asm.call(routine.symbol, *args, inline=self.inlines_math)
         method: Callable[..., Register] = getattr(self, op)
@@ -199,7 +188,4 @@ class Arithmetic:
 
     def pow(self, x: Register, y: Register) -> Register:
         symbol = f"integer_power_{x.dtype._bits}_{x.lanes}"
-        self.asm.definitions[symbol] = _INTEGER_POWER.format(
-            type=x.type, symbol=symbol, one=self.like(1, x).name, flags=type_of(bool_, x.lanes), lanes=x.lanes
-        )
-        return self.asm.call(symbol, x, y)
+        return self.asm.call(self.asm.define(symbol, _integer_power, (x, y), ROUTINE), x, y)

@@ -1,10 +1,17 @@
-"""The text of one LLVM function as it is written: names, blocks, types, constants and shuffles."""
+"""The one builder of LLVM IR, for kernels and vector math alike. It writes text, and does not load LLVM."""
 
 import struct
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
 from typing import Any, NamedTuple
 
-from ..._core.dtypes import DType, bool_
+from ..._core.dtypes import BY_NAME, DType, bool_
+
+# The attribute groups of a module: for routines, for their rarely called helpers, and for kernels.
+ROUTINE, COLD, KERNEL = "#0", "#1", "#2"
+_UNLIKELY = '!prof !{!"branch_weights", i32 1, i32 1000}'
 
 
 class Register(NamedTuple):
@@ -31,22 +38,36 @@ class Source(NamedTuple):
     definitions: dict[str, str]
 
 
+@dataclass
+class Loop:
+    """The body reads `carried` and replaces it by the next iteration's values, and then sets `again`."""
+
+    carried: list[Register]
+    again: Register | None = None
+
+
+@cache
+def integer(bits: int) -> DType:
+    """The signed integers of any width, as LLVM has them all."""
+    dtype = BY_NAME.get(f"int{bits}")
+    if dtype is None:
+        dtype = object.__new__(DType)
+        dtype._name, dtype._kind, dtype._bits = f"int{bits}", "i", bits
+    return dtype
+
+
+@cache
 def type_of(dtype: DType, lanes: int = 1) -> str:
-    scalar = (
-        "i1"
-        if dtype is bool_
-        else f"i{dtype._bits}"
-        if dtype._kind != "f"
-        else "float"
-        if dtype._bits == 32
-        else "double"
-    )
-    return scalar if lanes == 1 else f"<{lanes} x {scalar}>"
+    if lanes > 1:
+        return f"<{lanes} x {type_of(dtype)}>"
+    if dtype._kind == "f":
+        return "float" if dtype._bits == 32 else "double"
+    return "i1" if dtype is bool_ else f"i{dtype._bits}"
 
 
 def literal(number: Any, dtype: DType, lanes: int = 1) -> Register:
-    if dtype._kind == "f":
-        text = f"0x{struct.unpack('<Q', struct.pack('<d', dtype._numpy.type(number)))[0]:016X}"
+    if dtype._kind == "f":  # LLVM spells a float as the double of the same value
+        text = "0x" + struct.pack(">d", dtype._numpy.type(number)).hex()
     elif dtype is bool_:
         text = "true" if number else "false"
     else:
@@ -56,12 +77,18 @@ def literal(number: Any, dtype: DType, lanes: int = 1) -> Register:
 
 
 class Assembler:
-    def __init__(self) -> None:
+    """One function as it is written, for a target that may have a fused multiply-add."""
+
+    def __init__(self, has_fma: bool, definitions: dict[str, str] | None = None) -> None:
+        self.has_fma = has_fma
+        self.definitions = {} if definitions is None else definitions  # the module's other symbols
         self.entry: list[str] = []  # what is computed once, before everything else
         self.lines: list[str] = ["start:"]
         self.block = "start"
-        self.definitions: dict[str, str] = {}  # the module's other symbols
         self._count = 0
+
+    def body(self, result: Register | None = None) -> str:
+        return "\n".join(["entry:", *self.entry, "br label %start", *self.lines, f"ret {result or 'void'}"])
 
     def name(self, stem: str = "%r") -> str:
         self._count += 1
@@ -75,9 +102,8 @@ class Assembler:
     def put(self, instruction: str, dtype: DType, lanes: int) -> Register:
         return Register(self.raw(instruction), dtype, lanes)
 
-    def begin(self, label: str) -> None:
-        self.lines.append(f"{label}:")
-        self.block = label
+    def unary(self, instruction: str, x: Register) -> Register:
+        return self.put(f"{instruction} {x}", x.dtype, x.lanes)
 
     def binary(self, instruction: str, a: Register, b: Register | int | float) -> Register:
         b = b if isinstance(b, Register) else literal(b, a.dtype, a.lanes)
@@ -89,30 +115,95 @@ class Assembler:
     def convert(self, instruction: str, x: Register, dtype: DType) -> Register:
         return self.put(f"{instruction} {x} to {type_of(dtype, x.lanes)}", dtype, x.lanes)
 
+    def any_lane(self, mask: Register) -> Register:
+        return self.binary("icmp ne", self.packed(mask), 0)
+
+    def packed(self, mask: Register) -> Register:
+        """An integer with a bit for each lane. Lane 0 is the lowest on little-endian targets, which all of ours are."""
+        return self.put(f"bitcast {mask} to i{mask.lanes}", integer(mask.lanes), 1)
+
+    # Control flow
+
+    def begin(self, label: str) -> None:
+        self.lines.append(f"{label}:")
+        self.block = label
+
+    def _enter(self, label: str) -> None:
+        self.lines.append(f"br label %{label}")
+        self.begin(label)
+
+    @staticmethod
+    def _phi(first: Register, first_block: str, second: Register, second_block: str) -> str:
+        return f"phi {first.type} [{first.name}, %{first_block}], [{second.name}, %{second_block}]"
+
+    @contextmanager
+    def loop(self, initial: Sequence[Register]) -> Iterator[Loop]:
+        """A loop that runs at least once. Afterwards, `carried` holds what the last iteration left."""
+        before, head, after = self.block, self.name("loop"), self.name("done")
+        self._enter(head)
+        place = len(self.lines) - 1
+        phis = [Register(self.name(), value.dtype, value.lanes) for value in initial]
+        loop = Loop(phis[:])
+        yield loop
+        for phi, first, last in zip(phis, initial, loop.carried, strict=True):
+            self.lines[place] += f"\n{phi.name} = {self._phi(first, before, last, self.block)}"
+        self.lines.append(f"br {loop.again}, label %{head}, label %{after}")
+        self.begin(after)
+
+    def rarely(
+        self, condition: Register, usual: Sequence[Register], unusual: Callable[[], Sequence[Register]]
+    ) -> list[Register]:
+        """``unusual()`` if `condition` holds, and otherwise `usual`, with no time spent on the former."""
+        before, rare, after = self.block, self.name("rare"), self.name("after")
+        self.lines.append(f"br {condition}, label %{rare}, label %{after}, {_UNLIKELY}")
+        self.begin(rare)
+        pairs = list(zip(usual, unusual(), strict=True))
+        rare_end = self.block
+        self._enter(after)
+        return [self.put(self._phi(old, before, new, rare_end), old.dtype, old.lanes) for old, new in pairs]
+
+    # Calls. Every function returns the type of its first argument.
+
+    def define(self, symbol: str, body: Callable[..., Register], like: Sequence[Register], attributes: str) -> str:
+        """Add ``body(assembler, *parameters)`` to the module, once. The parameters have the types of `like`."""
+        if symbol not in self.definitions:
+            inner = Assembler(self.has_fma, self.definitions)
+            parameters = [Register(inner.name(), each.dtype, each.lanes) for each in like]
+            header = f"define internal {like[0].type} @{symbol}({', '.join(map(str, parameters))}) {attributes}"
+            self.definitions[symbol] = f"{header} {{\n{inner.body(body(inner, *parameters))}\n}}"
+        return symbol
+
     def call(self, symbol: str, *args: Register, inline: bool = False) -> Register:
         text = f"call {args[0].type} @{symbol}({', '.join(map(str, args))})"
         return self.put(f"{text} alwaysinline" if inline else text, args[0].dtype, args[0].lanes)
 
     def intrinsic(self, name: str, *args: Register) -> Register:
         x = args[0]
-        symbol = (
-            f"llvm.{name}.{f'v{x.lanes}' if x.lanes > 1 else ''}{'f' if x.dtype._kind == 'f' else 'i'}{x.dtype._bits}"
-        )
-        self.definitions[symbol] = f"declare {x.type} @{symbol}({', '.join(arg.type for arg in args)})"
+        element = f"{'f' if x.dtype._kind == 'f' else 'i'}{x.dtype._bits}"
+        symbol = f"llvm.{name}.{element}" if x.lanes == 1 else f"llvm.{name}.v{x.lanes}{element}"
+        if symbol not in self.definitions:
+            self.definitions[symbol] = f"declare {x.type} @{symbol}({', '.join(arg.type for arg in args)})"
         return self.call(symbol, *args)
+
+    # Lanes
 
     def shuffle(self, a: Register, b: Register | None, picks: Iterable[int | None]) -> Register:
         mask = [f"i32 {'poison' if pick is None else pick}" for pick in picks]
         other = f"{a.type} poison" if b is None else str(b)
         return self.put(f"shufflevector {a}, {other}, <{len(mask)} x i32> <{', '.join(mask)}>", a.dtype, len(mask))
 
-    def lane(self, x: Register, position: int) -> Register:
-        return self.put(f"extractelement {x}, i32 {position}", x.dtype, 1)
+    def lane(self, x: Register, position: Register | int) -> Register:
+        place = f"i32 {position}" if isinstance(position, int) else position
+        return self.put(f"extractelement {x}, {place}", x.dtype, 1)
+
+    def with_lane(self, x: Register, position: Register | int, scalar: Register) -> Register:
+        place = f"i32 {position}" if isinstance(position, int) else position
+        return self.put(f"insertelement {x}, {scalar}, {place}", x.dtype, x.lanes)
 
     def from_lanes(self, scalars: list[Register]) -> Register:
         vector = Register("poison", scalars[0].dtype, len(scalars))
         for position, scalar in enumerate(scalars):
-            vector = self.put(f"insertelement {vector}, {scalar}, i32 {position}", vector.dtype, vector.lanes)
+            vector = self.with_lane(vector, position, scalar)
         return vector
 
     def splat(self, x: Register, lanes: int) -> Register:
@@ -120,7 +211,7 @@ class Assembler:
             return x
         if not x.name.startswith("%"):
             return literal(x.number, x.dtype, lanes)
-        first = self.put(f"insertelement {type_of(x.dtype, lanes)} poison, {x}, i32 0", x.dtype, lanes)
+        first = self.with_lane(Register("poison", x.dtype, lanes), 0, x)
         name = self.raw(f"shufflevector {first}, {first.type} poison, <{lanes} x i32> zeroinitializer")
         return Register(name, x.dtype, lanes, x.number)
 

@@ -15,9 +15,9 @@ class Emitter:
     """The part of code generation that every target shares. It knows no loops: see `bind`."""
 
     def __init__(self, has_fma: bool) -> None:
-        self.asm = Assembler()
+        self.asm = Assembler(has_fma)
         self.access = Access(self.asm)
-        self.arithmetic = Arithmetic(self.asm, has_fma)
+        self.arithmetic = Arithmetic(self.asm)
         self.values: dict[Expr, Register] = {}
         self.lanes = 1  # of the vector loop that is open
 
@@ -101,5 +101,4 @@ class Emitter:
                 self.access.store(target, address, [left.pop(place) for place in row])
 
     def source(self, arguments: str) -> Source:
-        body = "\n".join(["entry:", *self.asm.entry, "br label %start", *self.asm.lines, "ret void"])
-        return Source(arguments, body, self.asm.definitions)
+        return Source(arguments, self.asm.body(), self.asm.definitions)

@@ -1,4 +1,4 @@
-"""LLVM: what machine we compile for, and the cache of compiled kernels. Only this module and `cuda` load llvmlite."""
+"""LLVM: what machine we compile for, and the cache of compiled kernels. Only this module loads llvmlite."""
 
 import os
 import threading
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 
-from .assembly import Source
+from .assembly import COLD, KERNEL, ROUTINE, Source
 
 _CACHE_SIZE = 1024
 # Held across a fork, so that a child never inherits LLVM in the middle of another thread's work.
@@ -65,37 +65,43 @@ def _initialize() -> None:
     llvm.initialize_all_asmprinters()
 
 
-def machine(target: Target, jit: bool = False) -> Any:
+def _machine(target: Target, jit: bool = False) -> Any:
     _initialize()
     return llvm.Target.from_triple(target.triple).create_target_machine(
         cpu=target.name, features=target.features, opt=2, codemodel="jitdefault" if jit else "default", jit=jit
     )
 
 
-def optimized_module(text: str, target: Target, target_machine: Any) -> Any:
+def _optimized_module(text: str, target: Target, target_machine: Any, inlined: str | None = None) -> Any:
     """Parse a module and inline its math. Kernels arrive hoisted and vectorised, so no other pass pays for its time."""
     module = llvm.parse_assembly(text, llvm.create_context())
     module.triple, module.data_layout = target.triple, str(target_machine.target_data)
+    if inlined:
+        module.get_function(inlined).linkage = "internal"
     module.verify()
     passes = llvm.create_new_module_pass_manager()
     passes.add_always_inliner_pass()
     passes.add_global_dead_code_eliminate_pass()
+    if inlined:
+        # The first round frees its parameters, and so shows the second which operand each access uses.
+        passes.add_sroa_pass()
+        passes.add_sroa_pass()
     passes.run(module, llvm.create_pass_builder(target_machine, llvm.create_pipeline_tuning_options(speed_level=0)))
     return module
 
 
-def assembly_for(text: str, target: Target) -> str:
-    """A module as assembly for any target, this machine or not."""
+def assembly_for(text: str, target: Target, inlined: str | None = None) -> str:
+    """A module as assembly for any target. `inlined` names a kernel that is to dissolve into the module's caller."""
     with lock:
-        target_machine = machine(target)
-        return str(target_machine.emit_assembly(optimized_module(text, target, target_machine)))
+        target_machine = _machine(target)
+        return str(target_machine.emit_assembly(_optimized_module(text, target, target_machine, inlined)))
 
 
 def load(text: str, symbols: Sequence[str]) -> list[Code]:
     """Compile a module for this machine."""
     with lock:
-        target_machine = machine(host(), jit=True)
-        engine = llvm.create_mcjit_compiler(optimized_module(text, host(), target_machine), target_machine)
+        target_machine = _machine(host(), jit=True)
+        engine = llvm.create_mcjit_compiler(_optimized_module(text, host(), target_machine), target_machine)
         engine.finalize_object()
         return [Code(engine.get_function_address(symbol), engine) for symbol in symbols]
 
@@ -131,15 +137,14 @@ def module_text(kernels: Mapping[str, Source], target: Target) -> str:
         definitions.update(source.definitions)
     width = f'"min-legal-vector-width"="{target.vector_bits}" "prefer-vector-width"="{target.vector_bits}"'
     functions = [
-        f"define void @{name}({source.arguments}) #2 {{\n{source.body}\n}}" for name, source in kernels.items()
+        f"define void @{name}({source.arguments}) {KERNEL} {{\n{source.body}\n}}" for name, source in kernels.items()
     ]
     return "\n".join(
         [
             *definitions.values(),
             *functions,
-            f"attributes #0 = {{ noinline nounwind {width} }}",
-            f"attributes #1 = {{ noinline cold nounwind {width} }}",
-            f"attributes #2 = {{ nounwind {width} }}",
-            '!0 = !{!"branch_weights", i32 1000, i32 1}',
+            f"attributes {ROUTINE} = {{ noinline nounwind {width} }}",
+            f"attributes {COLD} = {{ noinline cold nounwind {width} }}",
+            f"attributes {KERNEL} = {{ nounwind {width} }}",
         ]
     )

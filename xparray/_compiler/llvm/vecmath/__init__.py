@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from functools import lru_cache
 from types import MappingProxyType
 
+from ...._core.dtypes import BY_NAME
+from ..assembly import ROUTINE, Assembler, Register
 from . import error_function, exact, exponential, logaddexp, logarithm, power, trigonometric
-from .ir import FORMATS, Float, Function, define
+from .ir import Float, define
 
 __all__ = ["NAMES", "Routine", "routine"]
 
@@ -77,8 +79,10 @@ def routine(name: str, bits: int, lanes: int, fma: bool) -> Routine:
     """
     if name not in NAMES:
         raise ValueError(f"routine: there is no routine {name!r}. Use one of {', '.join(sorted(NAMES))}.")
-    if bits not in FORMATS or lanes not in _LANE_COUNTS:
+    if bits not in (32, 64) or lanes not in _LANE_COUNTS:
         raise ValueError(f"routine: got {lanes} lanes of {bits} bits. Use lanes in {_LANE_COUNTS} of 32 or 64 bits.")
-    body, function = _BODIES[name], Function(lanes, fma, {})
-    symbol = define(body, bits, body.__code__.co_argcount, function, "#0")
-    return Routine(symbol, MappingProxyType(function.definitions))
+    body, asm = _BODIES[name], Assembler(fma)
+    symbol = define(
+        asm, body, [Register("poison", BY_NAME[f"float{bits}"], lanes)] * body.__code__.co_argcount, ROUTINE
+    )
+    return Routine(symbol, MappingProxyType(asm.definitions))

@@ -110,7 +110,7 @@ def exact_sum(a: Float, b: Float) -> Pair:
 def exact_product(a: Float, b: Float) -> Pair:
     """The rounded product and its exact error, barring underflow and operands close to overflow."""
     product = a * b
-    if a.function.fma:
+    if a.asm.has_fma:
         return product, mul_add(a, b, -product)
     (a_high, a_low), (b_high, b_low) = _halves(a), _halves(b)
     return product, (((a_high * b_high - product) + a_high * b_low) + a_low * b_high) + a_low * b_low
@@ -118,7 +118,7 @@ def exact_product(a: Float, b: Float) -> Pair:
 
 def exact_residual(c: Float, a: Float, b: Float) -> Float:
     """c - a b with one rounding, given that a b is zero or within a factor of two of c."""
-    if a.function.fma:
+    if a.asm.has_fma:
         return mul_add(-a, b, c)
     product, error = exact_product(a, b)
     return (c - product) - error

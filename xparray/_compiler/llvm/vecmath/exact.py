@@ -39,7 +39,7 @@ def _fmod_magnitude(x: Float, y: Float) -> Float:
     rest = exact_residual(a, (quotient + threshold) - threshold, b)
     rest = override(select(rest < 0.0, rest + b, rest), a < b, a)
     hard = quotient >= threshold
-    if not x.function.fma:  # splitting the product would overflow
+    if not x.asm.has_fma:  # splitting the product would overflow
         hard |= (a > 2.0**x.format.bias / threshold) & (a >= b)
     return patch_each_lane(rest, hard & (a < math.inf) & (b > 0.0), _long_division_remainder, a, b)
 

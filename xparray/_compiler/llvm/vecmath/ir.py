@@ -1,7 +1,7 @@
-"""A small typed expression language that writes LLVM IR as text.
+"""Operators over the builder's registers, so that the routines read as formulas.
 
-Operators on `Float`, `Int` and `Mask` append one instruction to the `Function` the value belongs to. Every value in
-a function has that function's number of lanes; Python numbers become constants of the other operand's type.
+Each operator on a `Float`, `Int` or `Mask` writes one instruction. A Python number becomes a constant of the other
+operand's type.
 """
 
 from __future__ import annotations
@@ -11,7 +11,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-_UNLIKELY = '!prof !{!"branch_weights", i32 1, i32 1000}'
+from ...._core.dtypes import bool_, float32, float64, int64
+from ..assembly import COLD, Assembler, Register, integer, literal
+
 V = TypeVar("V", bound="Value")
 
 
@@ -19,7 +21,6 @@ V = TypeVar("V", bound="Value")
 class Format:
     """An IEEE 754 binary format."""
 
-    llvm_name: str
     fraction_bits: int
     bias: int
 
@@ -33,98 +34,49 @@ class Format:
         return 2.0**self.fraction_bits
 
 
-FORMATS = {32: Format("float", 23, 127), 64: Format("double", 52, 1023)}
-
-
-class Function:
-    """The body of one function being written, and the globals it needs."""
-
-    def __init__(self, lanes: int, fma: bool, definitions: dict[str, str]) -> None:
-        self.lanes = lanes
-        self.fma = fma
-        self.definitions = definitions
-        self.lines: list[str] = []
-        self.block = ""
-        self.start_block("entry")
-
-    def type_of(self, element: str) -> str:
-        return element if self.lanes == 1 else f"<{self.lanes} x {element}>"
-
-    def fresh_name(self, prefix: str) -> str:
-        return f"{prefix}{len(self.lines)}"
-
-    def emit(self, instruction: str) -> str:
-        name = self.fresh_name("%v")
-        self.lines.append(f"  {name} = {instruction}")
-        return name
-
-    def start_block(self, label: str) -> None:
-        self.block = label
-        self.lines.append(f"{label}:")
-
-    def finish(self, symbol: str, parameters: Sequence[str], result: Value, attributes: str) -> None:
-        header = f"define internal {result.type} @{symbol}({', '.join(parameters)}) {attributes} {{"
-        self.definitions[symbol] = "\n".join([header, *self.lines, f"  ret {result}", "}\n"])
+_FORMATS = {32: Format(23, 127), 64: Format(52, 1023)}
+_FLOATS = {32: float32, 64: float64}
 
 
 class Value:
-    """An SSA value or a constant; `str` gives it with its type, as an operand list needs it."""
+    """A register, and the function that it belongs to."""
 
-    __slots__ = ("bits", "function", "name", "type")
-
-    def __init__(self, function: Function, bits: int, name: str) -> None:
-        self.function = function
-        self.bits = bits
-        self.name = name
-        self.type = function.type_of(self.element())
-
-    def __str__(self) -> str:
-        return f"{self.type} {self.name}"
+    def __init__(self, asm: Assembler, register: Register) -> None:
+        self.asm, self.register, self.bits = asm, register, register.dtype._bits
 
     def __bool__(self) -> bool:
         raise TypeError("an IR value has no truth value while the IR is being written; use select or rarely")
 
-    def element(self) -> str:
-        return f"i{self.bits}"
-
-    def literal(self, number: float) -> str:
-        return str(int(number) % (1 << self.bits))
-
-    def named(self: V, name: str) -> V:
-        return type(self)(self.function, self.bits, name)
+    def holding(self: V, register: Register) -> V:
+        return type(self)(self.asm, register)
 
     def like(self: V, other: V | float) -> V:
         """`other` as a value of this type."""
         if isinstance(other, Value):
-            assert other.type == self.type and other.function is self.function
+            assert other.register.dtype is self.register.dtype and other.asm is self.asm
             return other
-        text = self.literal(other)
-        return self.named(text if self.function.lanes == 1 else f"splat ({self.element()} {text})")
+        return self.holding(literal(other, self.register.dtype, self.register.lanes))
 
-    def binary(self: V, opcode: str, other: V | float) -> V:
-        return self.named(self.function.emit(f"{opcode} {self}, {self.like(other).name}"))
+    def binary(self: V, instruction: str, other: V | float) -> V:
+        return self.holding(self.asm.binary(instruction, self.register, self.like(other).register))
 
     def compare(self: V, predicate: str, other: V | float) -> Mask:
-        return Mask(self.function, 1, self.binary(predicate, other).name)
+        return Mask(self.asm, self.binary(predicate, other).register)
 
-    def cast(self, opcode: str, kind: type[V], bits: int) -> V:
-        target = kind(self.function, bits, "")
-        return target.named(self.function.emit(f"{opcode} {self} to {target.type}"))
+    def cast(self, instruction: str, kind: type[V], bits: int) -> V:
+        dtype = _FLOATS[bits] if kind is Float else integer(bits)
+        return kind(self.asm, self.asm.convert(instruction, self.register, dtype))
 
     def intrinsic(self: V, name: str, *others: Value) -> V:
-        lanes = self.function.lanes
-        element = f"f{self.bits}" if isinstance(self, Float) else self.element()
-        symbol = f"llvm.{name}.{f'v{lanes}' if lanes > 1 else ''}{element}"
-        operands: list[Value] = [self, *others]
-        if symbol not in self.function.definitions:
-            self.function.definitions[symbol] = f"declare {self.type} @{symbol}({', '.join(v.type for v in operands)})"
-        return self.named(self.function.emit(f"call {self.type} @{symbol}({', '.join(map(str, operands))})"))
+        return self.holding(self.asm.intrinsic(name, self.register, *_registers(others)))
+
+
+def _registers(values: Sequence[Value]) -> list[Register]:
+    return [value.register for value in values]
 
 
 class Mask(Value):
     """One truth value per lane."""
-
-    __slots__ = ()
 
     def __and__(self, other: Mask) -> Mask:
         return self.binary("and", other)
@@ -138,16 +90,9 @@ class Mask(Value):
     def __invert__(self) -> Mask:
         return self.binary("xor", 1)
 
-    def packed(self) -> str:
-        """An operand holding one bit per lane."""
-        lanes = self.function.lanes
-        return f"i{lanes} {self.function.emit(f'bitcast {self} to i{lanes}')}"
-
 
 class Int(Value):
     """Wrapping integers. `>>` is logical; `<` and `>` are signed."""
-
-    __slots__ = ()
 
     def __add__(self, other: Int | int) -> Int:
         return self.binary("add", other)
@@ -189,7 +134,7 @@ class Int(Value):
         return self.cast("trunc" if bits < self.bits else "sext" if signed else "zext", Int, bits)
 
     def leading_zeros(self) -> Int:
-        return self.intrinsic("ctlz", Mask(self.function, 1, "false"))
+        return self.intrinsic("ctlz", Mask(self.asm, literal(False, bool_)))
 
     def as_float(self) -> Float:
         """The float with these bits."""
@@ -199,19 +144,9 @@ class Int(Value):
 class Float(Value):
     """Floats with IEEE arithmetic. Comparisons are false for NaN."""
 
-    __slots__ = ()
-
     @property
     def format(self) -> Format:
-        return FORMATS[self.bits]
-
-    def element(self) -> str:
-        return FORMATS[self.bits].llvm_name
-
-    def literal(self, number: float) -> str:
-        if self.bits == 32:  # LLVM spells a float as the double of the same value
-            (number,) = struct.unpack("f", struct.pack("f", number))
-        return "0x" + struct.pack(">d", number).hex()
+        return _FORMATS[self.bits]
 
     def bits_of(self, number: float) -> int:
         """The encoding of `number` in this value's format."""
@@ -239,7 +174,7 @@ class Float(Value):
         return self.like(other) / self
 
     def __neg__(self) -> Float:
-        return self.named(self.function.emit(f"fneg {self}"))
+        return self.holding(self.asm.unary("fneg", self.register))
 
     def __abs__(self) -> Float:
         return self.intrinsic("fabs")
@@ -271,7 +206,7 @@ class Float(Value):
 
 
 def select(mask: Mask, if_true: V, if_false: V | float) -> V:
-    return if_true.named(mask.function.emit(f"select {mask}, {if_true}, {if_true.like(if_false)}"))
+    return if_true.holding(mask.asm.select(mask.register, if_true.register, if_true.like(if_false).register))
 
 
 def override(value: V, mask: Mask, replacement: V | float) -> V:
@@ -289,34 +224,24 @@ def copysign(magnitude: Float, sign: Float) -> Float:
 
 def mul_add(a: Float, b: Float | float, c: Float | float) -> Float:
     """a b + c, rounded once where the target has the instruction and twice elsewhere."""
-    return a.intrinsic("fma", a.like(b), a.like(c)) if a.function.fma else a * b + c
+    return a.intrinsic("fma", a.like(b), a.like(c)) if a.asm.has_fma else a * b + c
 
 
 def load_word(table: str, words: Sequence[int], index: Int) -> Int:
     """`words[index]` from a constant table of 64-bit words. Scalar functions only."""
-    function = index.function
-    if table not in function.definitions:
+    asm = index.asm
+    if table not in asm.definitions:
         entries = ", ".join(f"i64 {word}" for word in words)
-        function.definitions[table] = f"@{table} = internal constant [{len(words)} x i64] [{entries}]"
-    address = function.emit(f"getelementptr i64, ptr @{table}, {index}")
-    return Int(function, 64, function.emit(f"load i64, ptr {address}"))
+        asm.definitions[table] = f"@{table} = internal constant [{len(words)} x i64] [{entries}]"
+    address = asm.raw(f"getelementptr i64, ptr @{table}, {index.register}")
+    return Int(asm, asm.put(f"load i64, ptr {address}", int64, 1))
 
 
 def rarely(mask: Mask, usual: Sequence[Float], unusual: Callable[[], Sequence[Float]]) -> list[Float]:
     """`unusual()` if any lane of `mask` is set, else `usual`. It must leave the other lanes as they are."""
-    function = mask.function
-    taken = function.emit(f"icmp ne {mask.packed()}, 0")
-    before, rare, after = function.block, function.fresh_name("rare"), function.fresh_name("after")
-    function.lines.append(f"  br i1 {taken}, label %{rare}, label %{after}, {_UNLIKELY}")
-    function.start_block(rare)
-    replacements = unusual()
-    rare_end = function.block
-    function.lines.append(f"  br label %{after}")
-    function.start_block(after)
-    return [
-        old.named(function.emit(f"phi {old.type} [{old.name}, %{before}], [{new.name}, %{rare_end}]"))
-        for old, new in zip(usual, replacements, strict=True)
-    ]
+    asm = mask.asm
+    merged = asm.rarely(asm.any_lane(mask.register), _registers(usual), lambda: _registers(unusual()))
+    return [Float(asm, register) for register in merged]
 
 
 def patch(value: Float, mask: Mask, replacement: Callable[[], Float]) -> Float:
@@ -324,89 +249,51 @@ def patch(value: Float, mask: Mask, replacement: Callable[[], Float]) -> Float:
     return rarely(mask, [value], lambda: [select(mask, replacement(), value)])[0]
 
 
-def do_while(initial: Sequence[V], step: Callable[..., tuple[Sequence[V], Mask]]) -> Sequence[V]:
+def do_while(initial: Sequence[Int], step: Callable[..., tuple[Sequence[Int], Mask]]) -> Sequence[Int]:
     """Repeat `state, again = step(*state)` until `again` is false. Scalar functions only."""
-    function = initial[0].function
-    before, loop, after = function.block, function.fresh_name("loop"), function.fresh_name("after")
-    function.lines.append(f"  br label %{loop}")
-    function.start_block(loop)
-    first_phi = len(function.lines)
-    state = [value.named(function.emit(f"phi {value.type} [{value.name}, %{before}]")) for value in initial]
-    updated, again = step(*state)
-    for line, value in enumerate(updated, first_phi):
-        function.lines[line] += f", [{value.name}, %{function.block}]"
-    function.lines.append(f"  br {again}, label %{loop}, label %{after}")
-    function.start_block(after)
-    return updated
+    asm = initial[0].asm
+    with asm.loop(_registers(initial)) as loop:
+        state, again = step(*[Int(asm, register) for register in loop.carried])
+        loop.carried, loop.again = _registers(state), again.register
+    return state
 
 
-def symbol_for(name: str, bits: int, lanes: int, fma: bool) -> str:
-    return f"xp_{name}_f{bits}x{lanes}{'_fma' if fma else ''}"
+def define(asm: Assembler, formula: Callable[..., Float], like: Sequence[Register], attributes: str) -> str:
+    """Add `formula`, for arguments of the types of `like`, to the module of `asm`, and return its symbol."""
+
+    def body(inner: Assembler, *parameters: Register) -> Register:
+        return formula(*[Float(inner, parameter) for parameter in parameters]).register
+
+    symbol = f"xp_{formula.__name__.strip('_')}_f{like[0].dtype._bits}x{like[0].lanes}{'_fma' if asm.has_fma else ''}"
+    return asm.define(symbol, body, like, attributes)
 
 
-def define(body: Callable[..., Float], bits: int, arity: int, function: Function, attributes: str) -> str:
-    """Write `body` into the empty `function`, unless it is already defined, and return its symbol."""
-    symbol = symbol_for(body.__name__.strip("_"), bits, function.lanes, function.fma)
-    if symbol not in function.definitions:
-        parameters = [Float(function, bits, f"%x{i}") for i in range(arity)]
-        function.finish(symbol, [str(p) for p in parameters], body(*parameters), attributes)
-    return symbol
+def call_cold(formula: Callable[..., Float], *arguments: Float) -> Float:
+    """`formula(*arguments)`, compiled once out of line."""
+    asm, registers = arguments[0].asm, _registers(arguments)
+    return Float(asm, asm.call(define(asm, formula, registers, COLD), *registers))
 
 
-def call_cold(body: Callable[..., Float], *arguments: Float) -> Float:
-    """`body(*arguments)`, compiled once out of line."""
-    first = arguments[0]
-    caller = first.function
-    symbol = define(body, first.bits, len(arguments), Function(caller.lanes, caller.fma, caller.definitions), "#1")
-    return first.named(caller.emit(f"call {first.type} @{symbol}({', '.join(map(str, arguments))})"))
+def patch_each_lane(value: Float, mask: Mask, formula: Callable[..., Float], *arguments: Float) -> Float:
+    """`value`, with the lanes of `mask` replaced one at a time by the scalar `formula(*arguments)`, out of line."""
+    caller, lanes = value.asm, value.register.lanes
+    if lanes == 1:
+        return rarely(mask, [value], lambda: [call_cold(formula, *arguments)])[0]
+    scalar = define(caller, formula, [each.register._replace(lanes=1) for each in arguments], COLD)
 
+    def each_lane(asm: Assembler, usual: Register, chosen: Register, *vectors: Register) -> Register:
+        with asm.loop([usual, asm.convert("zext", chosen, int64)]) as loop:
+            result, left = loop.carried
+            lane = asm.intrinsic("cttz", left, literal(True, bool_))
+            result = asm.with_lane(result, lane, asm.call(scalar, *[asm.lane(vector, lane) for vector in vectors]))
+            left = asm.binary("and", left, asm.binary("sub", left, 1))
+            loop.carried, loop.again = [result, left], asm.binary("icmp ne", left, 0)
+        return result
 
-def patch_each_lane(value: Float, mask: Mask, body: Callable[..., Float], *arguments: Float) -> Float:
-    """`value`, with the lanes of `mask` replaced one at a time by the scalar `body(*arguments)`, out of line."""
-    caller = value.function
-    if caller.lanes == 1:
-        return rarely(mask, [value], lambda: [call_cold(body, *arguments)])[0]
-    scalar = define(body, value.bits, len(arguments), Function(1, caller.fma, caller.definitions), "#1")
-    symbol = f"{scalar}_each{caller.lanes}"
-    caller.definitions[symbol] = _lane_loop(symbol, scalar, value, len(arguments))
-    caller.definitions["llvm.cttz.i64"] = "declare i64 @llvm.cttz.i64(i64, i1)"
+    def patched() -> list[Float]:
+        operands = [value.register, caller.packed(mask.register), *_registers(arguments)]
+        return [
+            value.holding(caller.call(caller.define(f"{scalar}_each{lanes}", each_lane, operands, COLD), *operands))
+        ]
 
-    def call() -> list[Float]:
-        operands = ", ".join([mask.packed(), *map(str, (value, *arguments))])
-        return [value.named(caller.emit(f"call {value.type} @{symbol}({operands})"))]
-
-    return rarely(mask, [value], call)[0]
-
-
-def _lane_loop(symbol: str, scalar: str, value: Float, arity: int) -> str:
-    vector, element, lanes = value.type, value.element(), value.function.lanes
-    parameters = ", ".join(f"{vector} %x{i}" for i in range(arity))
-    spills = "\n".join(f"  %m{i} = alloca {vector}\n  store {vector} %x{i}, ptr %m{i}" for i in range(arity))
-    loads = "\n".join(
-        f"  %p{i} = getelementptr {element}, ptr %m{i}, i64 %lane\n  %a{i} = load {element}, ptr %p{i}"
-        for i in range(arity)
-    )
-    # Lane 0 is the lowest bit of a packed mask on little-endian targets, which all of ours are.
-    return f"""define internal {vector} @{symbol}(i{lanes} %mask, {vector} %usual, {parameters}) #1 {{
-entry:
-{spills}
-  %values = alloca {vector}
-  store {vector} %usual, ptr %values
-  %all = zext i{lanes} %mask to i64
-  br label %loop
-loop:
-  %left = phi i64 [%all, %entry], [%rest, %loop]
-  %lane = call i64 @llvm.cttz.i64(i64 %left, i1 true)
-{loads}
-  %result = call {element} @{scalar}({", ".join(f"{element} %a{i}" for i in range(arity))})
-  %slot = getelementptr {element}, ptr %values, i64 %lane
-  store {element} %result, ptr %slot
-  %below = sub i64 %left, 1
-  %rest = and i64 %left, %below
-  %again = icmp ne i64 %rest, 0
-  br i1 %again, label %loop, label %done
-done:
-  %patched = load {vector}, ptr %values
-  ret {vector} %patched
-}}
-"""
+    return rarely(mask, [value], patched)[0]

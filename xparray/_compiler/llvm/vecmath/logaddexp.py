@@ -87,7 +87,7 @@ def _fixed_decay(t: Int) -> Int:
         low, middle, high = (word.resized(_WIDTH) for word in words)
         return [(low | (middle << 64) | (high << 128)) - _fixed_product(total, t), index - 3], index > 0
 
-    return do_while([t.like(0), Int(t.function, 64, str(3 * (_FIXED_TERMS - 1)))], step)[0]
+    return do_while([t.like(0), t.resized(64).like(3 * (_FIXED_TERMS - 1))], step)[0]
 
 
 def _near_zero(larger: Float, smaller: Float) -> Float:

@@ -21,14 +21,14 @@ _QUARTER_TURN = 1 << 126
 
 
 def _is_large(magnitude: Float) -> Mask:
-    return magnitude > _INLINE_REDUCTION[magnitude.bits, magnitude.function.fma][0]
+    return magnitude > _INLINE_REDUCTION[magnitude.bits, magnitude.asm.has_fma][0]
 
 
 def _subtract_multiple(x: Float, n: Float, fraction_of_pi: float = 1.0) -> Float:
     """x - n fraction_of_pi pi, to full relative accuracy (Cody and Waite)."""
-    bits = x.bits if x.function.fma else 64
+    bits = x.bits if x.asm.has_fma else 64
     r, n = x.resized(bits), n.resized(bits)
-    for part in _INLINE_REDUCTION[x.bits, x.function.fma][1]:
+    for part in _INLINE_REDUCTION[x.bits, x.asm.has_fma][1]:
         r = mul_add(n, -part * fraction_of_pi, r)
     return r.resized(x.bits)
 
