@@ -196,9 +196,8 @@ class Assembler:
         place = f"i32 {position}" if isinstance(position, int) else position
         return self.put(f"extractelement {x}, {place}", x.dtype, 1)
 
-    def with_lane(self, x: Register, position: Register | int, scalar: Register) -> Register:
-        place = f"i32 {position}" if isinstance(position, int) else position
-        return self.put(f"insertelement {x}, {scalar}, {place}", x.dtype, x.lanes)
+    def with_lane(self, x: Register, position: int, scalar: Register) -> Register:
+        return self.put(f"insertelement {x}, {scalar}, i32 {position}", x.dtype, x.lanes)
 
     def from_lanes(self, scalars: list[Register]) -> Register:
         vector = Register("poison", scalars[0].dtype, len(scalars))

@@ -285,7 +285,9 @@ def patch_each_lane(value: Float, mask: Mask, formula: Callable[..., Float], *ar
         with asm.loop([usual, asm.convert("zext", chosen, int64)]) as loop:
             result, left = loop.carried
             lane = asm.intrinsic("cttz", left, literal(True, bool_))
-            result = asm.with_lane(result, lane, asm.call(scalar, *[asm.lane(vector, lane) for vector in vectors]))
+            found = asm.call(scalar, *[asm.lane(vector, lane) for vector in vectors])
+            is_lane = asm.binary("icmp eq", asm.lane_numbers(int64, lanes), asm.splat(lane, lanes))
+            result = asm.select(is_lane, asm.splat(found, lanes), result)
             left = asm.binary("and", left, asm.binary("sub", left, 1))
             loop.carried, loop.again = [result, left], asm.binary("icmp ne", left, 0)
         return result
