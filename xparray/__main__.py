@@ -22,7 +22,7 @@ def _version_of(library: str) -> str:
 
 
 def _vector_width() -> str:
-    from ._compiler.llvm.target import host
+    from ._compiler.llvm.machine import host
 
     return f"{host().vector_bits} bits ({host().name})"
 

@@ -9,7 +9,7 @@ import xparray as xp
 from benchmarks import workloads
 from tests.compiler.support import assert_same, counts, normal, run_both
 from xparray._compiler.graph.table import TABLE, Kind
-from xparray._compiler.llvm import target
+from xparray._compiler.llvm import machine
 from xparray._core.ops import OPS, Elementwise
 
 
@@ -162,10 +162,10 @@ class TestInPlace:
 
 
 def newly_compiled(function, *args):
-    before = target.compiled_count
+    before = machine.compiled_count
     result = xp.jit(function)(*args)
     assert_same(result, function(*args), rtol=1e-9)
-    return target.compiled_count - before
+    return machine.compiled_count - before
 
 
 def test_a_new_length_or_constant_compiles_nothing():

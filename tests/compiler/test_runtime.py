@@ -19,7 +19,7 @@ from benchmarks import workloads
 from tests.compiler.support import assert_same, normal
 from xparray._compiler import jit
 from xparray._compiler.cpu import target as cpu
-from xparray._compiler.llvm import target
+from xparray._compiler.llvm import machine
 from xparray._compiler.runtime import memory
 
 ROOT = Path(__file__).parents[2]
@@ -85,7 +85,9 @@ def test_calls_after_fork():
     assert run_python("-c", AFTER_FORK, XPARRAY_NUM_THREADS="3") == (0, "0 True\n")
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64" or target.host().vector_bits < 256, reason="needs an AVX2 processor")
+@pytest.mark.skipif(
+    platform.machine() != "x86_64" or machine.host().vector_bits < 256, reason="needs an AVX2 processor"
+)
 @pytest.mark.parametrize("level", ["x86-64", "x86-64-v3"])
 def test_random_programs_for_sse2_and_avx2(level):
     outcome = run_python("-m", "tests.compiler.random_programs", "1000", "40", XPARRAY_CPU=level)
@@ -93,24 +95,24 @@ def test_random_programs_for_sse2_and_avx2(level):
 
 
 @pytest.mark.parametrize(
-    ("machine", "register"),
+    ("other", "register"),
     [
-        (target.Target("aarch64-unknown-linux-gnu", "neoverse-n1", "", 128, True), ".4s"),
-        (target.Target("x86_64-unknown-linux-gnu", "x86-64-v4", "", 512, True), "%zmm"),
+        (machine.Machine("aarch64-unknown-linux-gnu", "neoverse-n1", "", 128, True), ".4s"),
+        (machine.Machine("x86_64-unknown-linux-gnu", "x86-64-v4", "", 512, True), "%zmm"),
     ],
 )
-def test_vector_code_is_emitted_for_other_processors(machine, register, monkeypatch):
+def test_vector_code_is_emitted_for_other_processors(other, register, monkeypatch):
     sources, kernel_for = [], cpu.kernel_for
 
     def also_for_other(nest, host):
-        sources.append(kernel_for(nest, machine).source)
+        sources.append(kernel_for(nest, other).source)
         return kernel_for(nest, host)
 
     monkeypatch.setattr(cpu, "kernel_for", also_for_other)
     xp.jit(partial(workloads.softmax, xp))(normal(20, 500, dtype="float32"))
     xp.jit(partial(workloads.nbody, xp))(normal(50, 3), normal(50))
     kernels = {f"kernel{position}": source for position, source in enumerate(sources)}
-    assert register in target.assembly_for(target.module_text(kernels, machine), machine)
+    assert register in machine.assembly_for(machine.module_text(kernels, other), other)
 
 
 def test_more_than_two_to_the_31_elements():
@@ -130,12 +132,12 @@ def test_traced_calls_are_bounded(monkeypatch):
 
 
 def test_an_evicted_kernel_lives_while_a_function_uses_it(monkeypatch):
-    monkeypatch.setattr(target, "_CACHE_SIZE", 1)
+    monkeypatch.setattr(machine, "_CACHE_SIZE", 1)
     first, x = xp.jit(lambda x: x * x - 17), xp.ones(20)
     first(x)
     xp.jit(lambda x: x / (x - 19))(x)
     gc.collect()
-    assert len(target._kernels) == 1 and xp.all(first(x) == -16)
+    assert len(machine._kernels) == 1 and xp.all(first(x) == -16)
 
 
 def test_arguments_are_not_kept_alive():

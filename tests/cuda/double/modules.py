@@ -7,7 +7,7 @@ import re
 import numpy as np
 
 from xparray._compiler.cuda import ptx as cuda_ptx
-from xparray._compiler.llvm import target
+from xparray._compiler.llvm import machine
 
 from . import runtime
 from .arrays import ndarray, operand
@@ -78,7 +78,7 @@ class Function:
         self._sizes = [int(size or 8) for size in re.findall(r"_param_\d+(?:\[(\d+)\])?", header[1])]
         self._max_threads = int(header[2])
         assert sum(self._sizes) <= 4096, "CUDA_ERROR_INVALID_PTX: too much parameter space"
-        (self._code,) = target.load(_for_the_host(_sources.pop(module._ptx), funcname), ["launch"])
+        (self._code,) = machine.load(_for_the_host(_sources.pop(module._ptx), funcname), ["launch"])
 
     def __call__(self, grid, block, args):
         (blocks,), (threads,) = grid, block

@@ -12,7 +12,7 @@ from ..._core.backend import Native
 from ..._core.dtypes import DType
 from ..._core.shapes import Shape
 from ..graph.table import SHORT
-from ..llvm import target
+from ..llvm import machine
 from ..llvm.assembly import Source
 from ..loops.expressions import Var
 from ..loops.nests import Buffer, Launch, Nest, Runner, resolved_params
@@ -82,9 +82,9 @@ def _tasks(nest: Nest, lanes: dict[Var, int]) -> tuple[list[tuple[int, ...]], bo
     return tasks, wanted > 1 and len(tasks) > 1
 
 
-def kernel_for(nest: Nest, machine: target.Target) -> Kernel:
-    lanes = choose_lanes(nest, machine.vector_bits) if nest.lanes is None else nest.lanes
-    emitter = LoopEmitter(nest, lanes, machine.has_fma)
+def kernel_for(nest: Nest, host: machine.Machine) -> Kernel:
+    lanes = choose_lanes(nest, host.vector_bits) if nest.lanes is None else nest.lanes
+    emitter = LoopEmitter(nest, lanes, host.has_fma)
     tasks, is_threaded = _tasks(nest, lanes)
     loops = " x ".join(str(var.extent) for var in nest.variables) or "1"
     vectors = " and ".join(f"{count} lanes along {var.extent}" for var, count in lanes.items()) or "scalar"
@@ -101,21 +101,21 @@ class CpuRunner(Runner):
         nest = nest if nest.ordered else unrolled(coalesced(nest))
         if len(nest.variables) < 2 and not any(expr.op == "reduce" for expr in evaluations(nest)):
             return [nest], []
-        bits = target.host().vector_bits
+        bits = machine.host().vector_bits
         lanes = choose_lanes(nest, bits)
         (*copies, nest), scratch = packed(nest, lanes)
         return [*copies, *tiled(nest, choose_lanes(nest, bits) if copies else lanes, bits)], scratch
 
     def compile(self, batches: Sequence[Sequence[Nest]]) -> list[Launch]:
-        kernels = [[kernel_for(nest, target.host()) for nest in batch] for batch in batches]
-        codes = iter(target.compiled([kernel.source for batch in kernels for kernel in batch]))
+        kernels = [[kernel_for(nest, machine.host()) for nest in batch] for batch in batches]
+        codes = iter(machine.compiled([kernel.source for batch in kernels for kernel in batch]))
         return [_launch(batch, [next(codes) for _ in batch]) for batch in kernels]
 
     def allocator(self, shape: Shape, dtype: DType) -> Callable[[], Native]:
         return memory.allocator(shape, dtype)
 
 
-def _launch(kernels: list[Kernel], codes: list[target.Code]) -> Launch:
+def _launch(kernels: list[Kernel], codes: list[machine.Code]) -> Launch:
     holders: dict[str, int] = {}
     jobs = []
     data: list[int] = []
@@ -137,7 +137,7 @@ def _launch(kernels: list[Kernel], codes: list[target.Code]) -> Launch:
     rows = np.array(jobs, np.int64)
     rows[:, 1:3] = words.ctypes.data + 8 * rows[:, 1:3]
     table = np.concatenate([[len(holders), len(jobs)], rows.ravel()])
-    with target.lock:
+    with machine.lock:
         threads = pool()
     function = partial(threads.launch_with_workers if rows[:, 5].any() else threads.launch, table.ctypes.data)
     # The table holds only addresses, so the function must keep what they point to.

@@ -1,21 +1,21 @@
 """From a kernel to PTX, which the NVIDIA driver compiles for whichever GPU it has."""
 
-from ..llvm import target
+from ..llvm import machine
 from .emit import BODY, Kernel
 
 # PTX also runs on every later GPU. For these, LLVM writes a version of it that any CUDA 12 driver reads.
 _CAPABILITIES = (50, 60, 70, 75, 80, 90)
 
 
-def target_for(capability: int) -> target.Target:
+def target_for(capability: int) -> machine.Machine:
     """What to compile for on a GPU of a compute capability such as 86."""
     known = max([each for each in _CAPABILITIES if each <= capability], default=_CAPABILITIES[0])
-    return target.Target("nvptx64-nvidia-cuda", f"sm_{known}", "", 64, True)
+    return machine.Machine("nvptx64-nvidia-cuda", f"sm_{known}", "", 64, True)
 
 
-def module_text(kernel: Kernel, gpu: target.Target) -> str:
-    return f"{target.module_text({BODY: kernel.body}, gpu)}\n{kernel.entry}"
+def module_text(kernel: Kernel, gpu: machine.Machine) -> str:
+    return f"{machine.module_text({BODY: kernel.body}, gpu)}\n{kernel.entry}"
 
 
-def ptx_for(text: str, gpu: target.Target) -> str:
-    return target.assembly_for(text, gpu, inlined=BODY)
+def ptx_for(text: str, gpu: machine.Machine) -> str:
+    return machine.assembly_for(text, gpu, inlined=BODY)

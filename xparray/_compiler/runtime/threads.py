@@ -198,7 +198,7 @@ def _address(function: Any) -> int:
 
 class Pool:
     def __init__(self) -> None:
-        from ..llvm import target
+        from ..llvm import machine
 
         self._words = np.zeros(_WORDS["workers"] + 2 * _MAX_WORKERS, np.int64)
         self._lock = threading.Lock()
@@ -216,7 +216,7 @@ class Pool:
             tuple_items=tuple.__basicsize__,
             array_data=object.__basicsize__,
         )
-        self._launch, self._work = target.load(text, ["launch", "work"])
+        self._launch, self._work = machine.load(text, ["launch", "work"])
         self.launch: Callable[[int, tuple[Any, ...]], None]
         self.launch = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.py_object)(self._launch.address)
         # Workers outlive the interpreter's shutdown, so their code and words must too.

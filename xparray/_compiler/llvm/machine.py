@@ -18,7 +18,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 
 
-class Target(NamedTuple):
+class Machine(NamedTuple):
     triple: str
     name: str
     features: str
@@ -34,7 +34,7 @@ class Code(NamedTuple):
 
 
 @cache
-def host() -> Target:
+def host() -> Machine:
     """This machine. ``XPARRAY_CPU`` names an older processor to compile for instead, such as ``x86-64-v3`` for AVX2."""
     triple, name = llvm.get_process_triple(), os.environ.get("XPARRAY_CPU")
     if name:
@@ -44,12 +44,12 @@ def host() -> Target:
         usable = [level for level in levels if present.get(needs[level])]
         if name not in usable:
             raise ValueError(f"XPARRAY_CPU: this processor can run {usable or 'no x86-64 level'}, got {name!r}.")
-        return Target(triple, name, "", *levels[name])
+        return Machine(triple, name, "", *levels[name])
     present = _host_features()
     bits = 512 if present.get("avx512vl") else 256 if present.get("avx2") else 128
     features = ",".join(("+" if on else "-") + feature for feature, on in present.items())
     has_fma = bool(present.get("fma")) or triple.startswith(("aarch64", "arm64"))
-    return Target(triple, llvm.get_host_cpu_name(), features, bits, has_fma)
+    return Machine(triple, llvm.get_host_cpu_name(), features, bits, has_fma)
 
 
 def _host_features() -> Mapping[str, bool]:
@@ -65,17 +65,17 @@ def _initialize() -> None:
     llvm.initialize_all_asmprinters()
 
 
-def _machine(target: Target, jit: bool = False) -> Any:
+def _target_machine(machine: Machine, jit: bool = False) -> Any:
     _initialize()
-    return llvm.Target.from_triple(target.triple).create_target_machine(
-        cpu=target.name, features=target.features, opt=2, codemodel="jitdefault" if jit else "default", jit=jit
+    return llvm.Target.from_triple(machine.triple).create_target_machine(
+        cpu=machine.name, features=machine.features, opt=2, codemodel="jitdefault" if jit else "default", jit=jit
     )
 
 
-def _optimized_module(text: str, target: Target, target_machine: Any, inlined: str | None = None) -> Any:
+def _optimized_module(text: str, machine: Machine, target_machine: Any, inlined: str | None = None) -> Any:
     """Parse a module and inline its math. Kernels arrive hoisted and vectorised, so no other pass pays for its time."""
     module = llvm.parse_assembly(text, llvm.create_context())
-    module.triple, module.data_layout = target.triple, str(target_machine.target_data)
+    module.triple, module.data_layout = machine.triple, str(target_machine.target_data)
     if inlined:
         module.get_function(inlined).linkage = "internal"
     module.verify()
@@ -90,17 +90,17 @@ def _optimized_module(text: str, target: Target, target_machine: Any, inlined: s
     return module
 
 
-def assembly_for(text: str, target: Target, inlined: str | None = None) -> str:
-    """A module as assembly for any target. `inlined` names a kernel that is to dissolve into the module's caller."""
+def assembly_for(text: str, machine: Machine, inlined: str | None = None) -> str:
+    """A module as assembly for any machine. `inlined` names a kernel that is to dissolve into the module's caller."""
     with lock:
-        target_machine = _machine(target)
-        return str(target_machine.emit_assembly(_optimized_module(text, target, target_machine, inlined)))
+        target_machine = _target_machine(machine)
+        return str(target_machine.emit_assembly(_optimized_module(text, machine, target_machine, inlined)))
 
 
 def load(text: str, symbols: Sequence[str]) -> list[Code]:
     """Compile a module for this machine."""
     with lock:
-        target_machine = _machine(host(), jit=True)
+        target_machine = _target_machine(host(), jit=True)
         engine = llvm.create_mcjit_compiler(_optimized_module(text, host(), target_machine), target_machine)
         engine.finalize_object()
         return [Code(engine.get_function_address(symbol), engine) for symbol in symbols]
@@ -131,11 +131,11 @@ def compiled(sources: Sequence[Source]) -> list[Code]:
         return result
 
 
-def module_text(kernels: Mapping[str, Source], target: Target) -> str:
+def module_text(kernels: Mapping[str, Source], machine: Machine) -> str:
     definitions: dict[str, str] = {}
     for source in kernels.values():
         definitions.update(source.definitions)
-    width = f'"min-legal-vector-width"="{target.vector_bits}" "prefer-vector-width"="{target.vector_bits}"'
+    width = f'"min-legal-vector-width"="{machine.vector_bits}" "prefer-vector-width"="{machine.vector_bits}"'
     functions = [
         f"define void @{name}({source.arguments}) {KERNEL} {{\n{source.body}\n}}" for name, source in kernels.items()
     ]
