@@ -2,8 +2,8 @@
 
     python benchmarks/fit_polynomials.py
 
-rewrites xparray/_compiler/llvm/vecmath/coefficients.py. Each polynomial or ratio is a weighted minimax fit (Remez exchange
-on a grid, in mpmath), weighted so that the error is relative to the result of the routine that uses it.
+rewrites xparray/_compiler/llvm/vecmath/coefficients.py. Each polynomial or ratio is a weighted minimax fit (Remez
+exchange on a grid, in mpmath), weighted so that the error is relative to the result of the routine that uses it.
 """
 
 from __future__ import annotations

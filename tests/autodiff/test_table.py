@@ -8,7 +8,7 @@ import pytest
 
 import xparray as xp
 from tests.autodiff.cases import CASES, WITHOUT_GRADIENT, sample
-from xparray._core.ops import OPS
+from xparray._core.ops import OPS, Composite
 from xparray._transforms.autodiff import derivatives, tape  # noqa: F401
 from xparray._transforms.autodiff.rules import RULES
 
@@ -110,7 +110,7 @@ def test_empty_arrays_have_empty_gradients():
 
 
 def test_every_primitive_op_has_a_rule():
-    assert {op.name for op in OPS.values() if op.decompose is None} == {op.name for op in RULES}
+    assert {op.name for op in OPS.values() if type(op) is not Composite} == {op.name for op in RULES}
 
 
 def test_every_rule_is_reached_by_a_row(monkeypatch):

@@ -10,11 +10,11 @@ from benchmarks import workloads
 from tests.compiler.support import assert_same, counts, normal, run_both
 from xparray._compiler.graph.table import TABLE, Kind
 from xparray._compiler.llvm import machine
-from xparray._core.ops import OPS, Elementwise
+from xparray._core.ops import OPS, Composite, Elementwise
 
 
 def test_every_primitive_op_is_in_the_table():
-    primitives = {name: op for name, op in OPS.items() if op.decompose is None}
+    primitives = {name: op for name, op in OPS.items() if type(op) is not Composite}
     assert primitives.keys() <= TABLE.keys()
     assert all(TABLE[name].kind is Kind.ELEMENTWISE for name, op in primitives.items() if type(op) is Elementwise)
 

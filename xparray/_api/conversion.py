@@ -9,7 +9,8 @@ import numpy as np
 
 from .._array import tracing
 from .._array.array import Array
-from .._array.dispatch import cast, same_device
+from .._array.dispatch import cast
+from .._array.operands import same_device
 from .._array.transfer import copy_of, to_device
 from .._backends import cupy as cuda
 from .._core.backend import HostArray, Native

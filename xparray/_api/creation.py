@@ -9,12 +9,14 @@ from typing import Any, Literal
 from numpy import zeros as _host_zeros
 
 from .._array.array import Array
-from .._array.dispatch import accepted, apply, as_operand, cast, create, require_array, same_device, scalar_array
+from .._array.dispatch import apply, cast, create, scalar_array
+from .._array.operands import accepted, as_operand, require_array, same_device
 from .._array.transfer import copy_of, to_device
-from .._array.views import IOTA, broadcasted, iota, reshaped
+from .._array.views import broadcasted, iota, reshaped
+from .._core import primitives
 from .._core.devices import PROCESS_DEVICE, Device, as_device, chosen_device, dtype_on
 from .._core.dtypes import FLOATING, FROM_NUMPY, NUMERIC, DType, bool_, complex128, float64, int64
-from .._core.ops import Op
+from .._core.ops import Composite, Op
 from .._core.promotion import WITH_SCALAR, Number, fit_scalar, plain_number
 from .._core.shapes import Shape, as_count, as_int, as_shape, with_size
 from .._core.strictness import non_portable
@@ -29,10 +31,10 @@ def _full(device: Device, shape: Shape, value: Number, native: Any) -> Array:
     return broadcasted(scalar_array(value, FROM_NUMPY[native], device), shape)
 
 
-FULL = Op("full", decompose=_full)
-ZEROS = Op("zeros", decompose=lambda device, shape, native: _full(device, shape, 0, native))
-ONES = Op("ones", decompose=lambda device, shape, native: _full(device, shape, 1, native))
-EMPTY = Op("empty", decompose=ZEROS.decompose)
+FULL = Composite("full", _full)
+ZEROS = Composite("zeros", lambda device, shape, native: _full(device, shape, 0, native))
+ONES = Composite("ones", lambda device, shape, native: _full(device, shape, 1, native))
+EMPTY = Composite("empty", ZEROS.decompose)
 
 
 def _new_shape(function: str, shape: Any) -> Shape:
@@ -185,7 +187,7 @@ def _integer_range(device: Device, start: int, step: int, size: int, native: Any
     )
 
 
-INTEGER_RANGE = Op("integer_range", decompose=_integer_range)
+INTEGER_RANGE = Composite("integer_range", _integer_range)
 
 
 def _float_range(device: Device, start: float, step: float, size: int, native: Any) -> Array:
@@ -195,7 +197,7 @@ def _float_range(device: Device, start: float, step: float, size: int, native: A
     )
 
 
-ARANGE = Op("arange", decompose=_float_range)
+ARANGE = Composite("arange", _float_range)
 
 
 def arange(
@@ -217,7 +219,7 @@ def arange(
     Array([1, 3, 5], dtype=int64)
     """
     if type(start) is int and 0 <= start < 2**62 and stop is None and dtype is None and type(step) is int and step == 1:
-        return create(IOTA, int64, as_device(device), start)
+        return create(primitives.IOTA, int64, as_device(device), start, int64._numpy)
     given = (0, start, step) if stop is None else (start, stop, step)
     first, end, stride = (_number("arange", *pair, (int, float)) for pair in zip(("start", "stop", "step"), given))
     exact = type(first) is type(end) is type(stride) is int
@@ -237,9 +239,6 @@ def arange(
             fit_scalar("arange", first + position * stride, dtype)
         return create(INTEGER_RANGE, dtype, device, first, stride, size, dtype._numpy)
     return create(ARANGE, dtype, device, float(first), float(stride), size, dtype._numpy)
-
-
-LINSPACE = Op("linspace", lambda start, stop, num, endpoint, dtype: (num,), FLOATING)
 
 
 def linspace(
@@ -274,7 +273,7 @@ def linspace(
         # Only the distance overflows, and halving is exact.
         halves = linspace(first / 2, last / 2, count, dtype=dtype, device=device, endpoint=endpoint)
         return halves + halves
-    return create(LINSPACE, dtype, device, first, last, count, bool(endpoint), dtype._numpy)
+    return create(primitives.LINSPACE, dtype, device, first, last, count, bool(endpoint), dtype._numpy)
 
 
 def _diagonal_offsets(rows: int, columns: int, device: Device) -> Array:
@@ -285,11 +284,9 @@ def _clamped(function: str, k: int, rows: int, columns: int) -> int:
     return max(-rows - 1, min(as_int(function, "k", k), columns + 1))
 
 
-EYE = Op(
+EYE = Composite(
     "eye",
-    decompose=lambda device, rows, columns, k, native: cast(
-        _diagonal_offsets(rows, columns, device) == k, FROM_NUMPY[native]
-    ),
+    lambda device, rows, columns, k, native: cast(_diagonal_offsets(rows, columns, device) == k, FROM_NUMPY[native]),
 )
 
 
@@ -315,7 +312,7 @@ def _triangle(op: Op, x: Array, k: int) -> Array:
     return apply(op, x, x._dtype, _clamped(op.name, k, x.shape[-2], x.shape[-1]))
 
 
-TRIL = Op("tril", decompose=lambda x, k: _kept(x, _diagonal_offsets(x.shape[-2], x.shape[-1], x._device) <= k))
+TRIL = Composite("tril", lambda x, k: _kept(x, _diagonal_offsets(x.shape[-2], x.shape[-1], x._device) <= k))
 
 
 def tril(x: Array, /, *, k: int = 0) -> Array:
@@ -323,7 +320,7 @@ def tril(x: Array, /, *, k: int = 0) -> Array:
     return _triangle(TRIL, x, k)
 
 
-TRIU = Op("triu", decompose=lambda x, k: _kept(x, _diagonal_offsets(x.shape[-2], x.shape[-1], x._device) >= k))
+TRIU = Composite("triu", lambda x, k: _kept(x, _diagonal_offsets(x.shape[-2], x.shape[-1], x._device) >= k))
 
 
 def triu(x: Array, /, *, k: int = 0) -> Array:

@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 
 from .._array.array import Array
-from .._array.dispatch import ASTYPE, apply, native_result, not_an_array, same_device
+from .._array.dispatch import apply, native_result
+from .._array.operands import not_an_array, same_device
+from .._core import primitives
 from .._core.devices import Device, as_device, dtype_on, within_precision
 from .._core.dtypes import KINDS, REAL_OF, DType, as_dtype
 from .._core.promotion import PROMOTED, Number, fit_scalar, plain_number, promote, promote_scalar
@@ -39,7 +41,7 @@ def astype(x: Array, dtype: DType, /, *, copy: bool = True, device: Device | str
         )
     if target is x._device and dtype is not x._dtype:
         if TRACING or type(x._data) is not target._array_type:
-            return apply(ASTYPE, x, dtype, dtype._numpy)
+            return apply(primitives.ASTYPE, x, dtype, dtype._numpy)
         return native_result(target._ops["astype"](x._data, dtype._numpy), dtype, target)
     return asarray(x, dtype=dtype, device=target, copy=True if copy else None)
 

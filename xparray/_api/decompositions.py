@@ -8,12 +8,13 @@ from __future__ import annotations
 from typing import Literal, NamedTuple
 
 from .._array.array import Array
-from .._array.dispatch import accepted, apply, apply_many, apply_multi, cast, promoted, same_device, scalar_array
+from .._array.dispatch import apply, apply_many, apply_multi, cast, scalar_array
+from .._array.operands import accepted, promoted, same_device
 from .._array.views import broadcasted, reshaped
+from .._core import primitives
 from .._core.dtypes import COMPLEX_OF, FLOATING, REAL_FLOATING, REAL_OF, Category
-from .._core.ops import Op, same_shape
 from .._core.promotion import plain_number
-from .._core.shapes import Shape, broadcast, broadcasts_to
+from .._core.shapes import broadcast, broadcasts_to
 from .data_types import finfo
 from .searching import count_nonzero
 
@@ -69,10 +70,6 @@ def square_matrices(function: str, x: Array, name: str = "x") -> Array:
     return x
 
 
-# (x) -> the lower factor, from the lower triangle.
-CHOLESKY = Op("cholesky", same_shape, FLOATING)
-
-
 def cholesky(x: Array, /, *, upper: bool = False) -> Array:
     """The lower triangular ``L`` with ``L @ L^H == x``, for Hermitian positive-definite `x`; with `upper`, ``L^H``.
 
@@ -86,46 +83,31 @@ def cholesky(x: Array, /, *, upper: bool = False) -> Array:
     """
     x = square_matrices("cholesky", x)
     # The transpose of x is its conjugate, whose lower factor is the transpose of the upper factor of x.
-    return apply(CHOLESKY, x.mT, x._dtype).mT if upper else apply(CHOLESKY, x, x._dtype)
-
-
-# (x)
-DET = Op("det", lambda shape: shape[:-2], FLOATING)
+    return apply(primitives.CHOLESKY, x.mT, x._dtype).mT if upper else apply(primitives.CHOLESKY, x, x._dtype)
 
 
 def det(x: Array, /) -> Array:
     """The determinant of each square matrix. See `slogdet` for those that would overflow."""
     x = square_matrices("det", x)
-    return apply(DET, x, x._dtype)
-
-
-# (x) -> sign, logabsdet
-SLOGDET = Op("slogdet", lambda shape: (shape[:-2], shape[:-2]), FLOATING)
+    return apply(primitives.DET, x, x._dtype)
 
 
 def slogdet(x: Array, /) -> SlogdetResult:
     """The `sign` of each determinant and `logabsdet`, the logarithm of its magnitude: 0 and -inf where it is 0."""
     x = square_matrices("slogdet", x)
-    return SlogdetResult(*apply_multi(SLOGDET, (x,), (x._dtype, REAL_OF[x._dtype])))
-
-
-# (x) -> eigenvalues, eigenvectors; or the eigenvalues alone. The Hermitian ones read the lower triangle.
-EIG = Op("eig", lambda shape: (shape[:-1], shape), FLOATING)
-EIGH = Op("eigh", EIG.shape, FLOATING)
-EIGVALS = Op("eigvals", lambda shape: shape[:-1], FLOATING)
-EIGVALSH = Op("eigvalsh", EIGVALS.shape, FLOATING)
+    return SlogdetResult(*apply_multi(primitives.SLOGDET, (x,), (x._dtype, REAL_OF[x._dtype])))
 
 
 def eig(x: Array, /) -> EigResult:
     """The `eigenvalues` of each square matrix, in no set order, and unit `eigenvectors` as columns, all complex."""
     x = square_matrices("eig", x)
-    return EigResult(*apply_multi(EIG, (x,), (COMPLEX_OF[x._dtype],) * 2))
+    return EigResult(*apply_multi(primitives.EIG, (x,), (COMPLEX_OF[x._dtype],) * 2))
 
 
 def eigvals(x: Array, /) -> Array:
     """The eigenvalues of each square matrix, in no set order. They have a complex dtype whatever their values."""
     x = square_matrices("eigvals", x)
-    return apply(EIGVALS, x, COMPLEX_OF[x._dtype])
+    return apply(primitives.EIGVALS, x, COMPLEX_OF[x._dtype])
 
 
 def eigh(x: Array, /) -> EighResult:
@@ -134,27 +116,19 @@ def eigh(x: Array, /) -> EighResult:
     Only the lower triangle is read.
     """
     x = square_matrices("eigh", x)
-    return EighResult(*apply_multi(EIGH, (x,), (REAL_OF[x._dtype], x._dtype)))
+    return EighResult(*apply_multi(primitives.EIGH, (x,), (REAL_OF[x._dtype], x._dtype)))
 
 
 def eigvalsh(x: Array, /) -> Array:
     """The real, ascending eigenvalues of each Hermitian matrix. Only the lower triangle is read."""
     x = square_matrices("eigvalsh", x)
-    return apply(EIGVALSH, x, REAL_OF[x._dtype])
-
-
-# (x)
-INV = Op("inv", same_shape, FLOATING)
+    return apply(primitives.EIGVALSH, x, REAL_OF[x._dtype])
 
 
 def inv(x: Array, /) -> Array:
     """The inverse of each square matrix. An exactly singular one raises ValueError. To apply it, prefer `solve`."""
     x = square_matrices("inv", x)
-    return apply(INV, x, x._dtype)
-
-
-# (a, b), of shapes (..., M, M) and (..., M, K) with the same leading axes.
-SOLVE = Op("solve", lambda a, b: b, FLOATING)
+    return apply(primitives.INV, x, x._dtype)
 
 
 def solve(x1: Array, x2: Array, /) -> Array:
@@ -179,18 +153,10 @@ def solve(x1: Array, x2: Array, /) -> Array:
         stack = broadcast(a.shape[:-2], columns.shape[:-2])
     except ValueError as error:
         raise ValueError(f"solve: the stacks' {error}") from None
-    solution = apply_many(SOLVE, [broadcasted(each, stack + each.shape[-2:]) for each in (a, columns)], a._dtype)
+    solution = apply_many(
+        primitives.SOLVE, [broadcasted(each, stack + each.shape[-2:]) for each in (a, columns)], a._dtype
+    )
     return reshaped(solution, (*stack, size)) if b.ndim == 1 else solution
-
-
-def _qr_shapes(shape: Shape, mode: str) -> tuple[Shape, Shape]:
-    *stack, rows, columns = shape
-    inner = rows if mode == "complete" else min(rows, columns)
-    return (*stack, rows, inner), (*stack, inner, columns)
-
-
-# (x; mode) -> Q, R
-QR = Op("qr", _qr_shapes, FLOATING)
 
 
 def qr(x: Array, /, *, mode: Literal["reduced", "complete"] = "reduced") -> QRResult:
@@ -201,20 +167,7 @@ def qr(x: Array, /, *, mode: Literal["reduced", "complete"] = "reduced") -> QRRe
     x = matrices("qr", x)
     if mode not in ("reduced", "complete"):
         raise ValueError(f"qr: mode must be 'reduced' or 'complete', got {mode!r}.")
-    return QRResult(*apply_multi(QR, (x,), (x._dtype, x._dtype), mode))
-
-
-def _svd_shapes(shape: Shape, full_matrices: bool) -> tuple[Shape, Shape, Shape]:
-    *stack, rows, columns = shape
-    count = min(rows, columns)
-    left, right = (rows, columns) if full_matrices else (count, count)
-    return (*stack, rows, left), (*stack, count), (*stack, right, columns)
-
-
-# (x; full_matrices) -> U, S, Vh
-SVD = Op("svd", _svd_shapes, FLOATING)
-# (x) -> S
-SVDVALS = Op("svdvals", lambda shape: _svd_shapes(shape, False)[1], FLOATING)
+    return QRResult(*apply_multi(primitives.QR, (x,), (x._dtype, x._dtype), mode))
 
 
 def svd(x: Array, /, *, full_matrices: bool = True) -> SVDResult:
@@ -223,13 +176,13 @@ def svd(x: Array, /, *, full_matrices: bool = True) -> SVDResult:
     `U` and `Vh` are square, unless `full_matrices` is False: then ``(U * S[..., None, :]) @ Vh == x``.
     """
     x = matrices("svd", x)
-    return SVDResult(*apply_multi(SVD, (x,), (x._dtype, REAL_OF[x._dtype], x._dtype), bool(full_matrices)))
+    return SVDResult(*apply_multi(primitives.SVD, (x,), (x._dtype, REAL_OF[x._dtype], x._dtype), bool(full_matrices)))
 
 
 def svdvals(x: Array, /) -> Array:
     """The singular values of each matrix, in descending order."""
     x = matrices("svdvals", x)
-    return apply(SVDVALS, x, REAL_OF[x._dtype])
+    return apply(primitives.SVDVALS, x, REAL_OF[x._dtype])
 
 
 def _tolerances(function: str, x: Array, rtol: float | Array | None) -> Array:
@@ -246,10 +199,6 @@ def _tolerances(function: str, x: Array, rtol: float | Array | None) -> Array:
     return broadcasted(scalar_array(number, dtype, x._device), stack)
 
 
-# (x, rtol), where rtol is real and has the stack's shape.
-PINV = Op("pinv", lambda shape, rtol: (*shape[:-2], shape[-1], shape[-2]), FLOATING)
-
-
 def pinv(x: Array, /, *, rtol: float | Array | None = None) -> Array:
     """The Moore-Penrose pseudo-inverse of each M by N matrix.
 
@@ -257,7 +206,7 @@ def pinv(x: Array, /, *, rtol: float | Array | None = None) -> Array:
     ``max(M, N)`` times the dtype's epsilon.
     """
     x = matrices("pinv", x)
-    return apply_many(PINV, (x, _tolerances("pinv", x, rtol)), x._dtype)
+    return apply_many(primitives.PINV, (x, _tolerances("pinv", x, rtol)), x._dtype)
 
 
 def matrix_rank(x: Array, /, *, rtol: float | Array | None = None) -> Array:

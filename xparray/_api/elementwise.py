@@ -4,46 +4,18 @@ from __future__ import annotations
 
 from typing import Any
 
+from .._array.arithmetic import binary, unary
 from .._array.array import Array, Operand, RealOperand
-from .._array.dispatch import (
-    accepted,
-    apply,
-    apply_many,
-    as_operand,
-    binary,
-    cast,
-    native_result,
-    operand_array,
-    plain_operand,
-    require_array,
-    unary,
-)
+from .._array.dispatch import apply, apply_many, cast, native_result
+from .._array.operands import accepted, as_operand, operand_array, plain_operand, require_array
 from .._array.transfer import copy_of
+from .._core import primitives
 from .._core.devices import within_precision
-from .._core.dtypes import COMPLEX_FLOATING, FLOATING, NUMERIC, REAL, REAL_FLOATING, REAL_OF
-from .._core.ops import Elementwise, Op, same_shape
+from .._core.dtypes import COMPLEX_FLOATING, NUMERIC, REAL, REAL_FLOATING, REAL_OF
+from .._core.ops import Composite
 from .._core.promotion import PROMOTED, admit, fit_scalar, plain_number, promote, promote_scalar
 from .._core.shapes import broadcast, common_shape
 from .._core.values import TRACING
-
-
-def _check_exponent(function: str, exponent: Any) -> None:
-    if type(exponent) is int and exponent < 0:
-        raise ValueError(
-            f"{function}: an integer array to the negative power {exponent} is unspecified in the array API standard.\n"
-            "Cast the base first: xp.astype(x1, xp.float64)."
-        )
-
-
-def _check_divisor(function: str, divisor: Any) -> None:
-    if type(divisor) is int and not divisor:
-        raise ZeroDivisionError(
-            f"{function}: dividing an integer array by 0 is unspecified in the array API standard.\n"
-            "Test the divisor first, or cast for infinities and NaNs: xp.astype(x1, xp.float64)."
-        )
-
-
-ADD = Elementwise("add", NUMERIC)
 
 
 def add(x1: Operand, x2: Operand, /) -> Array:
@@ -54,150 +26,92 @@ def add(x1: Operand, x2: Operand, /) -> Array:
     >>> xp.add(xp.asarray([1, 2], dtype=xp.int8), 3)
     Array([4, 5], dtype=int8)
     """
-    return binary(ADD, x1, x2)
-
-
-SUBTRACT = Elementwise("subtract", NUMERIC)
+    return binary(primitives.ADD, x1, x2)
 
 
 def subtract(x1: Operand, x2: Operand, /) -> Array:
     """``x1 - x2`` for numeric operands."""
-    return binary(SUBTRACT, x1, x2)
-
-
-MULTIPLY = Elementwise("multiply", NUMERIC)
+    return binary(primitives.SUBTRACT, x1, x2)
 
 
 def multiply(x1: Operand, x2: Operand, /) -> Array:
     """``x1 * x2`` for numeric operands."""
-    return binary(MULTIPLY, x1, x2)
-
-
-DIVIDE = Elementwise("divide", FLOATING)
+    return binary(primitives.MULTIPLY, x1, x2)
 
 
 def divide(x1: Operand, x2: Operand, /) -> Array:
     """``x1 / x2`` for floating-point operands. Cast integers first, or use `floor_divide`."""
-    return binary(DIVIDE, x1, x2)
-
-
-FLOOR_DIVIDE = Elementwise("floor_divide", REAL, check_scalar=_check_divisor)
+    return binary(primitives.DIVIDE, x1, x2)
 
 
 def floor_divide(x1: RealOperand, x2: RealOperand, /) -> Array:
     """``x1 // x2``: the quotient rounded down. With an infinite operand it is ``floor(x1 / x2)``."""
-    return binary(FLOOR_DIVIDE, x1, x2)
-
-
-REMAINDER = Elementwise("remainder", REAL, check_scalar=_check_divisor)
+    return binary(primitives.FLOOR_DIVIDE, x1, x2)
 
 
 def remainder(x1: RealOperand, x2: RealOperand, /) -> Array:
     """``x1 % x2``: the remainder of `floor_divide`, with the sign of `x2`."""
-    return binary(REMAINDER, x1, x2)
-
-
-POW = Elementwise("pow", NUMERIC, check_scalar=_check_exponent)
+    return binary(primitives.REMAINDER, x1, x2)
 
 
 def pow(x1: Operand, x2: Operand, /) -> Array:
     """``x1 ** x2`` for numeric operands. Integer exponents of an integer base must not be negative."""
-    return binary(POW, x1, x2)
-
-
-NEGATIVE = Elementwise("negative", NUMERIC)
+    return binary(primitives.POW, x1, x2)
 
 
 def negative(x: Array, /) -> Array:
     """``-x`` for a numeric array."""
-    return unary(NEGATIVE, x)
-
-
-POSITIVE = Elementwise("positive", NUMERIC)
+    return unary(primitives.NEGATIVE, x)
 
 
 def positive(x: Array, /) -> Array:
     """``+x``: a copy of a numeric array."""
-    return unary(POSITIVE, x)
-
-
-ABS = Elementwise("abs", NUMERIC, REAL_OF.__getitem__)
+    return unary(primitives.POSITIVE, x)
 
 
 def abs(x: Array, /) -> Array:
     """The absolute value. For complex input it is the magnitude, in the real dtype of the same precision."""
-    return unary(ABS, x)
-
-
-SIGN = Elementwise("sign", NUMERIC)
+    return unary(primitives.ABS, x)
 
 
 def sign(x: Array, /) -> Array:
     """-1, 0 or 1 by the sign of each element, and NaN for NaN. For complex input, ``x / abs(x)``, or 0 at 0."""
-    return unary(SIGN, x)
-
-
-SQUARE = Elementwise("square", NUMERIC)
+    return unary(primitives.SIGN, x)
 
 
 def square(x: Array, /) -> Array:
     """``x * x`` for a numeric array."""
-    return unary(SQUARE, x)
-
-
-SQRT = Elementwise("sqrt", FLOATING)
+    return unary(primitives.SQUARE, x)
 
 
 def sqrt(x: Array, /) -> Array:
     """The principal square root, correctly rounded. It is NaN for negative real input."""
-    return unary(SQRT, x)
-
-
-# The square root, except that its gradient at 0 is 0, as a norm's should be.
-NORM_ROOT = Elementwise("norm_root", REAL_FLOATING)
-
-
-RECIPROCAL = Elementwise("reciprocal", FLOATING)
+    return unary(primitives.SQRT, x)
 
 
 def reciprocal(x: Array, /) -> Array:
     """``1 / x`` for a floating-point array."""
-    return unary(RECIPROCAL, x)
-
-
-CONJ = Elementwise("conj", NUMERIC)
+    return unary(primitives.RECIPROCAL, x)
 
 
 def conj(x: Array, /) -> Array:
     """The complex conjugate. Real input is copied."""
-    return unary(CONJ, x)
-
-
-MAXIMUM = Elementwise("maximum", REAL)
+    return unary(primitives.CONJ, x)
 
 
 def maximum(x1: RealOperand, x2: RealOperand, /) -> Array:
     """The larger of each pair of real values. It is NaN if either is."""
-    return binary(MAXIMUM, x1, x2)
-
-
-MINIMUM = Elementwise("minimum", REAL)
+    return binary(primitives.MAXIMUM, x1, x2)
 
 
 def minimum(x1: RealOperand, x2: RealOperand, /) -> Array:
     """The smaller of each pair of real values. It is NaN if either is."""
-    return binary(MINIMUM, x1, x2)
-
-
-COPYSIGN = Elementwise("copysign", REAL_FLOATING)
+    return binary(primitives.MINIMUM, x1, x2)
 
 
 def copysign(x1: RealOperand, x2: RealOperand, /) -> Array:
     """The magnitude of `x1` with the sign bit of `x2`."""
-    return binary(COPYSIGN, x1, x2)
-
-
-NEXTAFTER = Elementwise("nextafter", REAL_FLOATING)
+    return binary(primitives.COPYSIGN, x1, x2)
 
 
 def nextafter(x1: RealOperand, x2: RealOperand, /) -> Array:
@@ -207,62 +121,44 @@ def nextafter(x1: RealOperand, x2: RealOperand, /) -> Array:
             f"nextafter: x1 is {x1._dtype._name} and x2 is {x2._dtype._name}; the standard needs one dtype.\n"
             "Cast the direction first: xp.astype(x2, x1.dtype)."
         )
-    return binary(NEXTAFTER, x1, x2)
-
-
-CEIL = Elementwise("ceil", REAL)
+    return binary(primitives.NEXTAFTER, x1, x2)
 
 
 def ceil(x: Array, /) -> Array:
     """Round up to a whole number, keeping the dtype."""
-    return unary(CEIL, x)
-
-
-FLOOR = Elementwise("floor", REAL)
+    return unary(primitives.CEIL, x)
 
 
 def floor(x: Array, /) -> Array:
     """Round down to a whole number, keeping the dtype."""
-    return unary(FLOOR, x)
-
-
-TRUNC = Elementwise("trunc", REAL)
+    return unary(primitives.FLOOR, x)
 
 
 def trunc(x: Array, /) -> Array:
     """Round towards zero to a whole number, keeping the dtype."""
-    return unary(TRUNC, x)
-
-
-ROUND = Elementwise("round", NUMERIC)
+    return unary(primitives.TRUNC, x)
 
 
 def round(x: Array, /) -> Array:
     """Round to the nearest whole number, ties to even, keeping the dtype. Complex parts round separately."""
-    return unary(ROUND, x)
-
-
-REAL_PART = Op("real", same_shape, COMPLEX_FLOATING, view=True)
+    return unary(primitives.ROUND, x)
 
 
 def real(x: Array, /) -> Array:
     """The real part of a numeric array, sharing its memory."""
     x = accepted("real", x, NUMERIC)
-    return apply(REAL_PART, x, REAL_OF[x._dtype]) if x._dtype._kind == "c" else x
-
-
-IMAG_PART = Op("imag", same_shape, COMPLEX_FLOATING, view=True)
+    return apply(primitives.REAL_PART, x, REAL_OF[x._dtype]) if x._dtype._kind == "c" else x
 
 
 def imag(x: Array, /) -> Array:
     """The imaginary part of a complex array, sharing its memory."""
     x = accepted("imag", x, COMPLEX_FLOATING)
-    return apply(IMAG_PART, x, REAL_OF[x._dtype])
+    return apply(primitives.IMAG_PART, x, REAL_OF[x._dtype])
 
 
 # Its bounds are Python scalars.
-CLIP = Op("clip", accepts=REAL, decompose=lambda x, low, high: maximum(minimum(x, high), low))
-CLIP_BY_ARRAYS = Op("clip_by_arrays", broadcast, REAL, decompose=CLIP.decompose)
+CLIP = Composite("clip", lambda x, low, high: maximum(minimum(x, high), low), accepts=REAL)
+CLIP_BY_ARRAYS = Composite("clip_by_arrays", CLIP.decompose, broadcast, REAL)
 
 
 def clip(x: Array, /, min: RealOperand | None = None, max: RealOperand | None = None) -> Array:

@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from .._array.array import Array
-from .._array.dispatch import accepted, apply, cast, require_array
+from .._array.dispatch import apply, cast
+from .._array.operands import accepted, require_array
 from .._array.views import along, iota
+from .._core import primitives
 from .._core.devices import Device, as_device, dtype_on
-from .._core.dtypes import COMPLEX_FLOATING, COMPLEX_OF, FLOATING, REAL_FLOATING, REAL_OF, DType
-from .._core.ops import OPS, Op, same_shape
+from .._core.dtypes import COMPLEX_OF, FLOATING, REAL_FLOATING, DType
+from .._core.ops import OPS, Composite, Op
 from .._core.promotion import plain_number
 from .._core.shapes import Shape, as_axes, as_axis, as_int, as_ints, with_size
 from .creation import zeros
@@ -21,21 +23,14 @@ Norm = Literal["backward", "ortho", "forward"]
 Axes = tuple[int, ...]
 _OPPOSITE: dict[str, Norm] = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
 
-# All four are (x; sizes, axes, norm). There is at least one axis, and `sizes` are the signal's lengths along `axes`.
-# The operand has exactly those sizes, except that a half spectrum has `size // 2 + 1` along the last of `axes`.
-FFTN = Op("fftn", same_shape, COMPLEX_FLOATING)
-IFFTN = Op("ifftn", same_shape, COMPLEX_FLOATING)
-RFFTN = Op("rfftn", lambda shape, sizes, axes, norm: with_size(shape, axes[-1], sizes[-1] // 2 + 1), REAL_FLOATING)
-IRFFTN = Op("irfftn", lambda shape, sizes, axes, norm: with_size(shape, axes[-1], sizes[-1]), COMPLEX_FLOATING)
-
 
 def _result_dtype(op: Op, x: Array) -> DType:
-    return REAL_OF[x._dtype] if op is IRFFTN else COMPLEX_OF[x._dtype]
+    return op.results[x._dtype]  # type: ignore[no-any-return]
 
 
 def _resize_and_transform(x: Array, name: str, sizes: Shape, axes: Axes, norm: Norm) -> Array:
     op = OPS[name]
-    for axis, size in zip(axes, (*sizes[:-1], sizes[-1] // 2 + 1) if op is IRFFTN else sizes):
+    for axis, size in zip(axes, (*sizes[:-1], sizes[-1] // 2 + 1) if op is primitives.IRFFTN else sizes):
         missing = size - x.shape[axis]
         if missing > 0:
             x = concat([x, zeros(with_size(x.shape, axis, missing), dtype=x._dtype, device=x._device)], axis=axis)
@@ -45,14 +40,14 @@ def _resize_and_transform(x: Array, name: str, sizes: Shape, axes: Axes, norm: N
 
 
 # One of the four, by name, on an operand that may need trimming or padding.
-TRANSFORM = Op("fourier_transform", decompose=_resize_and_transform)
+TRANSFORM = Composite("fourier_transform", _resize_and_transform)
 
 
 def _checked(function: str, op: Op, x: Array, norm: Norm) -> Array:
     require_array(function, x)
     if not isinstance(norm, str) or norm not in _OPPOSITE:
         raise ValueError(f"{function}: norm must be 'backward', 'ortho' or 'forward', got {norm!r}.")
-    if x._dtype._kind == "f" and op is not RFFTN:
+    if x._dtype._kind == "f" and op is not primitives.RFFTN:
         raise TypeError(
             f"{function}: expected a complex floating-point dtype, got {x._dtype._name}.\n"
             f"Cast it first: xp.astype(x, xp.{COMPLEX_OF[x._dtype]._name}). For a real signal, see xp.fft.rfft."
@@ -62,7 +57,7 @@ def _checked(function: str, op: Op, x: Array, norm: Norm) -> Array:
 
 def _transform(function: str, op: Op, x: Array, given: Sequence[int | None], axes: Axes, norm: Norm) -> Array:
     natural = [x.shape[axis] for axis in axes]
-    if op is IRFFTN:
+    if op is primitives.IRFFTN:
         natural[-1] = 2 * (natural[-1] - 1)
     sizes = tuple(default if size is None else size for size, default in zip(given, natural))
     if min(sizes) < 1:
@@ -94,7 +89,7 @@ def _along_many(op: Op, x: Array, s: Sequence[int] | None, axes: Sequence[int] |
     if len(sizes) != len(chosen):
         raise ValueError(f"{function}: s and axes must be equally long, got {s} and {axes}.")
     if not chosen:
-        if op in (RFFTN, IRFFTN):
+        if op in (primitives.RFFTN, primitives.IRFFTN):
             raise ValueError(f"{function}: there must be an axis to transform, got axes={axes} for shape {x.shape}.")
         return +x
     return _transform(function, op, x, [None if size == -1 else size for size in sizes], chosen, norm)
@@ -115,60 +110,64 @@ def fft(x: Array, /, *, n: int | None = None, axis: int = -1, norm: Norm = "back
     >>> xp.fft.fft(xp.asarray([1 + 0j, 1]))
     Array([2.+0.j, 0.+0.j], dtype=complex128)
     """
-    return _along_one("fft", FFTN, x, n, axis, norm)
+    return _along_one("fft", primitives.FFTN, x, n, axis, norm)
 
 
 def ifft(x: Array, /, *, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Array:
     """The inverse of `fft`, with the same arguments."""
-    return _along_one("ifft", IFFTN, x, n, axis, norm)
+    return _along_one("ifft", primitives.IFFTN, x, n, axis, norm)
 
 
 def rfft(x: Array, /, *, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Array:
     """The ``n // 2 + 1`` terms of non-negative frequency in the transform of a real array. See `fft`."""
-    return _along_one("rfft", RFFTN, x, n, axis, norm)
+    return _along_one("rfft", primitives.RFFTN, x, n, axis, norm)
 
 
 def irfft(x: Array, /, *, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Array:
     """The inverse of `rfft`: a real signal of length `n`, which is by default even, ``2 * (x.shape[axis] - 1)``."""
-    return _along_one("irfft", IRFFTN, x, n, axis, norm)
+    return _along_one("irfft", primitives.IRFFTN, x, n, axis, norm)
 
 
 def hfft(x: Array, /, *, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Array:
     """The real spectrum of a signal with Hermitian symmetry, of which `x` is the first half. `n` is as for `irfft`."""
-    return _along_one("hfft", IRFFTN, conj(_checked("hfft", IRFFTN, x, norm)), n, axis, _OPPOSITE[norm])
+    return _along_one(
+        "hfft", primitives.IRFFTN, conj(_checked("hfft", primitives.IRFFTN, x, norm)), n, axis, _OPPOSITE[norm]
+    )
 
 
 def ihfft(x: Array, /, *, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Array:
     """The inverse of `hfft`: the first ``n // 2 + 1`` samples of the signal whose spectrum is the real `x`."""
-    return conj(_along_one("ihfft", RFFTN, _checked("ihfft", RFFTN, x, norm), n, axis, _OPPOSITE[norm]))
+    return conj(
+        _along_one("ihfft", primitives.RFFTN, _checked("ihfft", primitives.RFFTN, x, norm), n, axis, _OPPOSITE[norm])
+    )
 
 
 def fftn(
     x: Array, /, *, s: Sequence[int] | None = None, axes: Sequence[int] | None = None, norm: Norm = "backward"
 ) -> Array:
     """`fft` along each of `axes`, or along all. `s` needs `axes`, and gives each one's length, or -1 to keep it."""
-    return _along_many(FFTN, x, s, axes, norm)
+    return _along_many(primitives.FFTN, x, s, axes, norm)
 
 
 def ifftn(
     x: Array, /, *, s: Sequence[int] | None = None, axes: Sequence[int] | None = None, norm: Norm = "backward"
 ) -> Array:
     """The inverse of `fftn`, with the same arguments."""
-    return _along_many(IFFTN, x, s, axes, norm)
+    return _along_many(primitives.IFFTN, x, s, axes, norm)
 
 
 def rfftn(
     x: Array, /, *, s: Sequence[int] | None = None, axes: Sequence[int] | None = None, norm: Norm = "backward"
 ) -> Array:
     """`rfft` of a real array along the last of `axes`, then `fft` along the others. See `fftn`."""
-    return _along_many(RFFTN, x, s, axes, norm)
+    return _along_many(primitives.RFFTN, x, s, axes, norm)
 
 
 def irfftn(
     x: Array, /, *, s: Sequence[int] | None = None, axes: Sequence[int] | None = None, norm: Norm = "backward"
 ) -> Array:
     """The inverse of `rfftn`. `s` gives the result's lengths; the last defaults to an even one, as in `irfft`."""
-    return _along_many(IRFFTN, x, s, axes, norm)
+    return _along_many(primitives.IRFFTN, x, s, axes, norm)
 
 
 def _frequencies(function: str, n: int, d: float, dtype: DType | None, device: Device | str | None) -> Array:

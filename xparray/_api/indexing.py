@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from .._array.array import Array
-from .._array.dispatch import accepted, apply_many, require_array
-from .._array.views import GATHER, as_indices, iota, moved, picked
+from .._array.dispatch import apply_many
+from .._array.operands import accepted, require_array
+from .._array.views import as_indices, iota, moved, picked
+from .._core import primitives
 from .._core.dtypes import INTEGER
-from .._core.ops import Op
+from .._core.ops import Composite
 from .._core.shapes import as_axis, broadcast, with_size
 
 
@@ -23,10 +25,10 @@ def required_axis(function: str, axis: int | None, ndim: int) -> int:
 
 
 def _take(x: Array, indices: Array, axis: int) -> Array:
-    return moved(apply_many(GATHER, (moved(x, (axis,), (0,)), indices), x._dtype), (0,), (axis,))
+    return moved(apply_many(primitives.GATHER, (moved(x, (axis,), (0,)), indices), x._dtype), (0,), (axis,))
 
 
-TAKE = Op("take", decompose=_take)
+TAKE = Composite("take", _take)
 
 
 def take(x: Array, indices: Array, /, *, axis: int | None = None) -> Array:
@@ -74,4 +76,4 @@ def take_along_axis(x: Array, indices: Array, /, *, axis: int = -1) -> Array:
         as_indices(indices) if each == axis else iota(size, x._device, each, x.ndim)
         for each, size in enumerate(x.shape)
     ]
-    return picked("take_along_axis", GATHER, (x, *grid))
+    return picked("take_along_axis", primitives.GATHER, (x, *grid))

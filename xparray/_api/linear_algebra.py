@@ -5,27 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from .._array.arithmetic import matrix_product
 from .._array.array import Array
-from .._array.dispatch import apply, apply_many, native_result, promoted, require_array
-from .._array.tracing import from_native
-from .._array.views import PERMUTE_DIMS, permuted, reshaped
+from .._array.dispatch import apply, apply_many
+from .._array.operands import promoted, require_array
+from .._array.views import permuted, reshaped, transposed
+from .._core import primitives
 from .._core.dtypes import FLOATING, NUMERIC
-from .._core.ops import Op
-from .._core.shapes import Shape, as_axes, as_count, as_int, broadcast, common_shape
-from .._core.values import TRACING
+from .._core.ops import Composite
+from .._core.shapes import as_axes, as_count, as_int, common_shape
 from .elementwise import conj
-from .statistical import SUM
-
-
-def _matmul_shape(left: Shape, right: Shape) -> Shape:
-    if not left or not right:
-        raise ValueError(f"the operands need at least one dimension, got shapes {left} and {right}.\nUse x1 * x2.")
-    if left[-1] != right[-min(2, len(right))]:
-        raise ValueError(f"the inner sizes of shapes {left} and {right} differ.")
-    return broadcast(left[:-2], right[:-2]) + left[-2:-1] + (right[-1:] if len(right) > 1 else ())
-
-
-MATMUL = Op("matmul", _matmul_shape, NUMERIC)
 
 
 def matmul(x1: Array, x2: Array, /) -> Array:
@@ -36,27 +25,13 @@ def matmul(x1: Array, x2: Array, /) -> Array:
     >>> xp.matmul(xp.asarray([[1, 2], [3, 4]]), xp.asarray([1, 1]))
     Array([3, 7], dtype=int64)
     """
-    if type(x1) is not Array or type(x2) is not Array or x1._dtype is not x2._dtype or x1._dtype._kind == "b":
-        x1, x2 = promoted("matmul", x1, x2, NUMERIC)
-    device = x1._device
-    if TRACING or x2._device is not device:
-        return apply_many(MATMUL, (x1, x2), x1._dtype)
-    try:
-        return native_result(device._ops["matmul"](x1._data, x2._data), x1._dtype, device)
-    except ValueError:
-        MATMUL.result_shape(x1.shape, x2.shape)
-        raise
+    return matrix_product(x1, x2)
 
 
 def matrix_transpose(x: Array, /) -> Array:
     """A view of `x` with its last two axes swapped."""
-    if type(x) is Array and x._data.ndim == 2 and not TRACING:
-        return from_native(x._data.T, x._dtype, x._device)
     require_array("matrix_transpose", x)
-    ndim = x._data.ndim
-    if ndim < 2:
-        raise ValueError(f"matrix_transpose: expected a matrix or a stack of them, got shape {x.shape}.")
-    return apply(PERMUTE_DIMS, x, x._dtype, (*range(ndim - 2), ndim - 1, ndim - 2))
+    return transposed(x)
 
 
 def _tensordot(x1: Array, x2: Array, axes: tuple[tuple[int, ...], tuple[int, ...]]) -> Array:
@@ -69,7 +44,7 @@ def _tensordot(x1: Array, x2: Array, axes: tuple[tuple[int, ...], tuple[int, ...
     return reshaped(matmul(left, right), (*rows, *columns))
 
 
-TENSORDOT = Op("tensordot", accepts=NUMERIC, decompose=_tensordot)
+TENSORDOT = Composite("tensordot", _tensordot, accepts=NUMERIC)
 
 
 def tensordot(x1: Array, x2: Array, /, *, axes: int | tuple[Sequence[int], Sequence[int]] = 2) -> Array:
@@ -113,10 +88,10 @@ def vector_axis(function: str, x1: Array, x2: Array, axis: int) -> int:
 
 def _vecdot(x1: Array, x2: Array, axis: int) -> Array:
     products = (conj(x1) if x1._dtype._kind == "c" else x1) * x2
-    return apply(SUM, products, x1._dtype, (axis + products.ndim,), False)
+    return apply(primitives.SUM, products, x1._dtype, (axis + products.ndim,), False)
 
 
-VECDOT = Op("vecdot", accepts=FLOATING, decompose=_vecdot)
+VECDOT = Composite("vecdot", _vecdot, accepts=FLOATING)
 
 
 def vecdot(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:

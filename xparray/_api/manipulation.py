@@ -8,35 +8,14 @@ from typing import Any
 
 from .._array import tracing
 from .._array.array import Array
-from .._array.dispatch import (
-    accepted,
-    apply,
-    apply_many,
-    cast,
-    for_promotion,
-    native_result,
-    not_an_array,
-    require_array,
-    require_values,
-    same_device,
-)
+from .._array.dispatch import apply, apply_many, cast, native_result
+from .._array.operands import accepted, for_promotion, not_an_array, require_array, require_values, same_device
 from .._array.transfer import copy_of, fresh
-from .._array.views import (
-    BROADCAST_TO,
-    CONCAT,
-    RESHAPE,
-    along,
-    broadcasted,
-    iota,
-    moved,
-    permuted,
-    reshaped,
-    sliced,
-    whole,
-)
+from .._array.views import along, broadcasted, iota, moved, permuted, reshaped, sliced, whole
+from .._core import primitives
 from .._core.devices import within_precision
 from .._core.dtypes import INTEGER, DType, int64
-from .._core.ops import Op
+from .._core.ops import Composite
 from .._core.promotion import promote
 from .._core.shapes import Shape, as_axes, as_axis, as_count, as_ints, as_shape, common_shape, int_or_ints, with_size
 from .._core.values import TRACING
@@ -67,7 +46,7 @@ def broadcast_arrays(*arrays: Array) -> tuple[Array, ...]:
 def broadcast_to(x: Array, /, shape: tuple[int, ...]) -> Array:
     """A read-only view of `x`, repeated along new leading axes and axes of size 1 to fill `shape`."""
     require_array("broadcast_to", x)
-    return apply(BROADCAST_TO, x, x._dtype, as_shape("broadcast_to", shape))
+    return apply(primitives.BROADCAST_TO, x, x._dtype, as_shape("broadcast_to", shape))
 
 
 def joinable(
@@ -95,7 +74,7 @@ def concat(arrays: tuple[Array, ...] | list[Array], /, *, axis: int | None = 0) 
     parts, dtype = joinable("concat", arrays, for_promotion)
     if axis is None:
         parts, axis = [reshaped(part, (part.size,)) for part in parts], 0
-    return apply_many(CONCAT, parts, dtype, as_axis("concat", axis, parts[0]._data.ndim))
+    return apply_many(primitives.CONCAT, parts, dtype, as_axis("concat", axis, parts[0]._data.ndim))
 
 
 def _stack_shape(*arguments: Any) -> Shape:
@@ -112,7 +91,7 @@ def _stack(*arguments: Any) -> Array:
     return concat([expand_dims(array, axis) for array in arrays], axis=axis)
 
 
-STACK = Op("stack", _stack_shape, decompose=_stack)
+STACK = Composite("stack", _stack, _stack_shape)
 
 
 def _natives_alike(arrays: Sequence[Array]) -> list[Any] | None:
@@ -164,7 +143,7 @@ def expand_dims(x: Array, /, axis: int | tuple[int, ...]) -> Array:
     shape = list(x._data.shape)
     for position in sorted(as_axes("expand_dims", given, len(shape) + len(given))):
         shape.insert(position, 1)
-    return apply(RESHAPE, x, x._dtype, tuple(shape))
+    return apply(primitives.RESHAPE, x, x._dtype, tuple(shape))
 
 
 def squeeze(x: Array, /, axis: int | tuple[int, ...]) -> Array:
@@ -241,7 +220,7 @@ def reshape(x: Array, /, shape: tuple[int, ...], *, copy: bool | None = None) ->
         if size < 0:
             shape = _resolved(x._data.shape, shape)
             break
-    result = apply(RESHAPE, x, x._dtype, shape)
+    result = apply(primitives.RESHAPE, x, x._dtype, shape)
     if copy is None:
         return result
     if tracing.active() is not None:
@@ -260,13 +239,11 @@ def _repeat(x: Array, count: int, axis: int) -> Array:
 
 
 def _repeat_by_counts(x: Array, counts: Array, axis: int) -> Array:
-    return take(x, apply_many(REPEAT_EACH, (iota(x.shape[axis], x._device), counts), int64, 0), axis=axis)
+    return take(x, apply_many(primitives.REPEAT_EACH, (iota(x.shape[axis], x._device), counts), int64, 0), axis=axis)
 
 
-REPEAT = Op("repeat", decompose=_repeat)
-REPEAT_BY_COUNTS = Op("repeat_by_counts", decompose=_repeat_by_counts)
-# The same as a primitive, which traces apply to integers only.
-REPEAT_EACH = Op("repeat_each")
+REPEAT = Composite("repeat", _repeat)
+REPEAT_BY_COUNTS = Composite("repeat_by_counts", _repeat_by_counts)
 
 
 def repeat(x: Array, repeats: int | Array, /, *, axis: int | None = None) -> Array:
@@ -301,7 +278,7 @@ def _roll(x: Array, shifts: tuple[int, ...], axes: tuple[int, ...]) -> Array:
     return x
 
 
-ROLL = Op("roll", decompose=_roll)
+ROLL = Composite("roll", _roll)
 
 
 def roll(x: Array, /, shift: int | tuple[int, ...], *, axis: int | tuple[int, ...] | None = None) -> Array:
@@ -330,7 +307,7 @@ def _tile(x: Array, repetitions: tuple[int, ...]) -> Array:
     return reshaped(grown, tuple(count * size for count, size in zip(repetitions, x.shape)))
 
 
-TILE = Op("tile", decompose=_tile)
+TILE = Composite("tile", _tile)
 
 
 def tile(x: Array, repetitions: tuple[int, ...], /) -> Array:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from .._array.array import Array
-from .._array.dispatch import apply, promoted
+from .._array.dispatch import apply
+from .._array.operands import promoted
 from .._array.transfer import copy_of
 from .._array.views import along, broadcasted, reshaped
 from .._core.dtypes import ANY, NUMERIC, DType
-from .._core.ops import Op
+from .._core.ops import Composite
 from .._core.shapes import as_int
 from .creation import eye
 from .decompositions import inv, matrices, square_matrices
@@ -50,7 +51,7 @@ def _diagonal(x: Array, offset: int) -> Array:
     return along(reshaped(x, (*leading, rows * columns)), len(leading), slice(start, start + count * step, step))
 
 
-DIAGONAL = Op("diagonal", decompose=_diagonal)
+DIAGONAL = Composite("diagonal", _diagonal)
 
 
 def _diagonal_of(function: str, x: Array, offset: int) -> Array:

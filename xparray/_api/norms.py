@@ -5,36 +5,39 @@ from __future__ import annotations
 import math
 from typing import Any, Literal
 
+from .._array.arithmetic import unary
 from .._array.array import Array
-from .._array.dispatch import accepted, apply, cast, native_result, unary
+from .._array.dispatch import apply, cast, native_result
+from .._array.operands import accepted
 from .._array.views import reshaped
+from .._core import primitives
 from .._core.dtypes import FLOATING, REAL_OF
-from .._core.ops import Op
+from .._core.ops import Composite
 from .._core.promotion import plain_number
 from .._core.shapes import ALL_AXES, as_axes, reduced
 from .._core.values import TRACING
 from .creation import zeros
 from .decompositions import matrices, svdvals
-from .elementwise import NORM_ROOT, imag, real
+from .elementwise import imag, real
 from .searching import count_nonzero, where
-from .statistical import MAX, MIN, require_elements, sum
+from .statistical import require_elements, sum
 
 Axes = tuple[int, ...]
 
 
 def _root_sum_of_squares(x: Array, axes: Axes, keepdims: bool) -> Array:
     squares = real(x) * real(x) + imag(x) * imag(x) if x._dtype._kind == "c" else x * x
-    return unary(NORM_ROOT, sum(squares, axis=axes, keepdims=keepdims))
+    return unary(primitives.NORM_ROOT, sum(squares, axis=axes, keepdims=keepdims))
 
 
-EUCLIDEAN_NORM = Op("euclidean_norm", accepts=FLOATING, decompose=_root_sum_of_squares)
+EUCLIDEAN_NORM = Composite("euclidean_norm", _root_sum_of_squares, accepts=FLOATING)
 
 
 def _extreme(function: str, sizes: Array, axes: Axes, keepdims: bool, largest: bool) -> Array:
     if largest and not sizes.size:
         return zeros(reduced(sizes.shape, axes, keepdims), dtype=sizes._dtype, device=sizes._device)
     require_elements(function, sizes.shape, axes)
-    return apply(MAX if largest else MIN, sizes, sizes._dtype, axes, keepdims)
+    return apply(primitives.MAX if largest else primitives.MIN, sizes, sizes._dtype, axes, keepdims)
 
 
 def _power(sizes: Array, exponent: float) -> Array:

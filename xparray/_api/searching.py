@@ -5,32 +5,24 @@ from __future__ import annotations
 from typing import Literal
 
 from .._array.array import Array, Operand, RealOperand
-from .._array.dispatch import (
+from .._array.dispatch import apply, apply_many, apply_multi, cast, native_result, scalar_array
+from .._array.operands import (
     accepted,
-    apply,
-    apply_many,
-    apply_multi,
-    cast,
     for_promotion,
-    native_result,
     operand_array,
     operand_pair,
     plain_operand,
     require_array,
     require_values,
     same_device,
-    scalar_array,
 )
-from .._array.views import GATHER, as_indices, picked, reshaped
+from .._array.views import as_indices, picked, reshaped
+from .._core import primitives
 from .._core.dtypes import ANY, BOOLEAN, INTEGER, REAL, bool_, int64
-from .._core.ops import Elementwise, Op
-from .._core.shapes import Shape, as_axes, as_axis, reduced
+from .._core.ops import Composite, Op
+from .._core.shapes import as_axes, as_axis
 from .._core.values import TRACING
-from .statistical import SUM, require_elements
-
-
-def _extreme_shape(shape: Shape, axis: int, keepdims: bool) -> Shape:
-    return reduced(shape, (axis,), keepdims)
+from .statistical import require_elements
 
 
 def _extreme_position(op: Op, x: Array, axis: int | None, keepdims: bool) -> Array:
@@ -44,24 +36,18 @@ def _extreme_position(op: Op, x: Array, axis: int | None, keepdims: bool) -> Arr
     return apply(op, x, int64, axis, bool(keepdims))
 
 
-ARGMAX = Op("argmax", _extreme_shape, REAL)
-
-
 def argmax(x: Array, /, *, axis: int | None = None, keepdims: bool = False) -> Array:
     """The index of the first largest value along `axis`, or in the flattened array. NaN counts as largest."""
-    return _extreme_position(ARGMAX, x, axis, keepdims)
-
-
-ARGMIN = Op("argmin", _extreme_shape, REAL)
+    return _extreme_position(primitives.ARGMAX, x, axis, keepdims)
 
 
 def argmin(x: Array, /, *, axis: int | None = None, keepdims: bool = False) -> Array:
     """The index of the first smallest value along `axis`, or in the flattened array. NaN counts as smallest."""
-    return _extreme_position(ARGMIN, x, axis, keepdims)
+    return _extreme_position(primitives.ARGMIN, x, axis, keepdims)
 
 
-COUNT_NONZERO = Op(
-    "count_nonzero", decompose=lambda x, axes, keepdims: apply(SUM, cast(cast(x, bool_), int64), int64, axes, keepdims)
+COUNT_NONZERO = Composite(
+    "count_nonzero", lambda x, axes, keepdims: apply(primitives.SUM, cast(cast(x, bool_), int64), int64, axes, keepdims)
 )
 
 
@@ -69,9 +55,6 @@ def count_nonzero(x: Array, /, *, axis: int | tuple[int, ...] | None = None, kee
     """The number of elements that are not zero or False, over `axis` or the whole array."""
     require_array("count_nonzero", x)
     return apply(COUNT_NONZERO, x, int64, as_axes("count_nonzero", axis, x.ndim), bool(keepdims))
-
-
-NONZERO = Op("nonzero")
 
 
 def nonzero(x: Array, /) -> tuple[Array, ...]:
@@ -88,10 +71,7 @@ def nonzero(x: Array, /) -> tuple[Array, ...]:
     if not x.ndim:
         raise ValueError("nonzero: x must have at least one dimension, got a 0-d array.\nUse xp.reshape(x, (1,)).")
     require_values("nonzero", x)
-    return apply_multi(NONZERO, (x,), (int64,) * x.ndim)
-
-
-SEARCHSORTED = Op("searchsorted", lambda haystack, needles, side: needles, REAL)
+    return apply_multi(primitives.NONZERO, (x,), (int64,) * x.ndim)
 
 
 def searchsorted(
@@ -117,12 +97,8 @@ def searchsorted(
         same_device("searchsorted", (x1, sorter))
         if sorter.shape != x1.shape:
             raise ValueError(f"searchsorted: sorter must have the shape of x1, {x1.shape}, got {sorter.shape}.")
-        x1 = picked("searchsorted", GATHER, (x1, as_indices(sorter)))
-    return apply_many(SEARCHSORTED, (cast(x1, dtype), operand_array(needles, dtype, device)), int64, side)
-
-
-# Its first operand is boolean whatever the dtype of the others.
-WHERE = Elementwise("where", ANY)
+        x1 = picked("searchsorted", primitives.GATHER, (x1, as_indices(sorter)))
+    return apply_many(primitives.SEARCHSORTED, (cast(x1, dtype), operand_array(needles, dtype, device)), int64, side)
 
 
 def where(condition: Array, x1: Operand, x2: Operand, /) -> Array:
@@ -142,16 +118,16 @@ def where(condition: Array, x1: Operand, x2: Operand, /) -> Array:
             try:
                 return native_result(device._ops["where"](condition._data, x1._data, x2._data), x1._dtype, device)
             except ValueError:
-                WHERE.result_shape(condition.shape, x1.shape, x2.shape)
+                primitives.WHERE.result_shape(condition.shape, x1.shape, x2.shape)
                 raise
-        return apply_many(WHERE, (condition, x1, x2), x1._dtype)
+        return apply_many(primitives.WHERE, (condition, x1, x2), x1._dtype)
     if type(x1) is Array and (number := plain_operand(x2, x1._dtype)) is not None:
-        return apply_many(WHERE, (condition, x1, scalar_array(number, x1._dtype, x1._device)), x1._dtype)
+        return apply_many(primitives.WHERE, (condition, x1, scalar_array(number, x1._dtype, x1._device)), x1._dtype)
     if type(x2) is Array and (number := plain_operand(x1, x2._dtype)) is not None:
-        return apply_many(WHERE, (condition, scalar_array(number, x2._dtype, x2._device), x2), x2._dtype)
+        return apply_many(primitives.WHERE, (condition, scalar_array(number, x2._dtype, x2._device), x2), x2._dtype)
     first, second, dtype, device = operand_pair("where", x1, x2, ANY)
     choices = [
         for_promotion(each, dtype) if type(each) is Array else scalar_array(each, dtype, device)
         for each in (first, second)
     ]
-    return apply_many(WHERE, (condition, *choices), dtype)
+    return apply_many(primitives.WHERE, (condition, *choices), dtype)

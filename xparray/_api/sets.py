@@ -5,10 +5,12 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from .._array.array import Array, IntegerOperand
-from .._array.dispatch import apply, apply_many, apply_multi, operand_array, operand_pair, require_array, require_values
-from .._array.views import GATHER, reshaped
+from .._array.dispatch import apply, apply_many, apply_multi
+from .._array.operands import operand_array, operand_pair, require_array, require_values
+from .._array.views import reshaped
+from .._core import primitives
 from .._core.dtypes import INTEGER, bool_, int64
-from .._core.ops import Op, same_shape
+from .._core.ops import Composite
 from .logic import logical_not
 
 
@@ -35,10 +37,6 @@ class UniqueInverseResult(NamedTuple):
     inverse_indices: Array
 
 
-# (x1, x2), of one dtype.
-ISIN = Op("isin", same_shape, INTEGER)
-
-
 def isin(x1: IntegerOperand, x2: IntegerOperand, /, *, invert: bool = False) -> Array:
     """Whether each integer of `x1` occurs anywhere in `x2`, or with `invert`, nowhere. One may be a Python int.
 
@@ -48,17 +46,17 @@ def isin(x1: IntegerOperand, x2: IntegerOperand, /, *, invert: bool = False) -> 
     Array([ True, False], dtype=bool)
     """
     first, second, dtype, device = operand_pair("isin", x1, x2, INTEGER)
-    found = apply_many(ISIN, (operand_array(first, dtype, device), operand_array(second, dtype, device)), bool_)
+    found = apply_many(
+        primitives.ISIN, (operand_array(first, dtype, device), operand_array(second, dtype, device)), bool_
+    )
     return logical_not(found) if invert else found
 
 
-# (x) -> first occurrences in the flattened x, inverse indices in the shape of x, counts. All are int64.
-UNIQUE = Op("unique")
-
-
 def _unique_all(x: Array) -> UniqueAllResult:
-    indices, inverse, counts = apply_multi(UNIQUE, (x,), (int64,) * 3)
-    return UniqueAllResult(apply_many(GATHER, (reshaped(x, (x.size,)), indices), x._dtype), indices, inverse, counts)
+    indices, inverse, counts = apply_multi(primitives.UNIQUE, (x,), (int64,) * 3)
+    return UniqueAllResult(
+        apply_many(primitives.GATHER, (reshaped(x, (x.size,)), indices), x._dtype), indices, inverse, counts
+    )
 
 
 def _unique_counts(x: Array) -> tuple[Array, Array]:
@@ -67,8 +65,8 @@ def _unique_counts(x: Array) -> tuple[Array, Array]:
 
 
 # Eagerly these two need only sort the values, which is much quicker than sorting indices.
-UNIQUE_COUNTS = Op("unique_counts", decompose=_unique_counts)
-UNIQUE_VALUES = Op("unique_values", decompose=lambda x: _unique_all(x).values)
+UNIQUE_COUNTS = Composite("unique_counts", _unique_counts)
+UNIQUE_VALUES = Composite("unique_values", lambda x: _unique_all(x).values)
 
 
 def _check(function: str, x: Array) -> None:

@@ -7,16 +7,19 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
+from .._array.arithmetic import unary
 from .._array.array import Array
-from .._array.dispatch import accepted, apply, apply_many, cast, native_result, require_array, scalar_array, unary
-from .._array.views import CONCAT, broadcasted
+from .._array.dispatch import apply, apply_many, cast, native_result, scalar_array
+from .._array.operands import accepted, require_array
+from .._array.views import broadcasted
+from .._core import primitives
 from .._core.devices import dtype_on
-from .._core.dtypes import FLOATING, FROM_NUMPY, NUMERIC, REAL, REAL_FLOATING, DType, int64, uint64
-from .._core.ops import Op, same_shape
+from .._core.dtypes import FLOATING, FROM_NUMPY, NUMERIC, REAL_FLOATING, DType, int64, uint64
+from .._core.ops import Composite, Op
 from .._core.promotion import admit
 from .._core.shapes import ALL_AXES, Shape, as_axes, reduced, with_size
 from .._core.values import TRACING
-from .elementwise import NORM_ROOT, imag, real
+from .elementwise import imag, real
 from .indexing import required_axis
 
 Axis = int | tuple[int, ...] | None
@@ -53,11 +56,10 @@ def _widening(op: Op) -> Op:
     def decompose(x: Array, axes: tuple[int, ...], keepdims: bool, native: Any) -> Array:
         return apply(op, cast(x, FROM_NUMPY[native]), FROM_NUMPY[native], axes, keepdims)
 
-    return Op(f"{op.name}_as", accepts=op.accepts, decompose=decompose)
+    return Composite(f"{op.name}_as", decompose, accepts=op.accepts)
 
 
-SUM = Op("sum", reduced, NUMERIC)
-SUM_AS = _widening(SUM)
+SUM_AS = _widening(primitives.SUM)
 
 
 def sum(x: Array, /, *, axis: Axis = None, dtype: DType | None = None, keepdims: bool = False) -> Array:
@@ -78,8 +80,7 @@ def sum(x: Array, /, *, axis: Axis = None, dtype: DType | None = None, keepdims:
     return apply(SUM_AS, x, dtype, as_axes("sum", axis, x._data.ndim), bool(keepdims), dtype._numpy)
 
 
-PROD = Op("prod", reduced, NUMERIC)
-PROD_AS = _widening(PROD)
+PROD_AS = _widening(primitives.PROD)
 
 
 def prod(x: Array, /, *, axis: Axis = None, dtype: DType | None = None, keepdims: bool = False) -> Array:
@@ -95,20 +96,14 @@ def _extreme(op: Op, x: Array, axis: Axis, keepdims: bool) -> Array:
     return apply(op, x, x._dtype, axes, bool(keepdims))
 
 
-MAX = Op("max", reduced, REAL)
-
-
 def max(x: Array, /, *, axis: Axis = None, keepdims: bool = False) -> Array:
     """The largest real value over `axis`, or over the whole array. It is NaN if any is; no values is an error."""
-    return _extreme(MAX, x, axis, keepdims)
-
-
-MIN = Op("min", reduced, REAL)
+    return _extreme(primitives.MAX, x, axis, keepdims)
 
 
 def min(x: Array, /, *, axis: Axis = None, keepdims: bool = False) -> Array:
     """The smallest real value over `axis`, or over the whole array. It is NaN if any is; no values is an error."""
-    return _extreme(MIN, x, axis, keepdims)
+    return _extreme(primitives.MIN, x, axis, keepdims)
 
 
 def _count(shape: Shape, axes: tuple[int, ...]) -> int:
@@ -123,7 +118,7 @@ def _all_nan(x: Array, axes: tuple[int, ...], keepdims: bool) -> Array:
 
 
 def _mean(x: Array, axes: tuple[int, ...], keepdims: bool, count: int) -> Array:
-    total = apply(SUM, x, x._dtype, axes, keepdims)
+    total = apply(primitives.SUM, x, x._dtype, axes, keepdims)
     return _from_parts(real(total) / count, imag(total) / count) if x._dtype._kind == "c" else total / count
 
 
@@ -137,7 +132,7 @@ def _from_parts(re: Array, im: Array) -> Array:
     return re + imaginary
 
 
-MEAN = Op("mean", accepts=FLOATING, decompose=_mean)
+MEAN = Composite("mean", _mean, accepts=FLOATING)
 
 
 def _statistic_input(op: Op, function: str, x: Array) -> Array:
@@ -162,10 +157,10 @@ def mean(x: Array, /, *, axis: Axis = None, keepdims: bool = False) -> Array:
 
 def _var(x: Array, axes: tuple[int, ...], keepdims: bool, count: int, divisor: float) -> Array:
     deviations = x - _mean(x, axes, True, count)
-    return apply(SUM, deviations * deviations, x._dtype, axes, keepdims) / divisor
+    return apply(primitives.SUM, deviations * deviations, x._dtype, axes, keepdims) / divisor
 
 
-VAR = Op("var", accepts=REAL_FLOATING, decompose=_var)
+VAR = Composite("var", _var, accepts=REAL_FLOATING)
 
 
 def _variance(function: str, x: Array, axis: Axis, correction: float, keepdims: bool) -> Array:
@@ -194,7 +189,7 @@ def var(x: Array, /, *, axis: Axis = None, correction: int | float = 0.0, keepdi
 
 def std(x: Array, /, *, axis: Axis = None, correction: int | float = 0.0, keepdims: bool = False) -> Array:
     """The standard deviation: the square root of `var`, with the same arguments."""
-    return unary(NORM_ROOT, _variance("std", x, axis, correction, keepdims))
+    return unary(primitives.NORM_ROOT, _variance("std", x, axis, correction, keepdims))
 
 
 def _scan(op: Op, identity: int, x: Array, axis: int | None, dtype: DType | None, include_initial: bool) -> Array:
@@ -204,10 +199,7 @@ def _scan(op: Op, identity: int, x: Array, axis: int | None, dtype: DType | None
     if not include_initial:
         return running
     initial = broadcasted(scalar_array(identity, dtype, x._device), with_size(x.shape, axis, 1))
-    return apply_many(CONCAT, (initial, running), dtype, axis)
-
-
-CUMULATIVE_SUM = Op("cumulative_sum", same_shape, NUMERIC)
+    return apply_many(primitives.CONCAT, (initial, running), dtype, axis)
 
 
 def cumulative_sum(
@@ -220,14 +212,11 @@ def cumulative_sum(
     >>> xp.cumulative_sum(xp.asarray([1, 2, 3]), include_initial=True)
     Array([0, 1, 3, 6], dtype=int64)
     """
-    return _scan(CUMULATIVE_SUM, 0, x, axis, dtype, include_initial)
-
-
-CUMULATIVE_PROD = Op("cumulative_prod", same_shape, NUMERIC)
+    return _scan(primitives.CUMULATIVE_SUM, 0, x, axis, dtype, include_initial)
 
 
 def cumulative_prod(
     x: Array, /, *, axis: int | None = None, dtype: DType | None = None, include_initial: bool = False
 ) -> Array:
     """Running products along `axis`, which only a 1-D array may leave out. `include_initial` puts a 1 first."""
-    return _scan(CUMULATIVE_PROD, 1, x, axis, dtype, include_initial)
+    return _scan(primitives.CUMULATIVE_PROD, 1, x, axis, dtype, include_initial)

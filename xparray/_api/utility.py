@@ -3,30 +3,26 @@
 from __future__ import annotations
 
 from .._array.array import Array
-from .._array.dispatch import accepted, apply, require_array, same_device
+from .._array.dispatch import apply
+from .._array.operands import accepted, require_array, same_device
 from .._array.transfer import copy_of
 from .._array.views import along
+from .._core import primitives
 from .._core.dtypes import NUMERIC, bool_
-from .._core.ops import Op
-from .._core.shapes import as_axes, as_axis, as_count, reduced, with_size
+from .._core.shapes import as_axes, as_axis, as_count, with_size
 from .manipulation import concat
-
-ALL = Op("all", reduced)
 
 
 def all(x: Array, /, *, axis: int | tuple[int, ...] | None = None, keepdims: bool = False) -> Array:
     """Whether every element over `axis`, or of the whole array, is nonzero. NaN is nonzero; no elements give True."""
     require_array("all", x)
-    return apply(ALL, x, bool_, as_axes("all", axis, x.ndim), bool(keepdims))
-
-
-ANY = Op("any", reduced)
+    return apply(primitives.ALL, x, bool_, as_axes("all", axis, x.ndim), bool(keepdims))
 
 
 def any(x: Array, /, *, axis: int | tuple[int, ...] | None = None, keepdims: bool = False) -> Array:
     """Whether some element over `axis`, or of the whole array, is nonzero. NaN is nonzero; no elements give False."""
     require_array("any", x)
-    return apply(ANY, x, bool_, as_axes("any", axis, x.ndim), bool(keepdims))
+    return apply(primitives.ANY, x, bool_, as_axes("any", axis, x.ndim), bool(keepdims))
 
 
 def diff(

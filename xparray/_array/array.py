@@ -12,6 +12,7 @@ from typing import Any, ClassVar, SupportsIndex, TypeAlias, TypeVar, cast, final
 import numpy as np
 
 from .._backends.numpy import NumpyBackend
+from .._core import primitives
 from .._core.backend import HostArray, HostType
 from .._core.devices import Device
 from .._core.dtypes import DType
@@ -122,12 +123,12 @@ class Array:
                 f"T: expected a 2-D array, got shape {self.shape}.\n"
                 "Use x.mT for a stack of matrices, or xp.permute_dims(x, axes)."
             )
-        return linear_algebra.matrix_transpose(self)
+        return views.transposed(self)
 
     @property
     def mT(self) -> Array:
         """The array with its last two axes swapped, as a view."""
-        return linear_algebra.matrix_transpose(self)
+        return views.transposed(self)
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
         """The `xparray` module, for any published revision of the standard."""
@@ -254,216 +255,216 @@ class Array:
 
     def __abs__(self, /) -> Array:
         """``abs(self)``: the magnitude of each element."""
-        return dispatch.unary(elementwise.ABS, self)
+        return arithmetic.unary(primitives.ABS, self)
 
     def __neg__(self, /) -> Array:
         """``-self``: see `negative`."""
-        return dispatch.unary(elementwise.NEGATIVE, self)
+        return arithmetic.unary(primitives.NEGATIVE, self)
 
     def __pos__(self, /) -> Array:
         """``+self``: see `positive`."""
-        return dispatch.unary(elementwise.POSITIVE, self)
+        return arithmetic.unary(primitives.POSITIVE, self)
 
     def __invert__(self, /) -> Array:
         """``~self``: see `bitwise_invert`."""
-        return dispatch.unary(logic.BITWISE_INVERT, self)
+        return arithmetic.unary(primitives.BITWISE_INVERT, self)
 
     def __matmul__(self, other: Array, /) -> Array:
         """``self @ other``: see `matmul`."""
-        if type(other) is not Array and dispatch.may_handle_operator(other):
+        if type(other) is not Array and arithmetic.may_handle_operator(other):
             return NotImplemented
-        return linear_algebra.matmul(self, other)
+        return arithmetic.matrix_product(self, other)
 
     def __rmatmul__(self, other: Array, /) -> Array:
         """``other @ self``."""
-        return linear_algebra.matmul(other, self)
+        return arithmetic.matrix_product(other, self)
 
     def __imatmul__(self, other: Array, /) -> Array:
         """``self @= other``, which must keep the dtype and shape."""
-        return dispatch.overwrite("matmul", self, linear_algebra.matmul(self, other))
+        return arithmetic.overwrite("matmul", self, arithmetic.matrix_product(self, other))
 
     @_with_shortcut("equal")
     def __eq__(self, other: Operand, /) -> Array:  # type: ignore[override]
         """``self == other``, elementwise: see `equal`."""
-        return dispatch.binary(logic.EQUAL, self, other, True)
+        return arithmetic.binary(primitives.EQUAL, self, other, True)
 
     @_with_shortcut("not_equal")
     def __ne__(self, other: Operand, /) -> Array:  # type: ignore[override]
         """``self != other``, elementwise: see `not_equal`."""
-        return dispatch.binary(logic.NOT_EQUAL, self, other, True)
+        return arithmetic.binary(primitives.NOT_EQUAL, self, other, True)
 
     @_with_shortcut("less")
     def __lt__(self, other: RealOperand, /) -> Array:
         """``self < other``, elementwise: see `less`."""
-        return dispatch.binary(logic.LESS, self, other, True)
+        return arithmetic.binary(primitives.LESS, self, other, True)
 
     @_with_shortcut("less_equal")
     def __le__(self, other: RealOperand, /) -> Array:
         """``self <= other``, elementwise: see `less_equal`."""
-        return dispatch.binary(logic.LESS_EQUAL, self, other, True)
+        return arithmetic.binary(primitives.LESS_EQUAL, self, other, True)
 
     @_with_shortcut("greater")
     def __gt__(self, other: RealOperand, /) -> Array:
         """``self > other``, elementwise: see `greater`."""
-        return dispatch.binary(logic.GREATER, self, other, True)
+        return arithmetic.binary(primitives.GREATER, self, other, True)
 
     @_with_shortcut("greater_equal")
     def __ge__(self, other: RealOperand, /) -> Array:
         """``self >= other``, elementwise: see `greater_equal`."""
-        return dispatch.binary(logic.GREATER_EQUAL, self, other, True)
+        return arithmetic.binary(primitives.GREATER_EQUAL, self, other, True)
 
     @_with_shortcut("add")
     def __add__(self, other: Operand, /) -> Array:
         """``self + other``: see `add`."""
-        return dispatch.binary(elementwise.ADD, self, other, True)
+        return arithmetic.binary(primitives.ADD, self, other, True)
 
     @_with_shortcut("add", reflected=True)
     def __radd__(self, other: Operand, /) -> Array:
         """``other + self``."""
-        return dispatch.binary(elementwise.ADD, other, self)
+        return arithmetic.binary(primitives.ADD, other, self)
 
     def __iadd__(self, other: Operand, /) -> Array:
         """``self += other``, which must keep the dtype and shape."""
-        return dispatch.in_place(elementwise.ADD, self, other)
+        return arithmetic.in_place(primitives.ADD, self, other)
 
     @_with_shortcut("subtract")
     def __sub__(self, other: Operand, /) -> Array:
         """``self - other``: see `subtract`."""
-        return dispatch.binary(elementwise.SUBTRACT, self, other, True)
+        return arithmetic.binary(primitives.SUBTRACT, self, other, True)
 
     @_with_shortcut("subtract", reflected=True)
     def __rsub__(self, other: Operand, /) -> Array:
         """``other - self``."""
-        return dispatch.binary(elementwise.SUBTRACT, other, self)
+        return arithmetic.binary(primitives.SUBTRACT, other, self)
 
     def __isub__(self, other: Operand, /) -> Array:
         """``self -= other``, which must keep the dtype and shape."""
-        return dispatch.in_place(elementwise.SUBTRACT, self, other)
+        return arithmetic.in_place(primitives.SUBTRACT, self, other)
 
     @_with_shortcut("multiply")
     def __mul__(self, other: Operand, /) -> Array:
         """``self * other``: see `multiply`."""
-        return dispatch.binary(elementwise.MULTIPLY, self, other, True)
+        return arithmetic.binary(primitives.MULTIPLY, self, other, True)
 
     @_with_shortcut("multiply", reflected=True)
     def __rmul__(self, other: Operand, /) -> Array:
         """``other * self``."""
-        return dispatch.binary(elementwise.MULTIPLY, other, self)
+        return arithmetic.binary(primitives.MULTIPLY, other, self)
 
     def __imul__(self, other: Operand, /) -> Array:
         """``self *= other``, which must keep the dtype and shape."""
-        return dispatch.in_place(elementwise.MULTIPLY, self, other)
+        return arithmetic.in_place(primitives.MULTIPLY, self, other)
 
     @_with_shortcut("divide")
     def __truediv__(self, other: Operand, /) -> Array:
         """``self / other``: see `divide`."""
-        return dispatch.binary(elementwise.DIVIDE, self, other, True)
+        return arithmetic.binary(primitives.DIVIDE, self, other, True)
 
     @_with_shortcut("divide", reflected=True)
     def __rtruediv__(self, other: Operand, /) -> Array:
         """``other / self``."""
-        return dispatch.binary(elementwise.DIVIDE, other, self)
+        return arithmetic.binary(primitives.DIVIDE, other, self)
 
     def __itruediv__(self, other: Operand, /) -> Array:
         """``self /= other``, which must keep the dtype and shape."""
-        return dispatch.in_place(elementwise.DIVIDE, self, other)
+        return arithmetic.in_place(primitives.DIVIDE, self, other)
 
     def __floordiv__(self, other: RealOperand, /) -> Array:
         """``self // other``: see `floor_divide`."""
-        return dispatch.binary(elementwise.FLOOR_DIVIDE, self, other, True)
+        return arithmetic.binary(primitives.FLOOR_DIVIDE, self, other, True)
 
     def __rfloordiv__(self, other: RealOperand, /) -> Array:
         """``other // self``."""
-        return dispatch.binary(elementwise.FLOOR_DIVIDE, other, self)
+        return arithmetic.binary(primitives.FLOOR_DIVIDE, other, self)
 
     def __ifloordiv__(self, other: RealOperand, /) -> Array:
         """``self //= other``, which must keep the dtype and shape."""
-        return dispatch.in_place(elementwise.FLOOR_DIVIDE, self, other)
+        return arithmetic.in_place(primitives.FLOOR_DIVIDE, self, other)
 
     def __mod__(self, other: RealOperand, /) -> Array:
         """``self % other``: see `remainder`."""
-        return dispatch.binary(elementwise.REMAINDER, self, other, True)
+        return arithmetic.binary(primitives.REMAINDER, self, other, True)
 
     def __rmod__(self, other: RealOperand, /) -> Array:
         """``other % self``."""
-        return dispatch.binary(elementwise.REMAINDER, other, self)
+        return arithmetic.binary(primitives.REMAINDER, other, self)
 
     def __imod__(self, other: RealOperand, /) -> Array:
         """``self %= other``, which must keep the dtype and shape."""
-        return dispatch.in_place(elementwise.REMAINDER, self, other)
+        return arithmetic.in_place(primitives.REMAINDER, self, other)
 
     @_with_shortcut("pow")
     def __pow__(self, other: Operand, /) -> Array:
         """``self ** other``: see `pow`."""
-        return dispatch.binary(elementwise.POW, self, other, True)
+        return arithmetic.binary(primitives.POW, self, other, True)
 
     def __rpow__(self, other: Operand, /) -> Array:
         """``other ** self``."""
-        return dispatch.binary(elementwise.POW, other, self)
+        return arithmetic.binary(primitives.POW, other, self)
 
     def __ipow__(self, other: Operand, /) -> Array:
         """``self **= other``, which must keep the dtype and shape."""
-        return dispatch.in_place(elementwise.POW, self, other)
+        return arithmetic.in_place(primitives.POW, self, other)
 
     def __and__(self, other: IntegerOperand, /) -> Array:
         """``self & other``: see `bitwise_and`."""
-        return dispatch.binary(logic.BITWISE_AND, self, other, True)
+        return arithmetic.binary(primitives.BITWISE_AND, self, other, True)
 
     def __rand__(self, other: IntegerOperand, /) -> Array:
         """``other & self``."""
-        return dispatch.binary(logic.BITWISE_AND, other, self)
+        return arithmetic.binary(primitives.BITWISE_AND, other, self)
 
     def __iand__(self, other: IntegerOperand, /) -> Array:
         """``self &= other``, which must keep the dtype and shape."""
-        return dispatch.in_place(logic.BITWISE_AND, self, other)
+        return arithmetic.in_place(primitives.BITWISE_AND, self, other)
 
     def __or__(self, other: IntegerOperand, /) -> Array:
         """``self | other``: see `bitwise_or`."""
-        return dispatch.binary(logic.BITWISE_OR, self, other, True)
+        return arithmetic.binary(primitives.BITWISE_OR, self, other, True)
 
     def __ror__(self, other: IntegerOperand, /) -> Array:
         """``other | self``."""
-        return dispatch.binary(logic.BITWISE_OR, other, self)
+        return arithmetic.binary(primitives.BITWISE_OR, other, self)
 
     def __ior__(self, other: IntegerOperand, /) -> Array:
         """``self |= other``, which must keep the dtype and shape."""
-        return dispatch.in_place(logic.BITWISE_OR, self, other)
+        return arithmetic.in_place(primitives.BITWISE_OR, self, other)
 
     def __xor__(self, other: IntegerOperand, /) -> Array:
         """``self ^ other``: see `bitwise_xor`."""
-        return dispatch.binary(logic.BITWISE_XOR, self, other, True)
+        return arithmetic.binary(primitives.BITWISE_XOR, self, other, True)
 
     def __rxor__(self, other: IntegerOperand, /) -> Array:
         """``other ^ self``."""
-        return dispatch.binary(logic.BITWISE_XOR, other, self)
+        return arithmetic.binary(primitives.BITWISE_XOR, other, self)
 
     def __ixor__(self, other: IntegerOperand, /) -> Array:
         """``self ^= other``, which must keep the dtype and shape."""
-        return dispatch.in_place(logic.BITWISE_XOR, self, other)
+        return arithmetic.in_place(primitives.BITWISE_XOR, self, other)
 
     def __lshift__(self, other: IntegerOperand, /) -> Array:
         """``self << other``: see `bitwise_left_shift`."""
-        return dispatch.binary(logic.BITWISE_LEFT_SHIFT, self, other, True)
+        return arithmetic.binary(primitives.BITWISE_LEFT_SHIFT, self, other, True)
 
     def __rlshift__(self, other: IntegerOperand, /) -> Array:
         """``other << self``."""
-        return dispatch.binary(logic.BITWISE_LEFT_SHIFT, other, self)
+        return arithmetic.binary(primitives.BITWISE_LEFT_SHIFT, other, self)
 
     def __ilshift__(self, other: IntegerOperand, /) -> Array:
         """``self <<= other``, which must keep the dtype and shape."""
-        return dispatch.in_place(logic.BITWISE_LEFT_SHIFT, self, other)
+        return arithmetic.in_place(primitives.BITWISE_LEFT_SHIFT, self, other)
 
     def __rshift__(self, other: IntegerOperand, /) -> Array:
         """``self >> other``: see `bitwise_right_shift`."""
-        return dispatch.binary(logic.BITWISE_RIGHT_SHIFT, self, other, True)
+        return arithmetic.binary(primitives.BITWISE_RIGHT_SHIFT, self, other, True)
 
     def __rrshift__(self, other: IntegerOperand, /) -> Array:
         """``other >> self``."""
-        return dispatch.binary(logic.BITWISE_RIGHT_SHIFT, other, self)
+        return arithmetic.binary(primitives.BITWISE_RIGHT_SHIFT, other, self)
 
     def __irshift__(self, other: IntegerOperand, /) -> Array:
         """``self >>= other``, which must keep the dtype and shape."""
-        return dispatch.in_place(logic.BITWISE_RIGHT_SHIFT, self, other)
+        return arithmetic.in_place(primitives.BITWISE_RIGHT_SHIFT, self, other)
 
 
 Operand: TypeAlias = Array | bool | int | float | complex
@@ -472,8 +473,7 @@ IntegerOperand: TypeAlias = Array | int
 Index: TypeAlias = SupportsIndex | slice | EllipsisType | Array | None
 
 # These need `Array`, and its methods need them.
-from .._api import elementwise, linear_algebra, logic  # noqa: E402
-from . import dispatch, subscript, tracing, transfer  # noqa: E402
+from . import arithmetic, subscript, tracing, transfer, views  # noqa: E402
 
 for _name, _results in _RESULTS.items():
     _results.update(cast(Elementwise, OPS[_name]).results)

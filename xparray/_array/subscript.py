@@ -7,33 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from .._api.searching import nonzero, where
+from .._core import primitives, shape_rules
 from .._core.backend import HostType
 from .._core.dtypes import DType, int64
-from .._core.ops import Op
+from .._core.ops import Composite
 from .._core.promotion import PROMOTED, WITH_SCALAR, fit_scalar
 from .._core.shapes import Shape, as_slice, broadcast, broadcasts_to
 from .._core.strictness import current_level, non_portable
 from .._core.values import TRACING
 from . import tracing
 from .array import Array
-from .dispatch import apply, apply_many, as_operand, matching_operand, operand_array, require_values, require_writable
+from .dispatch import apply, apply_many, apply_multi
 from .keys import Key, as_mask, is_plain, parse
+from .operands import as_operand, matching_operand, operand_array, require_values, require_writable
 from .transfer import copy_of
-from .views import (
-    GATHER,
-    RESHAPE,
-    SCATTER_SET,
-    SLICE,
-    Selection,
-    as_indices,
-    broadcasted,
-    gather_shape,
-    moved,
-    picked,
-    reshaped,
-    with_slice,
-)
+from .views import Selection, as_indices, broadcasted, moved, picked, reshaped, with_slice
 
 _new = object.__new__
 
@@ -42,15 +30,15 @@ def _mask_positions(x: Array, mask: Array) -> tuple[Array, tuple[Array, ...]]:
     """`x`, with a leading axis added for a 0-d mask, and the indices where `mask` is True."""
     if not mask.ndim:
         x, mask = reshaped(x, (1, *x.shape)), reshaped(mask, (1,))
-    return x, nonzero(mask)
+    return x, apply_multi(primitives.NONZERO, (mask,), (int64,) * mask.ndim)
 
 
 def _gather_masked(x: Array, mask: Array) -> Array:
     x, indices = _mask_positions(x, mask)
-    return apply_many(GATHER, (x, *indices), x._dtype)
+    return apply_many(primitives.GATHER, (x, *indices), x._dtype)
 
 
-MASKED = Op("masked", decompose=_gather_masked)
+MASKED = Composite("masked", _gather_masked)
 
 
 def _selection(items: list[Any]) -> tuple[Selection, Shape]:
@@ -67,7 +55,7 @@ def _basic_view(x: Array, items: list[Any]) -> Array:
     if tracing.active() is None:
         return tracing.from_native(x._data[_native_key(items)], x._dtype, x._device)
     selected, shape = _selection(items)
-    return reshaped(apply(SLICE, x, x._dtype, selected), shape)
+    return reshaped(apply(primitives.SLICE, x, x._dtype, selected), shape)
 
 
 def indexed_view(function: str, x: Array, key: Key) -> tuple[Array, list[Array], Shape, int]:
@@ -104,7 +92,7 @@ def get(x: Array, key: Any) -> Array:
         if not part.ndim and ... not in items:
             part = np.asarray(part) if type(data) is HostType else x._device._ops["copy"](part)
     elif type(key) is Array and key._dtype is int64 and key._device is x._device and data.ndim == 1:
-        return picked("__getitem__", GATHER, (x, key))
+        return picked("__getitem__", primitives.GATHER, (x, key))
     else:
         return _get_in_general(x, key)
     result = _new(Array)
@@ -124,7 +112,7 @@ def _get_in_general(x: Array, key: Any) -> Array:
     checked = parse("__getitem__", x, key)
     if checked.has_arrays:
         view, indices, common, place = indexed_view("__getitem__", x, checked)
-        gathered = picked("__getitem__", GATHER, (view, *indices))
+        gathered = picked("__getitem__", primitives.GATHER, (view, *indices))
         return moved(gathered, range(len(common)), range(place, place + len(common)))
     view = _basic_view(x, checked.items)
     # One element is a copy, as NumPy's scalars are, so that `x[i], x[j] = x[j], x[i]` swaps.
@@ -193,7 +181,7 @@ def _store(x: Array, key: Any, value: Any) -> None:
 def _scatter(view: Array, value: Array, indices: list[Array] | tuple[Array, ...]) -> None:
     trace = tracing.active()
     if trace is not None:
-        trace.write(view, trace.value(apply_many(SCATTER_SET, (view, value, *indices), view._dtype)))
+        trace.write(view, trace.value(apply_many(primitives.SCATTER_SET, (view, value, *indices), view._dtype)))
         return
     require_writable("__setitem__", view)
     view._device._ops["scatter_set_into"](*[tracing.read(each, "__setitem__") for each in (view, value, *indices)])
@@ -210,7 +198,7 @@ def _assign_masked(x: Array, mask: Array, value: Any) -> None:
         value = operand_array(value, x._dtype, x._device)
         trace = tracing.active()
         if trace is not None:
-            trace.write(x, trace.value(where(chosen, value, x)))
+            trace.write(x, trace.value(apply_many(primitives.WHERE, (chosen, value, x), x._dtype)))
         else:
             require_writable("__setitem__", x)
             if x._dtype is mask._dtype:  # the mask may be a view of x, and must be read before x changes
@@ -229,11 +217,11 @@ def _is_view_of(trace: tracing.Trace, value: Any, x: Array, selected: Selection,
         return False
     slot: Any = trace.slot(value)
     slot.current()
-    if slot.op is RESHAPE and [size for size in slot.parent.shape if size != 1] == [
+    if slot.op is primitives.RESHAPE and [size for size in slot.parent.shape if size != 1] == [
         size for size in shape if size != 1
     ]:
         slot = slot.parent
-    return slot.op is SLICE and slot.parent is trace.slot(x) and slot.params == (selected,)
+    return slot.op is primitives.SLICE and slot.parent is trace.slot(x) and slot.params == (selected,)
 
 
 def assign(x: Array, key: Any, value: Any) -> None:
@@ -268,7 +256,7 @@ def assign(x: Array, key: Any, value: Any) -> None:
 
 def scattered_value(function: str, view: Array, value: Any, indices: list[Array], place: int) -> Array:
     """A checked value, laid out as NumPy expects it, as the operand of a scatter into `view`."""
-    shape = gather_shape(view.shape, *[index.shape for index in indices])
+    shape = shape_rules.gather(view.shape, *[index.shape for index in indices])
     count = len(shape) - (view.ndim - len(indices))
     placed = shape[count : count + place] + shape[:count] + shape[count + place :]
     return moved(fitted(function, view, value, placed), range(place, place + count), range(count))

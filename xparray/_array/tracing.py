@@ -18,7 +18,7 @@ import numpy as np
 from .._core.backend import Native
 from .._core.devices import Device
 from .._core.dtypes import DType
-from .._core.ops import Op
+from .._core.ops import Composite, Op
 from .._core.overlap import check_writes
 from .._core.values import TRACING, Concrete, DTypes, Recorder, Scalar, Value, bind, this_thread
 from .array import Array
@@ -160,17 +160,15 @@ class Trace:
         return array
 
     def apply(self, op: Op, arrays: Sequence[Array], dtype: DTypes, device: Device, params: tuple[Any, ...]) -> Any:
-        if op.decompose is not None:
+        if isinstance(op, Composite):
             if op.shape is not None:
                 op.result_shape(*[array.shape for array in arrays], *params)
             result = op.decompose(*arrays, *params)
-            if op.view:
-                return result
             if isinstance(dtype, tuple):
                 return tuple(self.wrap(self.value(part)) for part in result)
             return self.wrap(self.value(result))
         value = bind(op, tuple([self.value(array) for array in arrays]), params, dtype, device)
-        if op.view:
+        if op.is_view:
             return self.view(arrays[0], value, op, params)
         return tuple(map(self.wrap, value)) if isinstance(dtype, tuple) else self.wrap(value)
 
@@ -183,16 +181,14 @@ class Trace:
         reached = True
         while slot.parent is not None:
             assert slot.op is not None
-            if reached and slot.op.put_back is not None:
-                base = slot.op.put_back(self.wrap(slot.parent.value), self.wrap(value), *slot.params)
+            from .views import put_back
+
+            if reached or slot.op.name == "broadcast_to":
+                base = put_back(slot.op, self.wrap(slot.parent.value), self.wrap(value), slot.params)
                 reached = base is not None
-                if reached:
+                if base is not None:
                     value = self.value(base)
                     updates.append((slot.parent, value))
-            elif slot.op.name == "broadcast_to":
-                raise read_only("write")
-            else:
-                reached = False
             if not reached and root.outside:
                 raise RuntimeError(
                     f"Under xp.jit or xp.grad, a write to the result of {slot.op.name} cannot be carried back to the "

@@ -6,17 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from .._core import primitives
 from .._core.backend import HostArray, Native
 from .._core.devices import Device, dtype_on
-from .._core.ops import Op, same_shape
 from .._core.strictness import AUDITS, device_refuses, report
 from .._core.values import bind
 from . import tracing
 from .array import Array
-from .dispatch import cast, require_array
-
-# Its parameter is the source device. It runs from the target's native table.
-TO_DEVICE = Op("to_device", same_shape)
+from .dispatch import cast
+from .operands import require_array
 
 
 def copy_of(x: Array) -> Array:
@@ -41,7 +39,7 @@ def to_device(x: Array, device: Device, stream: Any = None) -> Array:
     x = cast(x, dtype_on("to_device", x._dtype, device))
     if AUDITS:
         report("transfer", "to_device", f"copies an array from '{x._device}' to '{device}'.")
-    return tracing.wrap(bind(TO_DEVICE, (tracing.unwrap(x),), (x._device,), x._dtype, device))
+    return tracing.wrap(bind(primitives.TO_DEVICE, (tracing.unwrap(x),), (x._device,), x._dtype, device))
 
 
 def to_numpy(x: Array, /) -> HostArray:

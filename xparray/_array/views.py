@@ -1,18 +1,19 @@
-"""The primitive ops that rearrange, select and join. Their arguments are taken as checked."""
+"""Rearranging, selecting and joining, for arguments that have been checked."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
-from .._api.elementwise import minimum
+from .._core import primitives
 from .._core.devices import Device
 from .._core.dtypes import int64, uint64
-from .._core.ops import Op, same_shape
-from .._core.shapes import Shape, broadcast, broadcasts_to, inverse_permutation, with_size
+from .._core.ops import Op
+from .._core.shapes import Shape, inverse_permutation, with_size, without_ones
+from .arithmetic import binary
 from .array import Array
 from .dispatch import apply, apply_many, cast, create
+from .tracing import read_only
 
 Selection = tuple[range, ...]  # the positions taken along each axis
 
@@ -21,66 +22,9 @@ def whole(shape: Shape) -> Selection:
     return tuple(map(range, shape))
 
 
-def _reshape_shape(source: Shape, shape: Shape) -> Shape:
-    if math.prod(source) != math.prod(shape):
-        raise ValueError(f"shape {source} has {math.prod(source)} elements, and cannot become {shape}.")
-    return shape
-
-
-def _reshape_back(base: Array, view: Array, shape: Shape) -> Array | None:
-    # Adding or dropping axes of size 1 never copies. Whether other reshapes do depends on strides.
-    if [size for size in base.shape if size != 1] == [size for size in shape if size != 1]:
-        return reshaped(view, base.shape)
-    return None
-
-
-def _broadcast_to_shape(source: Shape, shape: Shape) -> Shape:
-    if not broadcasts_to(source, shape):
-        raise ValueError(f"shape {source} does not broadcast to {shape}.")
-    return shape
-
-
-def _concat_shape(*arguments: Any) -> Shape:
-    *shapes, axis = arguments
-    first: Shape = shapes[0]
-    for shape in shapes:
-        if len(shape) != len(first) or with_size(shape, axis, 0) != with_size(first, axis, 0):
-            raise ValueError(f"shapes {first} and {shape} differ in more than axis {axis}.")
-    return with_size(first, axis, sum(shape[axis] for shape in shapes))
-
-
-def gather_shape(shape: Shape, *index_shapes: Shape) -> Shape:
-    return broadcast(*index_shapes) + shape[len(index_shapes) :]
-
-
-IOTA = Op("iota", lambda size: (size,))
-RESHAPE = Op("reshape", _reshape_shape, view=True, put_back=_reshape_back)
-BROADCAST_TO = Op("broadcast_to", _broadcast_to_shape, view=True)
-PERMUTE_DIMS = Op(
-    "permute_dims",
-    lambda shape, axes: tuple(shape[axis] for axis in axes),
-    view=True,
-    put_back=lambda base, view, axes: permuted(view, inverse_permutation(axes)),
-)
-SLICE = Op(
-    "slice",
-    lambda shape, selected: tuple(map(len, selected)),
-    view=True,
-    put_back=lambda base, view, selected: with_slice(base, view, selected),
-)
-CONCAT = Op("concat", _concat_shape)
-# (x, value; selected). The value has exactly the selection's shape.
-SLICE_SET = Op("slice_set", same_shape)
-# (x, *indices) and (x, value, *indices). The int64 indices broadcast together and index the leading axes; they may be
-# negative, and IndexError is raised if one is out of range. The value has exactly the shape that `gather` would give.
-GATHER = Op("gather", gather_shape)
-SCATTER_SET = Op("scatter_set", same_shape)
-SCATTER_ADD = Op("scatter_add", same_shape)
-
-
 def as_indices(indices: Array) -> Array:
     """An integer array as int64. A uint64 too large for that stays out of range, rather than turning negative."""
-    return cast(minimum(indices, int64._max) if indices._dtype is uint64 else indices, int64)
+    return cast(binary(primitives.MINIMUM, indices, int64._max) if indices._dtype is uint64 else indices, int64)
 
 
 def picked(function: str, op: Op, arrays: Sequence[Array], *params: Any) -> Array:
@@ -93,22 +37,29 @@ def picked(function: str, op: Op, arrays: Sequence[Array], *params: Any) -> Arra
 
 def iota(size: int, device: Device, axis: int = 0, ndim: int = 1) -> Array:
     """The int64 values ``0..size-1``, laid along `axis` of `ndim` axes."""
-    return reshaped(create(IOTA, int64, device, size), with_size((1,) * ndim, axis, size))
+    return reshaped(create(primitives.IOTA, int64, device, size, int64._numpy), with_size((1,) * ndim, axis, size))
 
 
 # Each of these may return `x` itself.
 
 
 def reshaped(x: Array, shape: Shape) -> Array:
-    return x if x._data.shape == shape else apply(RESHAPE, x, x._dtype, shape)
+    return x if x._data.shape == shape else apply(primitives.RESHAPE, x, x._dtype, shape)
 
 
 def broadcasted(x: Array, shape: Shape) -> Array:
-    return x if x._data.shape == shape else apply(BROADCAST_TO, x, x._dtype, shape)
+    return x if x._data.shape == shape else apply(primitives.BROADCAST_TO, x, x._dtype, shape)
 
 
 def permuted(x: Array, axes: Sequence[int]) -> Array:
-    return x if list(axes) == list(range(len(axes))) else apply(PERMUTE_DIMS, x, x._dtype, tuple(axes))
+    return x if list(axes) == list(range(len(axes))) else apply(primitives.PERMUTE_DIMS, x, x._dtype, tuple(axes))
+
+
+def transposed(x: Array) -> Array:
+    ndim = x._data.ndim
+    if ndim < 2:
+        raise ValueError(f"matrix_transpose: expected a matrix or a stack of them, got shape {x.shape}.")
+    return apply(primitives.PERMUTE_DIMS, x, x._dtype, (*range(ndim - 2), ndim - 1, ndim - 2))
 
 
 def moved(x: Array, source: Sequence[int], destination: Sequence[int]) -> Array:
@@ -120,7 +71,7 @@ def moved(x: Array, source: Sequence[int], destination: Sequence[int]) -> Array:
 
 
 def sliced(x: Array, selected: Selection) -> Array:
-    return x if selected == whole(x._data.shape) else apply(SLICE, x, x._dtype, selected)
+    return x if selected == whole(x._data.shape) else apply(primitives.SLICE, x, x._dtype, selected)
 
 
 def along(x: Array, axis: int, part: slice) -> Array:
@@ -131,4 +82,20 @@ def along(x: Array, axis: int, part: slice) -> Array:
 
 def with_slice(x: Array, value: Array, selected: Selection) -> Array:
     """`x` with the selected part replaced. May return `value` itself."""
-    return value if selected == whole(x._data.shape) else apply_many(SLICE_SET, (x, value), x._dtype, selected)
+    return (
+        value if selected == whole(x._data.shape) else apply_many(primitives.SLICE_SET, (x, value), x._dtype, selected)
+    )
+
+
+def put_back(op: Op, base: Array, view: Array, params: tuple[Any, ...]) -> Array | None:
+    """`base` after a write to the `view` that `op` made of it, or None if that view may have been a copy."""
+    if op is primitives.SLICE:
+        return with_slice(base, view, *params)
+    if op is primitives.PERMUTE_DIMS:
+        return permuted(view, inverse_permutation(*params))
+    if op is primitives.BROADCAST_TO:
+        raise read_only("write")
+    # Adding or dropping axes of size 1 never copies. Whether other reshapes do depends on strides.
+    if op is primitives.RESHAPE and without_ones(base.shape) == without_ones(view.shape):
+        return reshaped(view, base.shape)
+    return None

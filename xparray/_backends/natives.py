@@ -30,8 +30,8 @@ class Natives(CorrectedNatives, FourierNatives, LinalgNatives, OrderingNatives):
 
     # Creation
 
-    def iota(self, size: int) -> Native:
-        return self.lib.arange(size, dtype=np.int64)
+    def iota(self, size: int, dtype: Any) -> Native:
+        return self.lib.arange(size, dtype=dtype)
 
     def arange(self, start: float, step: float, size: int, dtype: Any) -> Native:
         return (start + step * self.lib.arange(size, dtype=np.float64)).astype(dtype, copy=False)
@@ -56,6 +56,9 @@ class Natives(CorrectedNatives, FourierNatives, LinalgNatives, OrderingNatives):
 
     def copy(self, x: Native) -> Native:
         return x.copy(order="K")
+
+    def stop_gradient(self, x: Native) -> Native:
+        return x
 
     def contiguous_copy(self, x: Native) -> Native:
         return x.copy(order="C")

@@ -82,6 +82,7 @@ def _category(words: str, kinds: str) -> Category:
 ANY = _category("any", "biufc")
 BOOLEAN = _category("boolean", "b")
 INTEGER = _category("integer", "iu")
+SIGNED_INTEGER = _category("signed integer", "i")
 INTEGER_OR_BOOLEAN = _category("integer or boolean", "biu")
 REAL = _category("real-valued", "iuf")
 NUMERIC = _category("numeric", "iufc")

@@ -1,13 +1,46 @@
-"""The op record: all that eager dispatch, gradients and the compiler share about an operation."""
+"""The op record: all that eager dispatch, the transforms and the compiler share about an operation."""
 
-from collections.abc import Callable
+from collections import namedtuple
+from collections.abc import Callable, Sequence
+from enum import Enum, auto
+from functools import cache
 from typing import Any
 
-from .dtypes import ANY, Category, DType
+from .dtypes import ANY, FROM_NUMPY, Category, DType
 from .promotion import PROMOTED
-from .shapes import Shape, broadcast
+from .shapes import broadcast
 
 OPS: dict[str, "Op"] = {}
+DTypes = DType | tuple[DType, ...]  # a tuple for an op with several results
+
+
+class Family(Enum):
+    """How the elements of a result come from those of the operands. Rules go by family where they can."""
+
+    LEAF = auto()  # a graph's input or constant
+    CREATION = auto()  # from the position alone
+    ELEMENTWISE = auto()
+    VIEW = auto()  # the operand's memory, in another order
+    COMPONENT = auto()  # the operand's memory, one part of each complex number
+    PIECEWISE = auto()  # one operand or another, by position
+    GATHER = auto()
+    SCATTER = auto()
+    REDUCTION = auto()
+    CUMULATIVE = auto()
+    CONTRACTION = auto()
+    FACTORISATION = auto()
+    FOURIER = auto()
+    ORDERING = auto()  # sorts and searches
+    SELECTION = auto()  # values decide the result's shape
+    TRANSFER = auto()
+    CHECK = auto()  # run only for the error that it may raise
+    CALL = auto()  # runs a function, which a graph holds as a region
+    COMPOSITE = auto()
+
+
+@cache
+def _params_type(names: str) -> Any:
+    return namedtuple("Params", names)
 
 
 class Op:
@@ -15,40 +48,46 @@ class Op:
 
     name
         The key of its function in each backend's native table.
+    params
+        The names of its parameters, with spaces between. One named ``dtype`` is the result's NumPy dtype.
     shape
         ``shape(*operand_shapes, *params)`` gives the result's shape (a tuple of shapes, for several results) or
-        raises ValueError. None means that values decide the shape, or that the op is composite.
-    accepts
-        The dtypes of its main operands.
-    decompose
-        Makes the op composite: eagerly it is one native call, and under a trace it is ``decompose(*arrays, *params)``,
-        written in other ops. Only primitive ops reach the derivative and compiler tables.
-    view
-        Whether the result shares the first operand's memory.
-    put_back
-        For a view under a trace: ``put_back(base, written_view, *params)`` is the base after the write, or None if
-        the view may have been a copy.
+        raises ValueError. None means that values decide it.
+    accepts, dtype
+        The dtypes that the operand at position `lead` may have, and the function from one to the result's dtype.
+        `results` is that function as a table.
+    raises
+        The dtypes of that operand for which its values can make the op raise. A trace keeps such an op even if
+        nothing uses its result.
     """
 
-    __slots__ = ("name", "shape", "accepts", "decompose", "view", "put_back")
+    __slots__ = ("name", "family", "params", "shape", "accepts", "results", "lead", "raises", "is_view")
 
     def __init__(
         self,
         name: str,
+        family: Family,
+        params: str = "",
         shape: Callable[..., Any] | None = None,
         accepts: Category = ANY,
+        dtype: Callable[[DType], DTypes] = lambda dtype: dtype,
         *,
-        decompose: Callable[..., Any] | None = None,
-        view: bool = False,
-        put_back: Callable[..., Any] | None = None,
+        lead: int = 0,
+        raises: Category | None = None,
     ) -> None:
-        self.name, self.shape, self.accepts = name, shape, accepts
-        self.decompose, self.view, self.put_back = decompose, view, put_back
+        self.name, self.family, self.params, self.shape = name, family, params, shape
+        self.accepts, self.lead, self.raises = accepts, lead, raises
+        self.results: dict[DType, Any] = {each: dtype(each) for each in accepts.members}
+        self.is_view = family is Family.VIEW or family is Family.COMPONENT
         if OPS.setdefault(name, self) is not self:
             raise ValueError(f"There is already an op named {name!r}.")
 
     def __repr__(self) -> str:
         return f"<op {self.name}>"
+
+    def named(self, params: Sequence[Any]) -> Any:
+        """`params` as a named tuple."""
+        return _params_type(self.params)(*params) if params else ()
 
     def result_shape(self, *arguments: Any) -> Any:
         assert self.shape is not None
@@ -57,30 +96,55 @@ class Op:
         except ValueError as error:
             raise ValueError(f"{self.name}: {error}") from None
 
+    def result_dtype(self, operands: Sequence[Any], params: Sequence[Any]) -> Any:
+        """The dtype of the result, or a tuple of them, for operands that have a `dtype`."""
+        if self.params.endswith("dtype"):
+            return FROM_NUMPY[params[-1]]
+        return self.results[operands[self.lead].dtype]
+
+    def may_raise(self, operands: Sequence[Any]) -> bool:
+        return self.raises is not None and operands[self.lead].dtype in self.raises.members
+
 
 class Elementwise(Op):
     """An op applied to each element of broadcast operands. Under a trace its operands have one dtype.
 
-    `results` maps the operands' common dtype to the result's, and `pairs` does so from two dtypes.
-    `check_scalar` vets a Python scalar given as the second operand.
+    `pairs` maps two dtypes to the result's. `check_scalar` vets a Python scalar given as the second operand.
     """
 
-    __slots__ = ("results", "pairs", "check_scalar")
+    __slots__ = ("pairs", "check_scalar")
 
     def __init__(
         self,
         name: str,
         accepts: Category,
-        result: Callable[[DType], DType] = lambda dtype: dtype,
+        dtype: Callable[[DType], DType] = lambda dtype: dtype,
+        *,
+        lead: int = 0,
+        raises: Category | None = None,
         check_scalar: Callable[[str, Any], None] | None = None,
     ) -> None:
-        super().__init__(name, broadcast, accepts)
+        super().__init__(name, Family.ELEMENTWISE, "", broadcast, accepts, dtype, lead=lead, raises=raises)
         self.check_scalar = check_scalar
-        self.results = {dtype: result(dtype) for dtype in accepts.members}
         self.pairs = {
             a: {b: self.results[common] for b, common in PROMOTED[a].items() if b in self.results} for a in self.results
         }
 
 
-def same_shape(shape: Shape, *_: Any) -> Shape:
-    return shape
+class Composite(Op):
+    """An op that is one native call eagerly, and under a trace ``decompose(*arrays, *params)``, written in other ops.
+
+    Transforms and the compiler never meet it.
+    """
+
+    __slots__ = ("decompose",)
+
+    def __init__(
+        self,
+        name: str,
+        decompose: Callable[..., Any],
+        shape: Callable[..., Any] | None = None,
+        accepts: Category = ANY,
+    ) -> None:
+        super().__init__(name, Family.COMPOSITE, "", shape, accepts)
+        self.decompose = decompose

@@ -120,6 +120,10 @@ def with_size(shape: Shape, axis: int, size: int) -> Shape:
     return shape[:axis] + (size,) + shape[axis + 1 :]
 
 
+def without_ones(shape: Shape) -> Shape:
+    return tuple(size for size in shape if size != 1)
+
+
 def reduced(shape: Shape, axes: tuple[int, ...], keepdims: bool) -> Shape:
     if keepdims:
         return tuple(1 if axis in axes else size for axis, size in enumerate(shape))

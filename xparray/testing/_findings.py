@@ -18,7 +18,7 @@ from ._call_sites import expects
 
 _JSON_FORMAT = 1
 # Whatever else of xparray is on the stack is a routine, whose transfers and syncs the program cannot change.
-_NAMESPACE = ("xparray._api.", "xparray._core.", "xparray._backends.", "xparray.testing._stand_ins")
+_NAMESPACE = tuple(f"xparray.{part}" for part in ("_api.", "_array.", "_core.", "_backends.", "testing._stand_ins"))
 # Numbers and devices change from one pass over a line to the next. The first wording stands for all.
 _PARTICULARS = re.compile(r"-?\b\d+|'(cpu|cuda:\d+|sim:\w+)'")
 

@@ -1,13 +1,13 @@
 """Primitive ops that the standard lacks. `xparray.extra` publishes them."""
 
 from ..._array import tracing
+from ..._array.arithmetic import unary
 from ..._array.array import Array
-from ..._array.dispatch import accepted, apply, unary
-from ..._core.dtypes import BOOLEAN, REAL_FLOATING, bool_
-from ..._core.ops import Elementwise, Op
+from ..._array.dispatch import apply
+from ..._array.operands import accepted
+from ..._core import primitives
+from ..._core.dtypes import BOOLEAN, bool_
 from ..._core.strictness import AUDITS, report
-
-ERF = Elementwise("erf", REAL_FLOATING)
 
 
 def erf(x: Array, /) -> Array:
@@ -18,20 +18,12 @@ def erf(x: Array, /) -> Array:
     >>> xp.extra.erf(xp.asarray([0.0, 1.0]))
     Array([0.        , 0.84270079], dtype=float64)
     """
-    return unary(ERF, x)
-
-
-ERFC = Elementwise("erfc", REAL_FLOATING)
+    return unary(primitives.ERF, x)
 
 
 def erfc(x: Array, /) -> Array:
     """``1 - erf(x)`` for a real floating-point array, accurate where it is tiny."""
-    return unary(ERFC, x)
-
-
-# (condition; message). Raises ValueError(message) unless every element is True, and gives a 0-d True.
-# `jit` keeps it even when that result is unused.
-CHECK = Op("check", lambda shape, message: (), BOOLEAN)
+    return unary(primitives.ERFC, x)
 
 
 def check(cond: Array | bool, message: str) -> None:
@@ -54,7 +46,7 @@ def check(cond: Array | bool, message: str) -> None:
         cond = accepted("check", cond, BOOLEAN, "cond")
         if AUDITS:
             report("sync", "check", "waits for the condition.", "", cond._device)
-        apply(CHECK, cond, bool_, message)
+        apply(primitives.CHECK, cond, bool_, message)
 
 
 def is_tracing() -> bool:

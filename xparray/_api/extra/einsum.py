@@ -10,14 +10,14 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from ..._array.array import Array
-from ..._array.dispatch import accepted, apply, apply_many, same_device
+from ..._array.dispatch import apply, apply_many
+from ..._array.operands import accepted, same_device
 from ..._array.transfer import copy_of, fresh
-from ..._array.views import GATHER, iota, moved, permuted, reshaped
+from ..._array.views import iota, moved, permuted, reshaped
+from ..._core import primitives
 from ..._core.dtypes import NUMERIC
 from ..._core.shapes import Shape, as_int
-from ..linear_algebra import MATMUL
 from ..manipulation import joinable
-from ..statistical import SUM
 
 Axes = tuple[int, ...]
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
@@ -164,13 +164,13 @@ def _plan(subscripts: str, shapes: tuple[Shape, ...]) -> _Plan:
 
 
 def _summed(x: Array, axes: Axes) -> Array:
-    return apply(SUM, x, x._dtype, axes, False) if axes else x
+    return apply(primitives.SUM, x, x._dtype, axes, False) if axes else x
 
 
 def _tidied(x: Array, tidying: _Tidying) -> Array:
     for axes in tidying.diagonals:
         positions = [iota(x.shape[axes[0]], x._device)] * len(axes)
-        x = apply_many(GATHER, (moved(x, axes, range(len(axes))), *positions), x._dtype)
+        x = apply_many(primitives.GATHER, (moved(x, axes, range(len(axes))), *positions), x._dtype)
     return reshaped(_summed(x, tidying.summed), tidying.shape)
 
 
@@ -220,7 +220,9 @@ def einsum(subscripts: str | Array, /, *operands: Any) -> Array:
     for (first, second), orders, shapes, by_matmul, summed, shape in plan.products:
         b = reshaped(permuted(parts.pop(second), orders[1]), shapes[1])
         a = reshaped(permuted(parts.pop(first), orders[0]), shapes[0])
-        parts.append(reshaped(apply_many(MATMUL, (a, b), a._dtype) if by_matmul else _summed(a * b, summed), shape))
+        parts.append(
+            reshaped(apply_many(primitives.MATMUL, (a, b), a._dtype) if by_matmul else _summed(a * b, summed), shape)
+        )
     contracted = reshaped(permuted(parts[0], plan.order), plan.shape)
     is_new = plan.products or plan.tidyings[0].diagonals or plan.tidyings[0].summed
     return fresh(contracted) if is_new else copy_of(contracted)

@@ -9,10 +9,12 @@ import numpy as np
 
 from ..._array import tracing
 from ..._array.array import Array
-from ..._array.dispatch import apply_many, require_array
+from ..._array.dispatch import apply_many
+from ..._array.operands import require_array
 from ..._array.subscript import fitted, stored_value
 from ..._array.transfer import copy_of
-from ..._array.views import CONCAT, along, broadcasted
+from ..._array.views import along, broadcasted
+from ..._core import primitives
 from ..._core.shapes import as_axis, as_count, with_size
 from ..creation import empty
 from ..manipulation import flip, tile
@@ -47,7 +49,7 @@ def _widths(pad_width: Any, ndim: int) -> list[tuple[int, int]]:
 
 
 def _joined(parts: Sequence[Array], axis: int) -> Array:
-    return apply_many(CONCAT, [part for part in parts if part.shape[axis]], parts[0]._dtype, axis)
+    return apply_many(primitives.CONCAT, [part for part in parts if part.shape[axis]], parts[0]._dtype, axis)
 
 
 def _continuation(x: Array, axis: int, width: int, mode: Mode) -> Array:

@@ -6,10 +6,12 @@ from typing import Any
 
 from ..._array import tracing
 from ..._array.array import Array
-from ..._array.dispatch import accepted, apply, apply_many, cast, require_values, same_device, scalar_array
+from ..._array.dispatch import apply, apply_many, cast, scalar_array
+from ..._array.operands import accepted, require_values, same_device
 from ..._array.subscript import scattered_value, stored_value
 from ..._array.transfer import fresh
-from ..._array.views import SCATTER_ADD, SCATTER_SET, broadcasted, moved
+from ..._array.views import broadcasted, moved
+from ..._core import primitives
 from ..._core.devices import within_precision
 from ..._core.dtypes import ANY, INTEGER, NUMERIC, bool_, complex128, float64, int64, uint64
 from ..._core.ops import Op
@@ -17,7 +19,6 @@ from ..._core.shapes import as_axis, as_count, broadcast
 from ..._core.values import this_thread
 from ..statistical import max as largest
 from ..statistical import min as smallest
-from .beyond import CHECK
 
 Indices = Array | tuple[Array, ...]
 
@@ -60,7 +61,7 @@ def index_add(x: Array, indices: Indices, values: Array | complex, /, *, axis: i
     >>> xp.extra.index_add(xp.zeros(3), xp.asarray([0, 2, 0]), xp.asarray([1.0, 2.0, 4.0]))
     Array([5., 0., 2.], dtype=float64)
     """
-    return _updated("index_add", SCATTER_ADD, accepted("index_add", x, NUMERIC), indices, values, axis)
+    return _updated("index_add", primitives.SCATTER_ADD, accepted("index_add", x, NUMERIC), indices, values, axis)
 
 
 def index_set(x: Array, indices: Indices, values: Array | complex, /, *, axis: int = 0) -> Array:
@@ -74,7 +75,7 @@ def index_set(x: Array, indices: Indices, values: Array | complex, /, *, axis: i
     Array([[7., 0.],
            [0., 7.]], dtype=float64)
     """
-    return _updated("index_set", SCATTER_SET, accepted("index_set", x, ANY), indices, values, axis)
+    return _updated("index_set", primitives.SCATTER_SET, accepted("index_set", x, ANY), indices, values, axis)
 
 
 def _needed_length(x: Array) -> int:
@@ -124,13 +125,13 @@ def bincount(x: Array, /, weights: Array | None = None, minlength: int = 0, *, l
     if bins < minlength:
         raise ValueError(f"bincount: length={bins} is less than minlength={minlength}.\nGive only one of them.")
     if x.size:
-        apply(CHECK, smallest(x) >= 0, bool_, "bincount: x must not be negative.")
+        apply(primitives.CHECK, smallest(x) >= 0, bool_, "bincount: x must not be negative.")
         if length is not None:
             message = f"bincount: x must be less than length={bins}.\nClip it, or give more bins."
-            apply(CHECK, largest(x) < bins, bool_, message)
+            apply(primitives.CHECK, largest(x) < bins, bool_, message)
     # Bins are filled one element at a time, and a single-precision one would stop growing at 2**24 times the weight.
     kind = weights._dtype._kind
     wide = within_precision({"i": int64, "u": uint64, "f": float64, "c": complex128}[kind], device)
     empty = broadcasted(scalar_array(0, wide, device), (bins,))
-    totals = apply_many(SCATTER_ADD, (empty, cast(weights, wide), x), wide)
+    totals = apply_many(primitives.SCATTER_ADD, (empty, cast(weights, wide), x), wide)
     return cast(totals, weights._dtype if kind in "fc" else wide)

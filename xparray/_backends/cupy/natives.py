@@ -121,7 +121,7 @@ class CupyNatives(PlainNatives):
         places = places.ravel()
         last = self.lib.empty(math.prod(x.shape[: len(indices)]), np.int64)
         last[places] = self.lib.zeros((), np.int64)
-        self.lib.maximum.at(last, places, self.iota(places.size))
+        self.lib.maximum.at(last, places, self.iota(places.size, np.int64))
         rows = value.reshape((places.size, *x.shape[len(indices) :]))
         own = tuple(index.copy() if self.lib.may_share_memory(index, x) else index for index in indices)
         x[own] = rows[last[places]].reshape(value.shape)

@@ -250,7 +250,7 @@ class Simplifier:
         found = self.binary("equal", x, self.reduce(node.op.removeprefix("arg"), x, (axis,), True), bool_)
         if x.dtype._kind == "f":
             found = self.binary("logical_or", found, self.unary("isnan", x, bool_))
-        positions = self.graph.add("iota", (), (size,), (size,), int64, x.device)
+        positions = self.graph.add("iota", (), (size, int64._numpy), (size,), int64, x.device)
         positions = self.view("reshape", positions, with_size((1,) * len(x.shape), axis, size))
         positions = self.cast(positions, int32 if size < 2**31 else int64)
         last = self.graph.literal(size - 1, positions.dtype, x.device)

@@ -38,7 +38,7 @@ TABLE = {
         "add subtract multiply negative positive abs sign square conj maximum minimum copysign ceil floor trunc round "
         "equal not_equal less less_equal greater greater_equal isfinite isinf isnan signbit where astype "
         "logical_and logical_or logical_xor logical_not bitwise_and bitwise_or bitwise_xor bitwise_invert "
-        "bitwise_left_shift bitwise_right_shift copy",
+        "bitwise_left_shift bitwise_right_shift copy stop_gradient",
         Entry(Kind.ELEMENTWISE, 1),
     ),
     **_entries("divide reciprocal sqrt norm_root", Entry(Kind.ELEMENTWISE, 5)),

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from ..._api.elementwise import conj, real
-from ..._api.utility import ANY
 from ..._array import tracing
 from ..._array.array import Array
 from ..._array.dispatch import apply, cast
-from ..._array.views import PERMUTE_DIMS, broadcasted, reshaped
+from ..._array.views import broadcasted, reshaped
+from ..._core import primitives
 from ..._core.shapes import Shape, broadcasts_to
 from ..._core.values import Scalar
 from .cotangents import Cotangent, Masked, PartlyUsed, Placed, Product, Scattered, Total, summed
@@ -25,7 +25,7 @@ _MANY_MATMULS = 5
 
 
 def _any(mask: Array, axes: tuple[int, ...]) -> Array:
-    return apply(ANY, mask, mask._dtype, axes, True)
+    return apply(primitives.ANY, mask, mask._dtype, axes, True)
 
 
 def _reduced_to(reduce: Callable[[Array, tuple[int, ...]], Array], x: Array, shape: Shape) -> Array:
@@ -164,7 +164,7 @@ class Backward:
     def _add_product(self, place: int, product: Product) -> None:
         is_one_of_many = self.matmuls[place] >= _MANY_MATMULS
         step = self.steps[place]
-        if step.rule is RULES[PERMUTE_DIMS] and step.params == ((1, 0),) and step.sources[0] is not None:
+        if step.rule is RULES[primitives.PERMUTE_DIMS] and step.params == ((1, 0),) and step.sources[0] is not None:
             # For `x @ w.T`, this lays the gradient out like `w` rather than transposed.
             place, product = step.sources[0], Product(product.right.mT, product.left.mT)
         self._add(place, product if is_one_of_many else product.formed())

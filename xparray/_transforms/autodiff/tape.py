@@ -6,10 +6,9 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from ..._api.elementwise import MULTIPLY, SIGN, SQUARE
-from ..._api.linear_algebra import MATMUL
 from ..._array.tracing import escaped, unwrap, wrap
-from ..._array.views import PERMUTE_DIMS, RESHAPE, SLICE, whole
+from ..._array.views import whole
+from ..._core import primitives
 from ..._core.backend import Native
 from ..._core.devices import Device
 from ..._core.ops import Op
@@ -18,7 +17,7 @@ from .rules import RULES, General, Pointwise, Step, Substitute
 
 # A tape that starts later is nested deeper, if the two are open together.
 _levels = itertools.count(1)
-_VIEWS = frozenset({PERMUTE_DIMS, RESHAPE, SLICE})
+_VIEWS = frozenset({primitives.PERMUTE_DIMS, primitives.RESHAPE, primitives.SLICE})
 
 
 class Tracked(Value):
@@ -52,20 +51,20 @@ class Tracked(Value):
         if rule is None or (type(result) is not tuple and result.dtype._kind not in "fc"):
             return result
         if type(rule) is Pointwise:
-            if op is MULTIPLY and sources[0] == sources[1]:
-                return tape.add_pointwise(RULES[SQUARE], sources[:1], operands[:1], result)  # type: ignore[arg-type]
-            if op is SIGN and self.dtype._kind == "f":
+            if op is primitives.MULTIPLY and sources[0] == sources[1]:
+                return tape.add_pointwise(RULES[primitives.SQUARE], sources[:1], operands[:1], result)  # type: ignore[arg-type]
+            if op is primitives.SIGN and self.dtype._kind == "f":
                 return result
             return tape.add_pointwise(rule, sources, operands, result)
         assert type(rule) is General
         if op in _VIEWS:
             # A view taken again, such as `w.T` in a loop, is the same step, so that its cotangents meet.
-            if op is SLICE and params[0] == whole(self.shape):
+            if op is primitives.SLICE and params[0] == whole(self.shape):
                 return self
             place = tape.views.setdefault((op, self.place, params), len(tape.steps))
             if place < len(tape.steps):
                 return Tracked(result, tape, place)
-        elif op is MATMUL:
+        elif op is primitives.MATMUL:
             for source in sources:
                 tape.matmuls[source] = tape.matmuls.get(source, 0) + 1
         return tape.add_general(rule, sources, operands, params, result)

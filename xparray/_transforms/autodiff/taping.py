@@ -15,8 +15,7 @@ from ..._api.conversion import asarray
 from ..._api.creation import zeros
 from ..._array import tracing
 from ..._array.array import Array
-from ..._array.views import PERMUTE_DIMS
-from ..._core import tree
+from ..._core import primitives, tree
 from ..._core.values import Value
 from .backward import Backward
 from .rules import Step
@@ -220,7 +219,7 @@ class Forward:
         }
         places = {key: place for place, key in enumerate(originals)}
         stand_ins = {
-            key: trace.view(array, tape.track(trace.value(array)), PERMUTE_DIMS, (tuple(range(array.ndim)),))
+            key: trace.view(array, tape.track(trace.value(array)), primitives.PERMUTE_DIMS, (tuple(range(array.ndim)),))
             for key, array in originals.items()
         }
         for at, (leaves, structure) in zip(positions, flat):

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 
-from ...._api import decompositions as ops
 from ...._api.creation import eye, ones, tril, zeros_like
 from ...._api.decompositions import det, eig, eigh, inv, solve, svd
 from ...._api.elementwise import imag, minimum, real
@@ -19,6 +18,7 @@ from ...._api.utility import any
 from ...._array.array import Array
 from ...._array.dispatch import cast
 from ...._array.views import iota
+from ...._core import primitives
 from ...._core.dtypes import bool_
 from ..cotangents import is_eager_on_host, only_where
 from ..rules import RULES, Step, Substitute, rule
@@ -91,19 +91,19 @@ def _leading_columns(basis: Array, g: Array, count: int) -> tuple[Array, Array]:
     return leading, g[..., :count] - basis[..., count:] @ (_adjoint(g[..., count:]) @ leading)
 
 
-@rule(ops.INV, result=True)
+@rule(primitives.INV, result=True)
 def _inv(g: Array, step: Step) -> list[Array]:
     inverse = _adjoint(step.result())
     return [-(inverse @ g @ inverse)]
 
 
-@rule(ops.SOLVE, operands=True, result=True)
+@rule(primitives.SOLVE, operands=True, result=True)
 def _solve(g: Array, step: Step) -> Several:
     to_right_side = solve(_adjoint(step.operand()), g)
     return [-to_right_side @ _adjoint(step.result()) if step.wants(0) else None, to_right_side]
 
 
-@rule(ops.CHOLESKY, result=True)
+@rule(primitives.CHOLESKY, result=True)
 def _cholesky(g: Array, step: Step) -> list[Array]:
     upper = _adjoint(step.result())
     middle = tril(upper @ g)
@@ -122,7 +122,7 @@ def _small_cofactors(x: Array) -> Array:
     return zeros_like(x) + 1.0
 
 
-@rule(ops.DET, operands=True, result=True)
+@rule(primitives.DET, operands=True, result=True)
 def _det(g: Array, step: Step) -> list[Array]:
     x, determinant = step.operand(), _per_matrix(step.result())
     if x.shape[-1] <= 3:
@@ -139,7 +139,7 @@ def _det(g: Array, step: Step) -> list[Array]:
     return [_per_matrix(g) * cofactors]
 
 
-@rule(ops.SLOGDET, operands=True, result=True)
+@rule(primitives.SLOGDET, operands=True, result=True)
 def _slogdet(g: Several, step: Step) -> Several:
     x, (sign, _), (to_sign, to_log) = step.operand(), step.results(), g
     if to_sign is not None and x._dtype._kind == "c":
@@ -152,7 +152,7 @@ def _slogdet(g: Several, step: Step) -> Several:
     return [_per_matrix(weight) * _adjoint(inv(where(_per_matrix(singular), _identity(x), x)))]
 
 
-@rule(ops.EIGH, result=True)
+@rule(primitives.EIGH, result=True)
 def _eigh(g: Several, step: Step) -> list[Array]:
     (values, vectors), (to_values, to_vectors) = step.results(), g
     terms = []
@@ -163,7 +163,7 @@ def _eigh(g: Several, step: Step) -> list[Array]:
     return [_through_lower_triangle(sum(terms[1:], terms[0]) @ _adjoint(vectors))]
 
 
-@rule(ops.EIG, result=True)
+@rule(primitives.EIG, result=True)
 def _eig(g: Several, step: Step) -> list[Array]:
     (values, vectors), (to_values, to_vectors) = step.results(), g
     adjoint = _adjoint(vectors)
@@ -192,7 +192,7 @@ def _through_singular_vectors(own: Array, g: Array, values: Array, unused: Array
     return own @ middle + _quotient(g - own @ overlaps, values[..., None, :], unused[..., None, :])
 
 
-@rule(ops.SVD, result=True)
+@rule(primitives.SVD, result=True)
 def _svd(g: Several, step: Step, full_matrices: bool) -> list[Array]:
     (u, values, vh), (to_u, to_values, to_vh) = step.results(), g
     thin_u, thin_vh = u[..., : values.shape[-1]], vh[..., : values.shape[-1], :]
@@ -217,7 +217,7 @@ def _through_square_r(q: Array, r: Array, to_q: Array, to_r: Array) -> Array:
     return where(singular & used, math.nan, _adjoint(solved))
 
 
-@rule(ops.QR, result=True)
+@rule(primitives.QR, result=True)
 def _qr(g: Several, step: Step, mode: str) -> list[Array]:
     q, r = step.results()
     to_q, to_r = (zeros_like(factor) if each is None else each for factor, each in zip((q, r), g))
@@ -241,7 +241,7 @@ def _through_truncation(g: Array, x: Array, rtol: Array) -> Array:
     return u @ ((ratio * inner + _adjoint(inner)) * (ratio / (1.0 - ratio * ratio))) @ vh
 
 
-@rule(ops.PINV, operands=True, result=True)
+@rule(primitives.PINV, operands=True, result=True)
 def _pinv(g: Array, step: Step) -> Several:
     x, inverse = step.operand(), step.result()
     if not x.size:
@@ -253,6 +253,6 @@ def _pinv(g: Array, step: Step) -> Several:
 
 
 # The derivative of the values needs the vectors, so both come from one factorization.
-RULES[ops.EIGVALS] = Substitute(lambda x: eig(x).eigenvalues)
-RULES[ops.EIGVALSH] = Substitute(lambda x: eigh(x).eigenvalues)
-RULES[ops.SVDVALS] = Substitute(lambda x: svd(x, full_matrices=False).S)
+RULES[primitives.EIGVALS] = Substitute(lambda x: eig(x).eigenvalues)
+RULES[primitives.EIGVALSH] = Substitute(lambda x: eigh(x).eigenvalues)
+RULES[primitives.SVDVALS] = Substitute(lambda x: svd(x, full_matrices=False).S)

@@ -134,6 +134,6 @@ _WITHOUT_GRADIENT = """
     equal not_equal less less_equal greater greater_equal isfinite isinf isnan signbit
     logical_and logical_or logical_xor logical_not
     bitwise_and bitwise_or bitwise_xor bitwise_invert bitwise_left_shift bitwise_right_shift
-    all any argmax argmin argsort isin unique nonzero searchsorted repeat_each iota linspace check
+    all any argmax argmin argsort isin unique nonzero searchsorted repeat_each iota linspace check stop_gradient
 """
 RULES.update(dict.fromkeys(OPS[name] for name in _WITHOUT_GRADIENT.split()))

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from ...._api.fourier import FFTN, IFFTN, IRFFTN, RFFTN
 from ...._array.array import Array
 from ...._array.dispatch import apply, cast
 from ...._array.views import iota
+from ...._core import primitives
 from ...._core.dtypes import COMPLEX_OF, REAL_OF
 from ...._core.shapes import Shape
 from ..rules import Step, rule
@@ -20,23 +20,23 @@ def _has_twin(spectrum: Array, size: int, axis: int) -> Array:
     return cast((frequencies > 0) & (2 * frequencies < size), REAL_OF[spectrum._dtype])
 
 
-@rule(FFTN)
+@rule(primitives.FFTN)
 def _fftn(g: Array, step: Step, sizes: Shape, axes: Axes, norm: str) -> list[Array]:
-    return [apply(IFFTN, g, g._dtype, sizes, axes, _ADJOINT_NORM[norm])]
+    return [apply(primitives.IFFTN, g, g._dtype, sizes, axes, _ADJOINT_NORM[norm])]
 
 
-@rule(IFFTN)
+@rule(primitives.IFFTN)
 def _ifftn(g: Array, step: Step, sizes: Shape, axes: Axes, norm: str) -> list[Array]:
-    return [apply(FFTN, g, g._dtype, sizes, axes, _ADJOINT_NORM[norm])]
+    return [apply(primitives.FFTN, g, g._dtype, sizes, axes, _ADJOINT_NORM[norm])]
 
 
-@rule(RFFTN)
+@rule(primitives.RFFTN)
 def _rfftn(g: Array, step: Step, sizes: Shape, axes: Axes, norm: str) -> list[Array]:
     halved = g * (1.0 - 0.5 * _has_twin(g, sizes[-1], axes[-1]))
-    return [apply(IRFFTN, halved, REAL_OF[g._dtype], sizes, axes, _ADJOINT_NORM[norm])]
+    return [apply(primitives.IRFFTN, halved, REAL_OF[g._dtype], sizes, axes, _ADJOINT_NORM[norm])]
 
 
-@rule(IRFFTN)
+@rule(primitives.IRFFTN)
 def _irfftn(g: Array, step: Step, sizes: Shape, axes: Axes, norm: str) -> list[Array]:
-    spectrum = apply(RFFTN, g, COMPLEX_OF[g._dtype], sizes, axes, _ADJOINT_NORM[norm])
+    spectrum = apply(primitives.RFFTN, g, COMPLEX_OF[g._dtype], sizes, axes, _ADJOINT_NORM[norm])
     return [spectrum * (1.0 + _has_twin(spectrum, sizes[-1], axes[-1]))]

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 
 from ...._api.elementwise import conj
-from ...._api.linear_algebra import MATMUL
 from ...._array.array import Array
 from ...._array.views import reshaped
+from ...._core import primitives
 from ..cotangents import Product
 from ..rules import Step, rule
 
@@ -26,7 +26,7 @@ def _shaped(product: Product, like: Array) -> Array | Product:
     return product if like.ndim == 2 else reshaped(product.formed(), like.shape)
 
 
-@rule(MATMUL, operands=True)
+@rule(primitives.MATMUL, operands=True)
 def _matmul(g: Array, step: Step) -> list[Array | Product | None]:
     x, y = conjugate(step.operand(0)), conjugate(step.operand(1))
     left = x if x.ndim > 1 else reshaped(x, (1, *x.shape))

@@ -7,20 +7,11 @@ import math
 from ...._api.data_types import finfo
 from ...._api.elementwise import abs
 from ...._api.manipulation import concat, flip
-from ...._api.statistical import (
-    CUMULATIVE_PROD,
-    CUMULATIVE_SUM,
-    MAX,
-    MIN,
-    PROD,
-    SUM,
-    cumulative_prod,
-    cumulative_sum,
-    sum,
-)
+from ...._api.statistical import cumulative_prod, cumulative_sum, sum
 from ...._array.array import Array
 from ...._array.dispatch import cast
 from ...._array.views import along, broadcasted, moved, reshaped
+from ...._core import primitives
 from ...._core.shapes import reduced
 from ..cotangents import is_eager_on_host
 from ..rules import Step, rule
@@ -34,12 +25,12 @@ def _with_axes(x: Array, step: Step, axes: Axes) -> Array:
     return reshaped(x, reduced(step.shapes[0], axes, True))
 
 
-@rule(SUM, rearranges=True)
+@rule(primitives.SUM, rearranges=True)
 def _sum(g: Array, step: Step, axes: Axes, keepdims: bool) -> list[Array]:
     return [broadcasted(_with_axes(g, step, axes), step.shapes[0])]
 
 
-@rule(MAX, MIN, operands=True, result=True)
+@rule(primitives.MAX, primitives.MIN, operands=True, result=True)
 def _extreme(g: Array, step: Step, axes: Axes, keepdims: bool) -> list[Array]:
     hits = cast(step.operand() == _with_axes(step.result(), step, axes), g._dtype)
     return [hits * (_with_axes(g, step, axes) / sum(hits, axis=axes, keepdims=True))]
@@ -66,7 +57,7 @@ def product_of_others(x: Array, axes: Axes) -> Array:
     return moved(reshaped(others, lines.shape), front, axes)
 
 
-@rule(PROD, operands=True, result=True)
+@rule(primitives.PROD, operands=True, result=True)
 def _prod(g: Array, step: Step, axes: Axes, keepdims: bool) -> list[Array | None]:
     x, out = step.operand(), _with_axes(step.result(), step, axes)
     if not x.size:
@@ -80,12 +71,12 @@ def _sum_from_here(g: Array, axis: int) -> Array:
     return flip(cumulative_sum(flip(g, axis=axis), axis=axis), axis=axis)
 
 
-@rule(CUMULATIVE_SUM)
+@rule(primitives.CUMULATIVE_SUM)
 def _cumulative_sum(g: Array, step: Step, axis: int) -> list[Array]:
     return [_sum_from_here(g, axis)]
 
 
-@rule(CUMULATIVE_PROD, operands=True, result=True)
+@rule(primitives.CUMULATIVE_PROD, operands=True, result=True)
 def _cumulative_prod(g: Array, step: Step, axis: int) -> list[Array | None]:
     x, out = conjugate(step.operand()), conjugate(step.result())
     if not x.size:

@@ -7,27 +7,12 @@ import math
 
 from ...._api.creation import zeros
 from ...._api.indexing import take_along_axis
-from ...._api.sorting import SORT, argsort
+from ...._api.sorting import argsort
 from ...._array.array import Array
 from ...._array.dispatch import apply_many
-from ...._array.transfer import TO_DEVICE, to_device
-from ...._array.views import (
-    CONCAT,
-    GATHER,
-    PERMUTE_DIMS,
-    RESHAPE,
-    SCATTER_ADD,
-    SCATTER_SET,
-    SLICE,
-    SLICE_SET,
-    Selection,
-    along,
-    iota,
-    permuted,
-    reshaped,
-    sliced,
-    with_slice,
-)
+from ...._array.transfer import to_device
+from ...._array.views import Selection, along, iota, permuted, reshaped, sliced, with_slice
+from ...._core import primitives
 from ...._core.devices import Device
 from ...._core.shapes import Shape, broadcast, inverse_permutation
 from ..cotangents import Placed, Scattered, only_where
@@ -38,61 +23,63 @@ def _zeros(shape: Shape, like: Array) -> Array:
     return zeros(shape, dtype=like._dtype, device=like._device)
 
 
-@rule(RESHAPE, rearranges=True)
+@rule(primitives.RESHAPE, rearranges=True)
 def _reshape(g: Array, step: Step, shape: Shape) -> list[Array]:
     return [reshaped(g, step.shapes[0])]
 
 
-@rule(PERMUTE_DIMS, rearranges=True)
+@rule(primitives.PERMUTE_DIMS, rearranges=True)
 def _permute_dims(g: Array, step: Step, axes: tuple[int, ...]) -> list[Array]:
     return [permuted(g, inverse_permutation(axes))]
 
 
-@rule(CONCAT, rearranges=True)
+@rule(primitives.CONCAT, rearranges=True)
 def _concat(g: Array, step: Step, axis: int) -> list[Array]:
     edges = itertools.accumulate((shape[axis] for shape in step.shapes), initial=0)
     return [along(g, axis, slice(start, stop)) for start, stop in itertools.pairwise(edges)]
 
 
-@rule(TO_DEVICE, rearranges=True)
+@rule(primitives.TO_DEVICE, rearranges=True)
 def _to_device(g: Array, step: Step, source: Device) -> list[Array]:
     return [to_device(g, source)]
 
 
-@rule(SLICE, rearranges=True)
+@rule(primitives.SLICE, rearranges=True)
 def _slice(g: Array, step: Step, selected: Selection) -> list[Placed]:
     return [Placed(g, selected)]
 
 
-@rule(SLICE_SET, rearranges=True)
+@rule(primitives.SLICE_SET, rearranges=True)
 def _slice_set(g: Array, step: Step, selected: Selection) -> list[Array | None]:
     return [with_slice(g, _zeros(step.shapes[1], g), selected) if step.wants(0) else None, sliced(g, selected)]
 
 
-@rule(GATHER, rearranges=True)
+@rule(primitives.GATHER, rearranges=True)
 def _gather(g: Array, step: Step) -> list[Scattered]:
     return [Scattered(g, step.operands_from(1))]
 
 
-@rule(SCATTER_ADD)
+@rule(primitives.SCATTER_ADD)
 def _scatter_add(g: Array, step: Step) -> list[Array | None]:
-    return [g, apply_many(GATHER, (g, *step.operands_from(2)), g._dtype) if step.wants(1) else None]
+    return [g, apply_many(primitives.GATHER, (g, *step.operands_from(2)), g._dtype) if step.wants(1) else None]
 
 
-@rule(SCATTER_SET)
+@rule(primitives.SCATTER_SET)
 def _scatter_set(g: Array, step: Step) -> list[Array | None]:
     indices = step.operands_from(2)
     to_base = to_value = None
     if step.wants(0):
-        to_base = apply_many(SCATTER_SET, (g, _zeros(step.shapes[1], g), *indices), g._dtype)
+        to_base = apply_many(primitives.SCATTER_SET, (g, _zeros(step.shapes[1], g), *indices), g._dtype)
     if step.wants(1):
         # Of the values written to one place only one stays. Writing their numbers in the same way shows which.
         common = broadcast(*[index.shape for index in indices])
         numbers = reshaped(iota(math.prod(common), g._device), common)
-        written = apply_many(SCATTER_SET, (_zeros(g.shape[: len(indices)], numbers), numbers, *indices), numbers._dtype)
-        stayed = apply_many(GATHER, (written, *indices), numbers._dtype) == numbers
+        written = apply_many(
+            primitives.SCATTER_SET, (_zeros(g.shape[: len(indices)], numbers), numbers, *indices), numbers._dtype
+        )
+        stayed = apply_many(primitives.GATHER, (written, *indices), numbers._dtype) == numbers
         stayed = reshaped(stayed, common + (1,) * (g.ndim - len(indices)))
-        to_value = only_where(stayed, apply_many(GATHER, (g, *indices), g._dtype))
+        to_value = only_where(stayed, apply_many(primitives.GATHER, (g, *indices), g._dtype))
     return [to_base, to_value]
 
 
@@ -100,4 +87,4 @@ def _sort(x: Array, axis: int, descending: bool, stable: bool) -> Array:
     return take_along_axis(x, argsort(x, axis=axis, descending=descending, stable=stable), axis=axis)
 
 
-RULES[SORT] = Substitute(_sort)
+RULES[primitives.SORT] = Substitute(_sort)
