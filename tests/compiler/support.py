@@ -5,16 +5,15 @@ from unittest import mock
 import numpy as np
 
 import xparray as xp
-from xparray._compiler.cpu import tiling
-from xparray._compiler.graph import mirror, simplify
+from xparray._compiler.cpu import costs, tiling
 
 
 @contextlib.contextmanager
 def every_pass():
     """Let small arrays through the passes that are meant for large ones."""
     with (
-        mock.patch.object(mirror, "MIRROR_FROM", 0),
-        mock.patch.object(simplify, "REWRITE_MATMUL_FROM", 0),
+        mock.patch.object(costs, "MIRROR_FROM", 0),
+        mock.patch.object(costs, "REWRITE_MATMUL_FROM", 0),
         mock.patch.object(tiling, "TILE_FROM", 0),
     ):
         yield

@@ -1,20 +1,79 @@
-"""The passes from a recording to a program, in order."""
+"""The stages from a recording to a function that runs, in order."""
 
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+from .._core.backend import Native
+from .._core.devices import Device
+from .cpu.target import CpuTarget
+from .graph.computation import Computation
 from .graph.fuse import fuse
-from .graph.mirror import gains_from_mirror, mirrored
+from .graph.mirror import mirror
+from .graph.nodes import Node
+from .graph.placement import Placement
 from .graph.simplify import simplify
 from .loops.expressions import interning
-from .recording import Recording
+from .runtime.batch import batch_launches
+from .runtime.explain import explain
+from .runtime.link import compile_launches, link
+from .runtime.plan import plan_memory
 from .runtime.program import Program
-from .schedule.buffers import schedule
+from .schedule.buffers import assign_buffers
+from .schedule.instructions import write_program
+from .schedule.lower import lower
+from .schedule.optimize import optimize
+from .schedule.steps import order
+from .target import Target, Targets
 
 
-def compile_recording(recording: Recording, strides: list[tuple[int, ...]]) -> Program:
+class Recording(Protocol):
+    inputs: list[Node]
+    outputs: list[Node]
+    writes: dict[int, Node]
+    effects: list[Node]
+
+
+class Executable(NamedTuple):
+    """``run(*input_arrays)`` gives the list of output arrays, and updates the inputs that were written."""
+
+    run: Callable[..., list[Native]]
+    explanation: str
+
+    def explain(self) -> str:
+        return self.explanation
+
+
+def _make_target(device: Device) -> Target | None:
+    if device._backend.in_host_memory:
+        return CpuTarget()
+    from .._backends.cupy.backend import CupyBackend
+    from .cuda.target import CudaTarget
+
+    return CudaTarget(device._backend) if isinstance(device._backend, CupyBackend) else None
+
+
+_TARGETS = Targets(_make_target)
+_PLACEMENT = Placement(_TARGETS)
+
+
+def compile_recording(recording: Recording, strides: list[tuple[int, ...]]) -> Executable:
     """Compile for inputs that have the given strides, in bytes."""
-    is_mirrored = gains_from_mirror(recording, strides)
-    if is_mirrored:
-        recording, strides = mirrored(recording), [layout[::-1] for layout in strides]
-    simplified = simplify(recording)
+    shapes = [node.shape for node in recording.outputs]
+    computation = Computation(recording.inputs, strides, recording.outputs, shapes, recording.writes, recording.effects)
+    computation = mirror(computation, _PLACEMENT)
+    computation = simplify(computation, _PLACEMENT)
     with interning():
-        plan = schedule(simplified, fuse(simplified), strides)
-        return Program(simplified, plan, [node.shape for node in recording.outputs], is_mirrored)
+        fusion = fuse(computation, _PLACEMENT)
+        steps = lower(fusion)
+        steps = order(steps, computation)
+        buffers = assign_buffers(steps, computation, fusion)
+        program = write_program(computation, fusion, steps, buffers, _PLACEMENT)
+        return compile_program(program)
+
+
+def compile_program(program: Program) -> Executable:
+    program = optimize(program, _TARGETS)
+    program = plan_memory(program, _TARGETS)
+    program = batch_launches(program, _TARGETS)
+    launchers = compile_launches(program, _TARGETS)
+    return Executable(link(program, launchers, _TARGETS), explain(program, launchers))

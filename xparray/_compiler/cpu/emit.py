@@ -10,12 +10,12 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from ..._core.dtypes import DType, bool_, int32, int64
-from ..graph.table import MATH_COST, SHORT
+from ..graph.table import MATH_COST
 from ..llvm.assembly import Register, literal, type_of
+from ..llvm.costs import cost_of
 from ..llvm.emit import Emitter
 from ..loops.expressions import Expr, Var, dependents, walk
-from ..loops.nests import Nest, Store
-from ..loops.restructure import cost_of
+from ..loops.nests import SHORT, Nest, Store
 
 # A float sum adds this many terms per lane in plain arithmetic, then adds that to a compensated total.
 _SUM_BLOCK = 32

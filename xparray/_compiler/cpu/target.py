@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
@@ -11,14 +12,16 @@ import numpy as np
 from ..._core.backend import Native
 from ..._core.dtypes import DType
 from ..._core.shapes import Shape
-from ..graph.table import SHORT
 from ..llvm import machine
 from ..llvm.assembly import Source
+from ..llvm.costs import cost_of
 from ..loops.expressions import Var
-from ..loops.nests import Buffer, Launch, Nest, Runner, resolved_params
-from ..loops.restructure import coalesced, cost_of, evaluations, unrolled
+from ..loops.nests import SHORT, Buffer, Nest, evaluations, resolved_params
+from ..loops.restructure import coalesced, unrolled
 from ..runtime import memory
 from ..runtime.threads import pool, thread_count
+from ..target import Launcher, Target
+from .costs import CpuCosts
 from .emit import LoopEmitter
 from .tiling import tiled
 from .vectorize import choose_lanes, packed
@@ -93,9 +96,10 @@ def kernel_for(nest: Nest, host: machine.Machine) -> Kernel:
     return Kernel(source, emitter.access.params, tasks, is_threaded, description)
 
 
-class CpuRunner(Runner):
-    fuses_reductions = True
+class CpuTarget(Target):
+    costs = CpuCosts()
     uses_arena = True
+    writers = MappingProxyType({"matmul": np.matmul})
 
     def optimize(self, nest: Nest) -> tuple[list[Nest], list[Buffer]]:
         nest = nest if nest.ordered else unrolled(coalesced(nest))
@@ -106,7 +110,7 @@ class CpuRunner(Runner):
         (*copies, nest), scratch = packed(nest, lanes)
         return [*copies, *tiled(nest, choose_lanes(nest, bits) if copies else lanes, bits)], scratch
 
-    def compile(self, batches: Sequence[Sequence[Nest]]) -> list[Launch]:
+    def compile(self, batches: Sequence[Sequence[Nest]]) -> list[Launcher]:
         kernels = [[kernel_for(nest, machine.host()) for nest in batch] for batch in batches]
         codes = iter(machine.compiled([kernel.source for batch in kernels for kernel in batch]))
         return [_launch(batch, [next(codes) for _ in batch]) for batch in kernels]
@@ -115,8 +119,8 @@ class CpuRunner(Runner):
         return memory.allocator(shape, dtype)
 
 
-def _launch(kernels: list[Kernel], codes: list[machine.Code]) -> Launch:
-    holders: dict[str, int] = {}
+def _launch(kernels: list[Kernel], codes: list[machine.Code]) -> Launcher:
+    holders: dict[Buffer, int] = {}
     jobs = []
     data: list[int] = []
     for kernel, code in zip(kernels, codes):
@@ -142,4 +146,4 @@ def _launch(kernels: list[Kernel], codes: list[machine.Code]) -> Launch:
     function = partial(threads.launch_with_workers if rows[:, 5].any() else threads.launch, table.ctypes.data)
     # The table holds only addresses, so the function must keep what they point to.
     function.__dict__["keep"] = table, words, codes
-    return Launch(function, list(holders), [kernel.description for kernel in kernels])
+    return Launcher(function, list(holders), [kernel.description for kernel in kernels])

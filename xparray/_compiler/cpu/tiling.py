@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from ..graph.table import MATH_COST, SHORT
+from ..graph.table import MATH_COST
+from ..llvm.costs import cost_of
 from ..loops.expressions import Expr, Var, affine, dependents, substitution, variable
-from ..loops.nests import Nest
-from ..loops.restructure import cost_of, evaluations
+from ..loops.nests import SHORT, Nest, evaluations
 
 TILE_FROM = 1 << 18  # evaluations of the inner loop, below which the longer code does not repay its compile time
 _ROWS = 4
@@ -53,7 +53,7 @@ def tiled(nest: Nest, lanes: dict[Var, int], vector_bits: int) -> list[Nest]:
         return [nest]
     reductions = [expr for expr in counts if expr.op == "reduce"]
     if not vectors:
-        # Each step of a scan waits for the one before, but those of other rows need not.
+        # Each step of a cumulative op waits for the one before, but those of other rows need not.
         return _jammed(replace(nest, lanes=lanes), outers[-1]) if nest.ordered and not reductions else [nest]
     (inner,) = vectors
     for outer in reversed(outers):

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Iterable
 
-from ..graph.table import MATH_COST, SHORT
+from ..graph.table import MATH_COST
+from ..llvm.costs import cost_of
 from ..loops.expressions import Affine, Expr, Var, affine, combine, expression, walk
-from ..loops.nests import Buffer, Nest, Store
-from ..loops.restructure import cost_of, enclosing_loops, evaluations, iterations, with_values_mapped
+from ..loops.nests import SHORT, Buffer, Nest, Store, enclosing_loops, evaluations, iterations
+from ..loops.restructure import with_values_mapped
 
 _REUSE_FOR_PACKING = 8
 _MAX_LANES = 32
@@ -110,7 +111,7 @@ def packed(nest: Nest, lanes: dict[Var, int]) -> tuple[list[Nest], list[Buffer]]
         variables = (*[atom for atom, _ in others if atom is not var], var)
         # Rows are padded, or those of a power-of-two length would all compete for one set of the cache.
         row = (var.extent + 15) // 16 * 16 | 16
-        buffer = Buffer.contiguous((*[each.extent for each in variables[:-1]], row), load.dtype)
+        buffer = Buffer.contiguous((*[each.extent for each in variables[:-1]], row), load.dtype, load.param.device)
         address = combine(zip(map(affine, variables), buffer.strides))
         copies.append(Nest(variables, [Store(buffer, (address,), load)]))
         buffers.append(buffer)

@@ -5,10 +5,10 @@ from typing import NamedTuple
 from ..._core.dtypes import int64
 from ..graph.table import MATH_COST
 from ..llvm.assembly import Register, Source
+from ..llvm.costs import cost_of
 from ..llvm.emit import Emitter
 from ..loops.expressions import Var, walk
-from ..loops.nests import Buffer, Nest, resolved_params
-from ..loops.restructure import cost_of, iterations
+from ..loops.nests import Buffer, Nest, iterations, resolved_params
 
 ENTRY, BODY = "xparray_kernel", "body"
 THREADS_PER_BLOCK = 256
@@ -25,7 +25,7 @@ class Kernel(NamedTuple):
 
     body: Source
     entry: str  # the text of the function that is launched, which calls the body
-    holders: list[str]
+    holders: list[Buffer]
     words: list[int]
     takes_table: bool
     blocks: int
@@ -115,7 +115,7 @@ def _entry_by_value(params: list[int | tuple[Buffer, int]], words: list[int], op
 
 def kernel_for(nest: Nest) -> Kernel:
     emitter = _ThreadEmitter(nest)
-    holders: dict[str, int] = {}
+    holders: dict[Buffer, int] = {}
     words = resolved_params(emitter.access.params, holders)
     takes_table = len(holders) + len(words) > _MAX_ARGUMENT_WORDS
     if takes_table:

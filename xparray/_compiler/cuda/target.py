@@ -11,9 +11,11 @@ from ..._backends.cupy.backend import CupyBackend
 from ..._core.backend import Native
 from ..._core.dtypes import DType
 from ..._core.shapes import Shape
-from ..loops.nests import Buffer, Launch, Nest, Runner
+from ..loops.nests import Buffer, Nest
 from ..loops.restructure import coalesced
+from ..target import Launcher, Target
 from . import ptx as cuda_ptx
+from .costs import CudaCosts
 from .emit import ENTRY, THREADS_PER_BLOCK, Kernel, kernel_for
 
 _CACHE_SIZE = 1024
@@ -22,8 +24,8 @@ _BLOCK = (THREADS_PER_BLOCK,)
 Operands = tuple[Native, ...]
 
 
-class CudaRunner(Runner):
-    fuses_reductions = False
+class CudaTarget(Target):
+    costs = CudaCosts()
     uses_arena = False  # CuPy's pool reuses memory, in the order of the stream
 
     def __init__(self, backend: CupyBackend) -> None:
@@ -37,7 +39,7 @@ class CudaRunner(Runner):
         variables = sorted(nest.variables, key=lambda var: -abs(address.stride(var) or 0))
         return [coalesced(replace(nest, variables=tuple(variables)))], []
 
-    def compile(self, batches: Sequence[Sequence[Nest]]) -> list[Launch]:
+    def compile(self, batches: Sequence[Sequence[Nest]]) -> list[Launcher]:
         with self._backend.gpu:
             launches = [self._launch(batch) for batch in batches]
             # The program's constants were queued on this stream, and its next call may come on another.
@@ -68,8 +70,8 @@ class CudaRunner(Runner):
 
         return with_table if kernel.takes_table else with_arguments
 
-    def _launch(self, nests: Sequence[Nest]) -> Launch:
-        holders: dict[str, int] = {}
+    def _launch(self, nests: Sequence[Nest]) -> Launcher:
+        holders: dict[Buffer, int] = {}
         starters, descriptions = [], []
         for nest in nests:
             kernel = kernel_for(nest)
@@ -82,4 +84,4 @@ class CudaRunner(Runner):
                 start(operands)
 
         function = self._backend.on_this_gpu(starters[0] if len(starters) == 1 else in_order)
-        return Launch(function, list(holders), descriptions)
+        return Launcher(function, list(holders), descriptions)

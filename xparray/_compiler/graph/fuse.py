@@ -15,23 +15,18 @@ from typing import Any, NamedTuple
 
 from ..._core.shapes import Shape
 from ..loops.expressions import ZERO, Affine, Index, Var, affine, bounded, combine, free_in, index_value, variable
-from ..loops.indices import broadcast_index, view_index
-from .nodes import LITERAL, Node, ancestors
-from .placement import entry_for
-from .simplify import Simplified
-from .table import SHORT, TABLE, Kind
+from ..loops.indices import broadcast_index, loop_variables
+from ..loops.nests import SHORT
+from .computation import Computation
+from .indexing import reduced_axes, reduction_operand_index, view_index
+from .nodes import LITERAL, Node
+from .placement import Placement
+from .table import TABLE, Kind
 
-_CHEAP = 8  # recomputing this much per element beats a round trip through the cache
 _MAX_WORK_LISTED = 48
-_SMALL_LOOP = 1 << 12
-_LARGE = 1 << 20
 _MAX_STORES = 8
 _MAX_PARTS = 8
 _MAX_DEMANDS = 8
-# Past the first size a group ends where the graph repeats itself, so that an unrolled loop gives identical kernels.
-# Past the second it ends anyway, which keeps compile time linear. Short loops gain little from long kernels.
-_SIZES_FOR_SHORT_LOOPS = (48, 160)
-_SIZES = (256, 512)
 
 
 @dataclass(eq=False)
@@ -62,31 +57,11 @@ class Fusion(NamedTuple):
     views: set[Node]  # views that library calls take natively
     in_memory: set[Node]
 
-
-def loop_variables(extents: Shape, taken: frozenset[Var]) -> tuple[Index, tuple[Var, ...]]:
-    variables: list[Var] = []
-    index = []
-    for extent in extents:
-        if extent > 1:
-            variables.append(variable(extent, (*taken, *variables)))
-        index.append(affine(variables[-1]) if extent > 1 else ZERO)
-    return tuple(index), tuple(variables)
-
-
-def reduced_axes(node: Node) -> tuple[int, ...]:
-    axes: tuple[int, ...] = node.params[node.op == "partial"]
-    return axes
-
-
-def reduction_operand_index(node: Node, index: Index, inner: Index) -> Index:
-    """The index into a reduction's operand, from the result's index and one along the reduced axes."""
-    axes = reduced_axes(node)
-    along = dict(zip(axes, inner))
-    if node.op == "partial":
-        along[axes[0]] = combine([(index[axes[0]], node.params[2]), (inner[0], 1)])
-        return tuple(along.get(axis, entry) for axis, entry in enumerate(index))
-    kept = iter(index)
-    return tuple(along[axis] if axis in along else next(kept) for axis in range(len(index) + len(axes)))
+    def viewed(self, node: Node) -> Node:
+        """The node whose memory a library call reads for the operand `node`."""
+        while node in self.views:
+            node = node.args[0]
+        return node
 
 
 def _evaluations(loops: tuple[Var, ...], free: frozenset[Var]) -> int:
@@ -101,10 +76,11 @@ def _evaluations(loops: tuple[Var, ...], free: frozenset[Var]) -> int:
 
 
 class _Fuser:
-    def __init__(self, simplified: Simplified) -> None:
-        self.results = {*simplified.outputs, *simplified.writes.values()}
-        self.nodes = ancestors([*self.results, *simplified.checks])
-        self.entries = {node: entry_for(node) for node in self.nodes}
+    def __init__(self, computation: Computation, placement: Placement) -> None:
+        self.costs = placement.costs
+        self.results = {*computation.outputs, *computation.writes.values()}
+        self.nodes = computation.live_nodes()
+        self.kinds = {node: placement.kind(node) for node in self.nodes}
         self.demands: dict[Node, dict[Demand, tuple[Var, ...]]] = defaultdict(dict)
         self.read_by_call: dict[Node, int] = {}  # the highest stage of a library call that reads the node
         self.whole_operands: set[Node] = set()
@@ -122,16 +98,16 @@ class _Fuser:
         """Estimate, from the inputs forwards, what each node costs to compute from memory."""
         stored = set(self.results)
         for node in self.nodes:
-            if self.entries[node].kind is Kind.LIBRARY:
+            if self.kinds[node] is Kind.LIBRARY:
                 stored.update(node.args)
         for node in self.nodes:
-            kind, cost = self.entries[node][:2]
+            kind = self.kinds[node]
             size = node.size
             below = [self.pattern[arg] for arg in node.args[:3]]
             self.pattern[node] = tuple(
                 hash((node.op, *[each[depth - 1] for each in below if depth])) for depth in range(4)
             )
-            if kind in (Kind.MEMORY, Kind.LIBRARY, Kind.SCAN):
+            if kind in (Kind.MEMORY, Kind.LIBRARY, Kind.CUMULATIVE):
                 self.weight[node], self.footprint[node] = 0, size
                 stored.add(node)
                 continue
@@ -141,7 +117,7 @@ class _Fuser:
             elif kind is Kind.PIECEWISE:
                 work = {node: max(sum(part.values()) for part in parts)}
             else:
-                work = {node: cost}
+                work = {node: TABLE[node.op].cost}
                 for part in parts:
                     work.update(part)
             self.weight[node] = min(1000, sum(work.values()))
@@ -165,7 +141,7 @@ class _Fuser:
         return self.work[operand]
 
     def is_loop(self, node: Node) -> bool:
-        return self.entries[node].kind is Kind.REDUCTION and node.args[0].size > SHORT * node.size
+        return self.kinds[node] is Kind.REDUCTION and node.args[0].size > SHORT * node.size
 
     def head(self, node: Node) -> Node:
         """The representative of the nodes that share operands with this one, and so gain from sharing a kernel."""
@@ -176,7 +152,7 @@ class _Fuser:
 
     def run(self) -> Fusion:
         for node in reversed(self.nodes):
-            kind = self.entries[node].kind
+            kind = self.kinds[node]
             demands = self.demands.pop(node, {})
             if self.is_native_view(node):
                 self.fusion.views.add(node)
@@ -188,8 +164,8 @@ class _Fuser:
             elif kind is Kind.LIBRARY:
                 if node not in self.fusion.views:
                     self.add_call(node, demands)
-            elif kind is Kind.SCAN:
-                self.add_scan(node, demands)
+            elif kind is Kind.CUMULATIVE:
+                self.add_cumulative(node, demands)
             elif node not in self.results and node not in self.read_by_call and self.should_inline(node, demands):
                 for demand, loops in demands.items():
                     self.inline(node, demand, loops)
@@ -200,7 +176,7 @@ class _Fuser:
     def is_native_view(self, node: Node) -> bool:
         if node not in self.read_by_call or TABLE.get(node.op) is not TABLE["reshape"] or node in self.results:
             return False
-        if self.entries[node].kind is Kind.LIBRARY:
+        if self.kinds[node] is Kind.LIBRARY:
             return True
         # BLAS cannot read a broadcast operand, and a scatter can reuse the memory of one that has its own.
         return node not in self.whole_operands and node.args[0].size >= node.size
@@ -220,16 +196,15 @@ class _Fuser:
         if node.op in ("scatter_set", "scatter_add"):
             self.whole_operands.add(node.args[0])
 
-    def add_scan(self, node: Node, demands: dict[Demand, Any]) -> None:
+    def add_cumulative(self, node: Node, demands: dict[Demand, Any]) -> None:
         self.fusion.in_memory.add(node)
         group = self.new_group(node, self.first_reader(node, demands) + 1)
-        group.reason = "" if node in self.results else "a scan is a kernel of its own"
+        group.reason = "" if node in self.results else "a cumulative op is a kernel of its own"
         group.stores[node] = tuple(range(len(node.shape)))
         group.ops[node.op] += 1
         (operand,) = node.args
         self.demands[operand][Demand(group, group.index, node)] = group.loops
-        # Along the last axis a scan has no vectors, so anything costly is better done before.
-        if self.weight[operand] > _CHEAP and node.params[0] == len(node.shape) - 1:
+        if self.costs(node).precomputes_terms(node.shape, node.params[0], self.weight[operand]):
             group.is_full = True
 
     def new_group(self, node: Node, stage: int) -> Group:
@@ -238,7 +213,7 @@ class _Fuser:
         return self.fusion.groups[-1]
 
     def should_inline(self, node: Node, demands: dict[Demand, tuple[Var, ...]]) -> bool:
-        kind = self.entries[node].kind
+        kind = self.kinds[node]
         if not demands or kind is Kind.VIEW or kind is Kind.GENERATED:
             return True
         if node.op == "partial" or any(self.ends_before(demand.group, node) for demand in demands):
@@ -246,40 +221,26 @@ class _Fuser:
         if kind is Kind.PIECEWISE:
             few_parts = len(node.args) <= _MAX_PARTS and self.chain.get(node) != _MAX_PARTS
             return few_parts and len(demands) <= 5
-        size, weight = node.size, self.weight[node]
+        size, weight, costs = node.size, self.weight[node], self.costs(node)
         evaluations = sum([_evaluations(loops, free_in(demand.index)) for demand, loops in demands.items()])
         if self.is_loop(node):
             (demand, *others) = demands
-            # Threads share out the outer loops, so each would repeat a reduction that stands before them.
-            starves_threads = size < 8 and math.prod(demand.group.shape) > max(size, _SMALL_LOOP)
-            return not others and evaluations <= size and not starves_threads
-        if len(demands) == 1 and evaluations <= max(size, _SMALL_LOOP):
+            return not others and evaluations <= size and not costs.starves_threads(size, math.prod(demand.group.shape))
+        if len(demands) == 1 and evaluations <= max(size, costs.small_loop):
             return True
         if len(demands) > _MAX_DEMANDS and weight > 2 and evaluations > size:
             return False
         repeats = min(evaluations / size - 1, 4 if len(demands) == 1 else math.inf)
-        return weight * repeats <= self.cost_of_memory(node)
-
-    def is_expanded(self, node: Node) -> bool:
-        """Whether it is large, and computed from far smaller arrays."""
-        return node.size >= _LARGE and node.size >= 16 * self.footprint[node]
-
-    def cost_of_memory(self, node: Node) -> int:
-        """How much recomputing for each element beats a round trip through memory."""
-        if self.is_expanded(node):
-            return min(64 * node.size // _LARGE, 512)
-        return 3 * _CHEAP if node.size >= _LARGE else _CHEAP
+        return weight * repeats <= costs.of_memory(size, self.footprint[node])
 
     def ends_before(self, group: Group, node: Node) -> bool:
-        soft, hard = (
-            _SIZES
-            if math.prod(group.shape) > _SMALL_LOOP or self.footprint[node] > _SMALL_LOOP
-            else _SIZES_FOR_SHORT_LOOPS
-        )
+        costs, footprint = self.costs(node), self.footprint[node]
+        is_small = max(math.prod(group.shape), footprint) <= costs.small_loop
+        soft, hard = costs.small_kernel_sizes if is_small else costs.kernel_sizes
         if group.size >= hard or (group.size >= soft and self.pattern[node][-1] == group.pattern):
             group.is_full = True
         # Storing an outer product only to end a group would cost more memory than the whole program needs.
-        return group.is_full and not (self.is_expanded(node) and group.size < 4 * hard)
+        return group.is_full and not (costs.is_expanded(node.size, footprint) and group.size < 4 * hard)
 
     def give_memory(self, node: Node, demands: dict[Demand, tuple[Var, ...]]) -> None:
         self.fusion.in_memory.add(node)
@@ -293,7 +254,8 @@ class _Fuser:
                 return
         key = stage + 1, node.shape, node.device, node if self.is_piecewise(node) else self.head(node)
         group = self.open_groups.get(key)
-        if group is None or group.is_full or len(group.stores) >= _MAX_STORES or group.size >= _SIZES[0]:
+        longest = self.costs(node).kernel_sizes[0]
+        if group is None or group.is_full or len(group.stores) >= _MAX_STORES or group.size >= longest:
             group = self.open_groups[key] = self.new_group(node, stage + 1)
             group.reason = self.reason_for_memory(node, demands)
         group.stores[node] = tuple(range(len(node.shape)))
@@ -312,7 +274,7 @@ class _Fuser:
         return "it has many parts" if self.is_piecewise(node) else "its elements would be computed many times"
 
     def is_piecewise(self, node: Node) -> bool:
-        return self.entries[node].kind is Kind.PIECEWISE
+        return self.kinds[node] is Kind.PIECEWISE
 
     def storable_axes(self, node: Node, demand: Demand, loops: tuple[Var, ...]) -> tuple[int | None, ...] | None:
         """The loop axes along which a group that computes `node` anyway could store it, if its loops cover it once."""
@@ -337,7 +299,7 @@ class _Fuser:
     def inline(self, node: Node, demand: Demand, loops: tuple[Var, ...]) -> None:
         """Pass a demand on to the operands of `node`."""
         group, index, branch = demand
-        kind = self.entries[node].kind
+        kind = self.kinds[node]
         if kind is not Kind.VIEW and kind is not Kind.GENERATED:
             group.size += 1
             group.ops[f"partial {node.params[0]}" if node.op == "partial" else node.op] += 1
@@ -372,7 +334,7 @@ class _Fuser:
             found = [bounded("wrap", somewhere, (node, axis), 0, size - 1) for axis, size in enumerate(source.shape)]
             need(source, (*found[: len(indices)], *index[len(picked) :]))
         elif kind is Kind.PIECEWISE:
-            # A few parts of one shape share their loops; see `lower.merged`.
+            # A few parts of one shape share their loops; see `restructure.merged`.
             share = node.op == "concat" and len(node.args) <= SHORT and len({arg.shape for arg in node.args}) == 1
             for position, part in enumerate(node.args):
                 at, within = _index_in_part(node, part, index, loops)
@@ -398,5 +360,5 @@ def _index_in_part(node: Node, part: Node, index: Index, loops: tuple[Var, ...])
     return tuple(entries), loops
 
 
-def fuse(simplified: Simplified) -> Fusion:
-    return _Fuser(simplified).run()
+def fuse(computation: Computation, placement: Placement) -> Fusion:
+    return _Fuser(computation, placement).run()

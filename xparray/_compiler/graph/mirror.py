@@ -1,4 +1,4 @@
-"""Reverses the axes of a whole recording whose large inputs are in Fortran order.
+"""Reverses the axes of a whole computation whose large inputs are in Fortran order.
 
 Every later pass takes the last axis for the contiguous one. Mirrored, such inputs are in C order, and the results come
 out in Fortran order, as NumPy's would.
@@ -9,12 +9,10 @@ from itertools import pairwise
 from typing import Any
 
 from ..._core.shapes import Shape
-from ..recording import Recording
+from .computation import Computation
 from .nodes import CONSTANT, INPUT, LITERAL, Graph, Node
-from .placement import entry_for
+from .placement import Placement
 from .table import Kind
-
-MIRROR_FROM = 1 << 15
 
 
 def _is_fortran(node: Node, strides: tuple[int, ...]) -> bool:
@@ -26,17 +24,19 @@ def _has_order(node: Node) -> bool:
     return sum(size > 1 for size in node.shape) > 1
 
 
-def gains_from_mirror(recording: Recording, strides: list[tuple[int, ...]]) -> bool:
+def _gains(computation: Computation, placement: Placement) -> bool:
     """Whether most of the memory that kernels will read is in Fortran order."""
-    fortran = {node for node, layout in zip(recording.inputs, strides) if _is_fortran(node, layout)}
-    if not fortran or not all(node.device._backend.in_host_memory for node in fortran):
+    fortran = {node for node, layout in zip(computation.inputs, computation.strides) if _is_fortran(node, layout)}
+    if not fortran or not all(placement.targets.get(node.device) for node in fortran):
         return False
-    nodes = recording.live_nodes()
+    nodes = computation.live_nodes()
     size = sum(node.size for node in nodes if node in fortran)
-    others = [node for node in nodes if node not in fortran and entry_for(node).kind in (Kind.MEMORY, Kind.LIBRARY)]
+    others = [node for node in nodes if node not in fortran and placement.kind(node) in (Kind.MEMORY, Kind.LIBRARY)]
     in_c_order = sum(node.size for node in others if _has_order(node))
+    if size <= in_c_order or not all(placement.costs(node).mirrors(size) for node in fortran):
+        return False
     # An outer product of small inputs is laid out by the program, not by them.
-    return size >= MIRROR_FROM and size > in_c_order and 4 * size >= max(node.size for node in nodes)
+    return 4 * size >= max(node.size for node in nodes)
 
 
 def _without_ones(shape: Shape) -> Shape:
@@ -44,7 +44,8 @@ def _without_ones(shape: Shape) -> Shape:
 
 
 class _Mirror:
-    def __init__(self) -> None:
+    def __init__(self, placement: Placement) -> None:
+        self.placement = placement
         self.graph = Graph()
         self.images: dict[Node, Node] = {}
 
@@ -61,7 +62,7 @@ class _Mirror:
 
     def params(self, node: Node) -> tuple[Any, ...] | None:
         """The parameters of the op's mirror image, if it has one."""
-        kind, last = entry_for(node).kind, len(node.args[0].shape) - 1 if node.args else 0
+        kind, last = self.placement.kind(node), len(node.args[0].shape) - 1 if node.args else 0
         if kind is Kind.ELEMENTWISE or node.op == "check":
             return node.params
         if node.op in ("broadcast_to", "slice", "slice_set"):
@@ -86,24 +87,25 @@ class _Mirror:
         if params is None:
             args = tuple(map(self.flipped, args))
             return self.flipped(graph.add(node.op, args, node.params, node.shape, node.dtype, node.device))
-        if node.op == "broadcast_to" or entry_for(node).kind is Kind.ELEMENTWISE:
+        if node.op == "broadcast_to" or self.placement.kind(node) is Kind.ELEMENTWISE:
             args = tuple(self.padded(arg, len(node.shape)) for arg in args)
         return graph.add(node.op, args, params, node.shape[::-1], node.dtype, node.device)
 
 
-def mirrored(recording: Recording) -> Recording:
-    """The same computation on transposed inputs, which gives transposed results."""
-    mirror = _Mirror()
-    images = mirror.images
-    for node in recording.inputs:
-        images[node] = mirror.graph.input(node.shape[::-1], node.dtype, node.device)
-    for node in recording.live_nodes():
+def mirror(computation: Computation, placement: Placement) -> Computation:
+    """The same computation on transposed inputs, with transposed results, if that is faster."""
+    if not _gains(computation, placement):
+        return computation
+    builder = _Mirror(placement)
+    images = builder.images
+    for node in computation.inputs:
+        images[node] = builder.graph.input(node.shape[::-1], node.dtype, node.device)
+    for node in computation.live_nodes():
         if node.op != INPUT:
-            images[node] = mirror.image(node)
+            images[node] = builder.image(node)
     return replace(
-        recording,
-        inputs=[images[node] for node in recording.inputs],
-        outputs=[images[node] for node in recording.outputs],
-        writes={at: images[node] for at, node in recording.writes.items()},
-        effects=[images[node] for node in recording.effects],
+        computation.mapped(images),
+        strides=[layout[::-1] for layout in computation.strides],
+        shapes=[shape[::-1] for shape in computation.shapes],
+        is_mirrored=True,
     )

@@ -1,35 +1,19 @@
-"""Rewrites a recording into a smaller, more regular graph that gives the same values."""
+"""Rewrites a computation into a smaller, more regular graph that gives the same values."""
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from ..._core.devices import Device
 from ..._core.dtypes import DType, bool_, int32, int64
 from ..._core.shapes import Shape, broadcast, reduced, with_size
-from ..recording import Recording
+from .computation import Computation
 from .nodes import CONSTANT, INPUT, LITERAL, Graph, Node
-from .placement import entry_for, runner_for
-from .table import COMBINER, SHORT, TABLE, Kind
-
-# A reduction of this many elements is split in two stages if it has too few results to share among threads, or if it
-# walks down the columns of an array in memory. The blocks depend on shapes alone, so the thread count changes no bit.
-_SPLIT_FROM = 1 << 17
-_FEW_RESULTS = 32
-_BLOCK_ELEMENTS = 1 << 14
-_BLOCK_ROWS = 32
-REWRITE_MATMUL_FROM = 1 << 14
-
-
-class Simplified(NamedTuple):
-    """Outputs and writes are distinct nodes, none of them an input or a constant."""
-
-    inputs: list[Node]
-    outputs: list[Node]
-    writes: dict[int, Node]
-    checks: list[Node]
+from .placement import Placement
+from .table import COMBINER, TABLE, Kind
 
 
 def _literal_of(node: Node) -> Any:
@@ -54,7 +38,8 @@ def _block_near(size: int, wanted: int) -> int:
 class Simplifier:
     """Builds the new graph. `make` applies the rule for an op, if it has one, before it adds a node."""
 
-    def __init__(self) -> None:
+    def __init__(self, placement: Placement) -> None:
+        self.placement = placement
         self.graph = Graph()
         self.checks: dict[Node, None] = {}
         self.footprint: dict[Node, int] = {}  # the size of the largest array in memory that a node is computed from
@@ -63,8 +48,8 @@ class Simplifier:
         return self.rewritten(self.graph.add(op, args, params, shape, dtype, args[0].device))
 
     def rewritten(self, node: Node) -> Node:
-        entry = entry_for(node)
-        if entry.kind in (Kind.LIBRARY, Kind.MEMORY, Kind.SCAN):
+        kind = self.placement.kind(node)
+        if kind in (Kind.LIBRARY, Kind.MEMORY, Kind.CUMULATIVE):
             self.footprint[node] = node.size
         else:
             self.footprint[node] = max([self.footprint.get(arg, 0) for arg in node.args], default=0)
@@ -72,11 +57,11 @@ class Simplifier:
             self.check_indices(node)
         if node.op == "matmul":
             return self.matmul(node) or node
-        if entry.kind in (Kind.LIBRARY, Kind.MEMORY, Kind.GENERATED):
+        if kind in (Kind.LIBRARY, Kind.MEMORY, Kind.GENERATED):
             return node
         if 0 in node.shape and node.args[0].op != LITERAL:
             return self.full(0, node)
-        if entry.kind is Kind.ELEMENTWISE and all(_literal_of(arg) is not None for arg in node.args):
+        if kind is Kind.ELEMENTWISE and all(_literal_of(arg) is not None for arg in node.args):
             return self.folded(node)
         rule = _RULES.get(node.op)
         return (rule and rule(self, node)) or node
@@ -229,16 +214,15 @@ class Simplifier:
         return None if node.args[0].size else self.full(0, node)
 
     def matmul(self, node: Node) -> Node | None:
-        """BLAS is called once for each matrix of a stack, which is slow if they are many or tiny."""
         a, b = node.args
-        runner = runner_for(node.device)
-        if node.size < REWRITE_MATMUL_FROM or len(b.shape) < 2 or len(a.shape) < 2 or not a.size or runner is None:
+        if len(b.shape) < 2 or len(a.shape) < 2 or not a.size or self.placement.targets.get(node.device) is None:
             return None
-        if a.shape[-1] <= SHORT and node.dtype._kind != "c" and runner.fuses_reductions:
+        costs = self.placement.costs(node)
+        if node.dtype._kind != "c" and costs.fuses_product(node.size, a.shape[-1]):
             rows = self.view("reshape", a, (*a.shape, 1))
             columns = self.view("reshape", b, (*b.shape[:-2], 1, *b.shape[-2:]))
             return self.reduce("sum", self.binary("multiply", rows, columns), (len(node.shape) - 1,))
-        if len(a.shape) > 2 and len(b.shape) == 2:
+        if len(a.shape) > 2 and len(b.shape) == 2 and costs.flattens_stack(node.size):
             rows = self.view("reshape", a, (math.prod(a.shape[:-1]), a.shape[-1]))
             product = self.make("matmul", (rows, b), (), (rows.shape[0], b.shape[1]), node.dtype)
             return self.view("reshape", product, node.shape)
@@ -267,19 +251,11 @@ class Simplifier:
         if not axes:
             # A sum starts from +0, so it is never -0.
             return self.binary("add", x, 0) if node.op == "sum" and x.dtype._kind == "f" else x
-        return self.in_two_stages(node) if x.size >= _SPLIT_FROM else None
+        block = self.placement.costs(node).reduction_block(x.shape, axes, self.footprint.get(x, 0))
+        return None if block is None else self.in_two_stages(node, block)
 
-    def in_two_stages(self, node: Node) -> Node | None:
+    def in_two_stages(self, node: Node, wanted: int) -> Node:
         x, axes = node.args[0], node.params[0]
-        row = math.prod(x.shape[axes[-1] + 1 :])
-        if row > 1 and 2 * self.footprint.get(x, 0) >= x.size:
-            wanted = max(_BLOCK_ROWS, _BLOCK_ELEMENTS // 8 // row)
-        elif node.size < _FEW_RESULTS:
-            wanted = _BLOCK_ELEMENTS
-        else:
-            return None
-        if x.size // node.size < 4 * wanted:
-            return None
         first = len(axes) - 1
         while x.shape[axes[first]] <= wanted:
             wanted //= x.shape[axes[first]]
@@ -308,11 +284,12 @@ _RULES: dict[str, Callable[[Simplifier, Node], Node | None]] = {
 }
 
 
-def simplify(recording: Recording) -> Simplified:
-    simplifier = Simplifier()
+def simplify(computation: Computation, placement: Placement) -> Computation:
+    """Afterwards outputs and writes are distinct nodes, none an input or a constant, and every effect is a check."""
+    simplifier = Simplifier(placement)
     graph = simplifier.graph
-    new = {node: simplifier.rewritten(graph.input(node.shape, node.dtype, node.device)) for node in recording.inputs}
-    for node in recording.live_nodes():
+    new = {node: simplifier.rewritten(graph.input(node.shape, node.dtype, node.device)) for node in computation.inputs}
+    for node in computation.live_nodes():
         if node.op == CONSTANT:
             new[node] = simplifier.rewritten(graph.constant(node.data, node.dtype, node.device))
         elif node.op == LITERAL:
@@ -329,15 +306,16 @@ def simplify(recording: Recording) -> Simplified:
     claimed: set[Node] = set()
 
     def with_own_memory(node: Node) -> Node:
-        kind = entry_for(node).kind
+        kind = placement.kind(node)
         is_native_view = kind is Kind.LIBRARY and TABLE.get(node.op) in (TABLE["reshape"], TABLE[LITERAL])
         if node in claimed or kind is Kind.MEMORY or node.op == LITERAL or is_native_view:
             node = Node(graph, "copy", (node,), (), node.shape, node.dtype, node.device)
         claimed.add(node)
         return node
 
-    inputs = [new[node] for node in recording.inputs]
-    writes = {at: with_own_memory(new[node]) for at, node in recording.writes.items() if new[node] is not inputs[at]}
+    inputs = [new[node] for node in computation.inputs]
+    writes = {at: with_own_memory(new[node]) for at, node in computation.writes.items() if new[node] is not inputs[at]}
     # The program reshapes an output for nothing, so a reshape at the end need not be computed.
-    results = [new[node].args[0] if new[node].op == "reshape" else new[node] for node in recording.outputs]
-    return Simplified(inputs, [with_own_memory(node) for node in results], writes, list(simplifier.checks))
+    results = [new[node].args[0] if new[node].op == "reshape" else new[node] for node in computation.outputs]
+    outputs = [with_own_memory(node) for node in results]
+    return replace(computation, inputs=inputs, outputs=outputs, writes=writes, effects=list(simplifier.checks))

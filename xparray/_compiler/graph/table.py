@@ -14,7 +14,7 @@ class Kind(Enum):
     PIECEWISE = "one operand or another, by index"
     GATHER = "an index read from an operand"
     REDUCTION = "a loop"
-    SCAN = "each element from the one before"
+    CUMULATIVE = "each element from the one before"
     LIBRARY = "a native call"
 
 
@@ -54,7 +54,7 @@ TABLE = {
     **_entries("sum prod max min any all argmax argmin partial", Entry(Kind.REDUCTION, 1)),
     "matmul": Entry(Kind.LIBRARY, reason="BLAS is faster"),
     **_entries("scatter_set scatter_add", Entry(Kind.LIBRARY, reason="values decide where it writes")),
-    **_entries("cumulative_sum cumulative_prod", Entry(Kind.SCAN, 1)),
+    **_entries("cumulative_sum cumulative_prod", Entry(Kind.CUMULATIVE, 1)),
     **_entries("sort argsort searchsorted isin", Entry(Kind.LIBRARY, reason="sorts and searches are library calls")),
     **_entries("real imag", Entry(Kind.LIBRARY, reason="complex numbers run natively")),
     "linspace": Entry(Kind.LIBRARY, reason="it keeps the library's rounding"),
@@ -70,7 +70,7 @@ TABLE = {
     **_entries("nonzero unique repeat_each", Entry(Kind.LIBRARY, reason="values decide its shape")),
 }
 
-# For each reduction or scan, the elementwise op that combines two of its terms.
+# For each reduction or cumulative op, the elementwise op that combines two of its terms.
 COMBINER = {
     "sum": "add",
     "prod": "multiply",
@@ -79,7 +79,4 @@ COMBINER = {
     "any": "logical_or",
     "all": "logical_and",
 }
-SCAN_COMBINER = {"cumulative_sum": "add", "cumulative_prod": "multiply"}
-
-# Axes up to this long are unrolled.
-SHORT = 4
+CUMULATIVE_COMBINER = {"cumulative_sum": "add", "cumulative_prod": "multiply"}

@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 
 from ..._core.dtypes import DType, bool_, int64, uint8
-from ..graph.table import SHORT
 from ..loops.expressions import Affine
-from ..loops.nests import Buffer
+from ..loops.nests import SHORT, Buffer
 from .assembly import Assembler, Register, literal, type_of
 
 # An access this close to an earlier one of the same pattern, as in a stencil, is addressed from it.

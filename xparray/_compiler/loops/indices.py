@@ -1,11 +1,10 @@
-"""Index arithmetic: where in its operand a view or an elementwise op finds the element at an index."""
+"""Index arithmetic: dividing, cutting, broadcasting and reshaping affine indices."""
 
 from bisect import bisect_left
 from collections.abc import Sequence
 
 from ..._core.shapes import Shape
-from ..graph.nodes import Node
-from .expressions import ZERO, Affine, Expr, Index, Var, bounded, combine, index_value
+from .expressions import ZERO, Affine, Expr, Index, Var, affine, bounded, combine, index_value, variable
 
 
 class Refine(Exception):
@@ -14,6 +13,16 @@ class Refine(Exception):
     def __init__(self, var: Var, at: int, into_two_loops: bool) -> None:
         # Either the range is cut at `at`, or the loop becomes two nested ones, the inner of extent `at`.
         self.var, self.at, self.into_two_loops = var, at, into_two_loops
+
+
+def loop_variables(extents: Shape, taken: frozenset[Var]) -> tuple[Index, tuple[Var, ...]]:
+    variables: list[Var] = []
+    index = []
+    for extent in extents:
+        if extent > 1:
+            variables.append(variable(extent, (*taken, *variables)))
+        index.append(affine(variables[-1]) if extent > 1 else ZERO)
+    return tuple(index), tuple(variables)
 
 
 def divide(value: Affine, divisor: int, refine: bool) -> tuple[Affine, Affine]:
@@ -80,7 +89,7 @@ def broadcast_index(index: Index, shape: Shape) -> Index:
     return tuple([ZERO if size == 1 else entry for entry, size in zip(index[len(index) - len(shape) :], shape)])
 
 
-def _reshaped_index(index: Index, shape: Shape, source: Shape, refine: bool) -> Index:
+def reshaped_index(index: Index, shape: Shape, source: Shape, refine: bool) -> Index:
     """Matches runs of axes that hold as many elements, from the last, and unravels within each run."""
     result = [ZERO] * len(source)
     given = [(entry, size) for entry, size in zip(index, shape) if size != 1]
@@ -101,14 +110,3 @@ def _reshaped_index(index: Index, shape: Shape, source: Shape, refine: bool) -> 
             flat, result[axis] = divide(flat, source[axis], refine)
         result[run[-1]] = flat
     return tuple(result)
-
-
-def view_index(node: Node, index: Index, refine: bool) -> Index:
-    source = node.args[0].shape
-    if node.op == "broadcast_to":
-        return broadcast_index(index, source)
-    if node.op == "slice":
-        return tuple([entry.scaled(line.step, line.start) for entry, line in zip(index, node.params[0])])
-    if node.op == "permute_dims":
-        return tuple([entry for _, entry in sorted(zip(node.params[0], index), key=lambda pair: pair[0])])
-    return _reshaped_index(index, node.shape, source, refine)

@@ -1,32 +1,50 @@
-"""What the passes hand to a device, and what they need from it."""
+"""Loop nests, the buffers that they address, and how often their expressions run."""
 
 from __future__ import annotations
 
 import math
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from enum import Enum
 from typing import Any, NamedTuple
 
-from ..._core.backend import Native
+from ..._core.devices import Device
 from ..._core.dtypes import DType
 from ..._core.shapes import Shape
 from .expressions import Expr, Index, Rewriter, Var
 
+# Loops up to this long are unrolled.
+SHORT = 4
+
+
+class Owner(Enum):
+    """Whose memory a buffer is."""
+
+    CALLER = "an input"
+    PROGRAM = "a constant, which every run shares"
+    RUN = "a temporary or a result, which each run makes anew"
+
 
 @dataclass(eq=False)
 class Buffer:
-    """Memory that kernels address. It starts `offset` bytes into the native array in the program variable `holder`."""
+    """Memory that kernels address. It is a native array of its own, or starts `offset` bytes into `arena`."""
 
     shape: Shape
     dtype: DType
+    device: Device
     strides: tuple[int, ...]  # in elements
-    holder: str = ""
+    owner: Owner = Owner.RUN
+    arena: Buffer | None = None
     offset: int = 0
 
     @classmethod
-    def contiguous(cls, shape: Shape, dtype: DType) -> Buffer:
-        return cls(shape, dtype, tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape))))
+    def contiguous(cls, shape: Shape, dtype: DType, device: Device) -> Buffer:
+        return cls(shape, dtype, device, tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape))))
+
+    @property
+    def holder(self) -> Buffer:
+        """The buffer whose native array holds this one."""
+        return self.arena or self
 
     @property
     def nbytes(self) -> int:
@@ -57,34 +75,33 @@ class Nest:
         return [Store(target, tuple(map(rewriter.affine, at)), rewriter(value)) for target, at, value in self.stores]
 
 
-class Launch(NamedTuple):
-    """Compiled nests. ``function(operands)`` runs them in order, given the tuple of arrays that `holders` names."""
-
-    function: Callable[[tuple[Native, ...]], object]
-    holders: list[str]
-    descriptions: list[str]  # one for each nest, for `explain`
+def iterations(loops: Iterable[Var]) -> int:
+    return math.prod([var.extent for var in loops])
 
 
-class Runner(ABC):
-    """Compiles and launches nests on one kind of device."""
-
-    fuses_reductions: bool
-    uses_arena: bool  # temporaries share one NumPy allocation, rather than each having its own
-
-    @abstractmethod
-    def optimize(self, nest: Nest) -> tuple[list[Nest], list[Buffer]]:
-        """Nests that do the work of one whose addresses are flat, and the scratch buffers that they need."""
-
-    @abstractmethod
-    def compile(self, batches: Sequence[Sequence[Nest]]) -> list[Launch]:
-        """One launch for each run of consecutive nests. Their buffers have holders by now."""
-
-    @abstractmethod
-    def allocator(self, shape: Shape, dtype: DType) -> Callable[[], Native]:
-        """A function that gives a new C-contiguous array on each call."""
+def enclosing_loops(nest: Nest) -> dict[Expr, tuple[Var, ...]]:
+    """The loops around each expression once it is fully hoisted; the longest, if it has several places."""
+    found: dict[Expr, tuple[Var, ...]] = {}
+    pending = [(value, nest.variables) for value in nest.values]
+    seen = set()
+    while pending:
+        expr, loops = pending.pop()
+        while loops and loops[-1] not in expr.free:
+            loops = loops[:-1]
+        if (expr, loops) not in seen:
+            seen.add((expr, loops))
+            found[expr] = max(found[expr], loops, key=iterations) if expr in found else loops
+            inner = (*loops, expr.param[1]) if expr.op == "reduce" else loops
+            pending.extend([(child, inner) for child in expr.operands])
+    return found
 
 
-def resolved_params(params: Sequence[int | tuple[Buffer, int]], holders: dict[str, int]) -> list[int]:
+def evaluations(nest: Nest) -> dict[Expr, int]:
+    """How many times each expression is computed."""
+    return {expr: iterations(loops) for expr, loops in enclosing_loops(nest).items()}
+
+
+def resolved_params(params: Sequence[int | tuple[Buffer, int]], holders: dict[Buffer, int]) -> list[int]:
     """A kernel's parameters as plain ints. `holders` gains the position of each operand that is new."""
     words = [0 if isinstance(param, tuple) else param for param in params]
     for position, param in enumerate(params):

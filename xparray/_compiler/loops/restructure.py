@@ -1,30 +1,22 @@
-"""Passes over one nest: flat addresses, merged loops, unrolling, and how often each expression runs."""
+"""Rewrites of nests that any target may use: flat addresses, merged and coalesced loops, and unrolling."""
 
-import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from itertools import pairwise
+from typing import Any
 
-from ..graph.nodes import Node
-from ..graph.table import SHORT, TABLE
 from .expressions import ZERO, Affine, Expr, Var, affine, dependents, expression, mapped, substitution, variable, walk
 from .indices import flat_address
-from .nests import Buffer, Nest, Store
+from .nests import SHORT, Buffer, Nest, Store
 
 _MAX_UNROLLED = 600
-
-
-def cost_of(expr: Expr) -> int:
-    if expr.op in ("floor_divide", "remainder") and expr.dtype._kind != "f" and expr.args[1].op == "const":
-        return 6
-    return TABLE[expr.op].cost if expr.op in TABLE else expr.op != "const"
 
 
 def with_values_mapped(nest: Nest, change: Callable[[Expr], Expr]) -> Nest:
     return replace(nest, stores=nest.rewritten(mapped(nest.values, change)))
 
 
-def with_flat_addresses(nest: Nest, buffers: Mapping[Node, Buffer]) -> Nest:
+def with_flat_addresses(nest: Nest, buffers: Mapping[Any, Buffer]) -> Nest:
     """Replace nodes and their indices by buffers and element addresses."""
 
     def flatten(expr: Expr) -> Expr:
@@ -38,6 +30,21 @@ def with_flat_addresses(nest: Nest, buffers: Mapping[Node, Buffer]) -> Nest:
         for node, index, value in with_values_mapped(nest, flatten).stores
     ]
     return replace(nest, stores=stores)
+
+
+def merged(nests: list[Nest]) -> list[Nest]:
+    """Join the few boxes that have the same loops, such as those of a short `stack`, so that they share their work."""
+    alike: dict[tuple[Var, ...], list[Nest]] = {}
+    for nest in nests:
+        alike.setdefault(nest.variables, []).append(nest)
+    result = []
+    for group in alike.values():
+        if len(group) > SHORT or len(nests) > 2 * SHORT:
+            result.extend(group)
+        else:
+            stores = list(dict.fromkeys(store for nest in group for store in nest.stores))
+            result.append(replace(group[0], stores=stores))
+    return result
 
 
 def _run_as_one(outer: Var, inner: Var, values: list[Expr], addresses: Iterable[Affine]) -> bool:
@@ -100,29 +107,3 @@ def unrolled(nest: Nest) -> Nest:
             stores = list(dict.fromkeys(store for copy in copies for store in copy))
             nest = Nest(tuple(other for other in nest.variables if other is not var), stores, nest.in_place)
     return nest
-
-
-def iterations(loops: Iterable[Var]) -> int:
-    return math.prod([var.extent for var in loops])
-
-
-def enclosing_loops(nest: Nest) -> dict[Expr, tuple[Var, ...]]:
-    """The loops around each expression once it is fully hoisted; the longest, if it has several places."""
-    found: dict[Expr, tuple[Var, ...]] = {}
-    pending = [(value, nest.variables) for value in nest.values]
-    seen = set()
-    while pending:
-        expr, loops = pending.pop()
-        while loops and loops[-1] not in expr.free:
-            loops = loops[:-1]
-        if (expr, loops) not in seen:
-            seen.add((expr, loops))
-            found[expr] = max(found[expr], loops, key=iterations) if expr in found else loops
-            inner = (*loops, expr.param[1]) if expr.op == "reduce" else loops
-            pending.extend([(child, inner) for child in expr.operands])
-    return found
-
-
-def evaluations(nest: Nest) -> dict[Expr, int]:
-    """How many times each expression is computed."""
-    return {expr: iterations(loops) for expr, loops in enclosing_loops(nest).items()}

@@ -1,72 +1,11 @@
-"""Orders the steps of a program and gives each stored node a buffer, reusing an operand's where that is safe."""
+"""Gives each stored node a buffer, reusing an operand's where that is safe."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-
-from ..graph.fuse import Fusion, Group
+from ..graph.computation import Computation
+from ..graph.fuse import Fusion
 from ..graph.nodes import CONSTANT, Node
-from ..graph.placement import entry_for, runner_for
-from ..graph.simplify import Simplified
 from ..loops.expressions import Expr, Index, free_in, walk
-from ..loops.nests import Buffer, Nest
-from ..loops.restructure import with_flat_addresses
-from .lower import lower, merged
-
-
-@dataclass(eq=False)
-class Step:
-    """A group's nests, or one library call."""
-
-    results: list[Node]
-    reads: set[Node]
-    group: Group | None = None
-    nests: list[Nest] = field(default_factory=list)
-    scratch: list[Buffer] = field(default_factory=list)
-    in_place: bool = False
-
-
-@dataclass
-class Schedule:
-    steps: list[Step]
-    buffers: dict[Node, Buffer]
-    views: set[Node]
-
-
-def viewed(node: Node, views: set[Node]) -> Node:
-    """The node whose memory a library call reads for the operand `node`."""
-    while node in views:
-        node = node.args[0]
-    return node
-
-
-def _steps(fusion: Fusion) -> Iterator[Step]:
-    for group in fusion.groups:
-        nests = lower(group, fusion.in_memory)
-        loads = {expr.param for nest in nests for expr in walk(nest.values) if expr.op == "load"}
-        yield Step(list(group.stores), loads - group.stores.keys(), group, nests)
-    for call in fusion.calls:
-        yield Step([call], {viewed(arg, fusion.views) for arg in call.args})
-
-
-def _may_fail(step: Step) -> bool:
-    return step.group is None and entry_for(step.results[0]).may_fail
-
-
-def _ordered(steps: list[Step], simplified: Simplified) -> list[Step]:
-    """The steps that are needed, in the order traced, except that all that can fail come before any other result."""
-    maker = {node: step for step in steps for node in step.results}
-
-    def time(step: Step) -> int:
-        return max(node.number for node in step.results)
-
-    def makers(step: Step) -> list[Step]:
-        return sorted({maker[node] for node in step.reads if node in maker}, key=time)
-
-    results = [*simplified.checks, *simplified.outputs, *simplified.writes.values()]
-    needed = sorted(walk([maker[node] for node in results], makers), key=time)
-    if not simplified.writes:
-        return walk(needed, makers)
-    return walk([*filter(_may_fail, needed), *needed], makers)
+from ..loops.nests import Buffer, Owner
+from .steps import Step
 
 
 def _disjoint(a: Index, b: Index) -> bool:
@@ -100,19 +39,16 @@ def _is_load(value: Expr, node: Node, index: Index) -> bool:
 
 
 class _Allocator:
-    def __init__(
-        self, simplified: Simplified, strides: list[tuple[int, ...]], steps: list[Step], in_memory: set[Node]
-    ) -> None:
+    def __init__(self, computation: Computation, steps: list[Step], in_memory: set[Node]) -> None:
         self.in_memory = in_memory
         self.buffers: dict[Node, Buffer] = {}
         self.tenant: dict[Buffer, Node] = {}
-        for node, layout in zip(simplified.inputs, strides):
-            self.place(node, _strided(node, layout))
-        self.inputs = set(self.buffers.values())
-        self.outputs = set(simplified.outputs)
-        self.home = {node: self.buffers[simplified.inputs[at]] for at, node in simplified.writes.items()}
+        for node, layout in zip(computation.inputs, computation.strides):
+            self.place(node, _strided(node, layout, Owner.CALLER))
+        self.outputs = set(computation.outputs)
+        self.home = {node: self.buffers[computation.inputs[at]] for at, node in computation.writes.items()}
         self.last_read = {node: time for time, step in enumerate(steps) for node in step.reads}
-        self.last_failure = max([time for time, step in enumerate(steps) if _may_fail(step)], default=-1)
+        self.last_failure = max([time for time, step in enumerate(steps) if step.may_raise], default=-1)
 
     def place(self, node: Node, buffer: Buffer) -> None:
         self.buffers[node], self.tenant[buffer] = buffer, node
@@ -128,7 +64,7 @@ class _Allocator:
         old = self.tenant[buffer]
         if old in self.outputs or old in self.home or self.last_read.get(old, -1) > time:
             return False
-        if buffer not in self.inputs:
+        if buffer.owner is Owner.RUN:
             return True
         # An input may change only if the function changed it, and only once nothing can fail any more.
         return (
@@ -140,9 +76,7 @@ class _Allocator:
 
     def assign(self, step: Step, time: int) -> None:
         for node in step.reads - self.buffers.keys():
-            self.place(
-                node, _strided(node, node.data.strides) if node.op == CONSTANT else Buffer.contiguous((), node.dtype)
-            )
+            self.place(node, _strided(node, node.data.strides if node.op == CONSTANT else (), Owner.PROGRAM))
         for node in step.results:
             base = self.updated(node)
             candidates = [] if base is None else [self.buffers[base]]
@@ -154,7 +88,7 @@ class _Allocator:
                     self.place(node, buffer)
                     break
             else:
-                self.place(node, Buffer.contiguous(node.shape, node.dtype))
+                self.place(node, Buffer.contiguous(node.shape, node.dtype, node.device))
 
     def overwrites(self, step: Step, node: Node, old: Node) -> bool:
         """Make `step` write `node` over `old`, if it safely can."""
@@ -164,8 +98,8 @@ class _Allocator:
             return step.in_place
         if not _can_overwrite(step, node, old):
             return False
-        step.in_place = True
         for nest in step.nests:
+            nest.in_place = True
             nest.stores = [
                 each for each in nest.stores if each.target is not node or not _is_load(each.value, old, each.index)
             ]
@@ -178,21 +112,14 @@ def _is_view_of(node: Node, base: Node, in_memory: set[Node]) -> bool:
     return node is base
 
 
-def _strided(node: Node, strides: tuple[int, ...]) -> Buffer:
-    return Buffer(node.shape, node.dtype, tuple(stride // (node.dtype._bits // 8) for stride in strides))
+def _strided(node: Node, strides: tuple[int, ...], owner: Owner) -> Buffer:
+    elements = tuple(stride // (node.dtype._bits // 8) for stride in strides)
+    return Buffer(node.shape, node.dtype, node.device, elements, owner)
 
 
-def schedule(simplified: Simplified, fusion: Fusion, strides: list[tuple[int, ...]]) -> Schedule:
-    steps = _ordered(list(_steps(fusion)), simplified)
-    allocator = _Allocator(simplified, strides, steps, fusion.in_memory)
+def assign_buffers(steps: list[Step], computation: Computation, fusion: Fusion) -> dict[Node, Buffer]:
+    """Also marks the steps that work in place, and drops their stores of what is there already."""
+    allocator = _Allocator(computation, steps, fusion.in_memory)
     for time, step in enumerate(steps):
         allocator.assign(step, time)
-        nests, step.nests = merged([nest for nest in step.nests if nest.stores]), []
-        for nest in nests:
-            runner = runner_for(step.results[0].device)
-            assert runner is not None
-            nest.in_place = step.in_place
-            optimized, scratch = runner.optimize(with_flat_addresses(nest, allocator.buffers))
-            step.nests += optimized
-            step.scratch += scratch
-    return Schedule(steps, allocator.buffers, fusion.views)
+    return allocator.buffers

@@ -2,15 +2,15 @@
 
 from bisect import bisect_right
 from collections.abc import Generator
-from dataclasses import replace
 from itertools import accumulate
 from typing import Any, NamedTuple
 
 from ..._core.dtypes import DType, bool_, int32, int64
 from ..._core.shapes import Shape, with_size
-from ..graph.fuse import Group, loop_variables, reduced_axes, reduction_operand_index
+from ..graph.fuse import Fusion, Group
+from ..graph.indexing import reduced_axes, reduction_operand_index, view_index
 from ..graph.nodes import LITERAL, Node
-from ..graph.table import COMBINER, SCAN_COMBINER, SHORT, TABLE, Kind
+from ..graph.table import COMBINER, CUMULATIVE_COMBINER, TABLE, Kind
 from ..loops.expressions import (
     ZERO,
     Affine,
@@ -24,16 +24,18 @@ from ..loops.expressions import (
     free_in,
     index_value,
     substitution,
+    walk,
 )
-from ..loops.indices import Refine, broadcast_index, clamped, cut, divide, view_index
-from ..loops.nests import Nest, Store
+from ..loops.indices import Refine, broadcast_index, clamped, cut, divide, loop_variables
+from ..loops.nests import SHORT, Nest, Store
+from .steps import Step
 
 # Loops are cut until every index is affine, but into no more boxes than this. The rest is chosen element by element.
 _MAX_BOXES = 96
 _MAX_REDUCTION_BOXES = 12
 
 # Yields the operand elements that it needs and is sent each one, so that deep graphs need no deep Python stack.
-Steps = Generator[tuple[Node, Index, bool], Expr, Any]
+Lowering = Generator[tuple[Node, Index, bool], Expr, Any]
 
 
 class Box(NamedTuple):
@@ -93,9 +95,9 @@ class _Lowerer:
         self.known: dict[tuple[Node, Index], Expr] = {}
         self.starts: dict[Node, list[int]] = {}
 
-    def drive(self, steps: Steps) -> Any:
-        """Run `steps`, lowering each element that it asks for."""
-        stack: list[tuple[Steps, Any]] = [(steps, None)]
+    def drive(self, lowering: Lowering) -> Any:
+        """Run `lowering`, lowering each element that it asks for."""
+        stack: list[tuple[Lowering, Any]] = [(lowering, None)]
         answer: Any = None
         while stack:
             try:
@@ -113,7 +115,7 @@ class _Lowerer:
                     stack.append((self.element(node, index, refine), (node, index)))
         return answer
 
-    def over_boxes(self, shape: Shape, taken: frozenset[Var], limit: int, refine: bool, visit: Any) -> Steps:
+    def over_boxes(self, shape: Shape, taken: frozenset[Var], limit: int, refine: bool, visit: Any) -> Lowering:
         """Cover `shape` with boxes, cutting as `visit(index, refine)` asks. Gives each box's variables and result."""
         pending = [Box.whole(shape)]
         done: list[tuple[tuple[Var, ...], Any]] = []
@@ -128,14 +130,14 @@ class _Lowerer:
                 pending.extend(reversed(box.refined(variables.index(request.var), request)))
         return done
 
-    def stores(self, index: Index, refine: bool) -> Steps:
+    def stores(self, index: Index, refine: bool) -> Lowering:
         stores = []
         for node, axes in self.group.stores.items():
             at = tuple([ZERO if axis is None else index[axis] for axis in axes])
             stores.append(Store(node, at, (yield node, at, refine)))
         return stores
 
-    def element(self, node: Node, index: Index, refine: bool) -> Steps:
+    def element(self, node: Node, index: Index, refine: bool) -> Lowering:
         if node.op == LITERAL:
             return constant(node.params[0], node.dtype)
         if node in self.in_memory and node not in self.group.stores:
@@ -158,7 +160,7 @@ class _Lowerer:
             return (yield from self.reduction(node, index, refine))
         return (yield from getattr(self, node.op)(node, index, refine))
 
-    def reduction(self, node: Node, index: Index, refine: bool) -> Steps:
+    def reduction(self, node: Node, index: Index, refine: bool) -> Lowering:
         (source,), axes = node.args, reduced_axes(node)
         extents = [source.shape[axis] for axis in axes]
         combiner = COMBINER[node.params[0] if node.op == "partial" else node.op]
@@ -169,7 +171,7 @@ class _Lowerer:
                 cut(index[axes[0]], whole_blocks)
             extents[0] = rest if low == whole_blocks else node.params[2]
 
-        def term(inner: Index, refine: bool) -> Steps:
+        def term(inner: Index, refine: bool) -> Lowering:
             return (yield source, reduction_operand_index(node, index, inner), refine)
 
         total = None
@@ -186,7 +188,7 @@ class _Lowerer:
             return expression("add", (total, constant(0, node.dtype)), node.dtype)
         return total
 
-    def scan(self, node: Node) -> Steps:
+    def cumulative(self, node: Node) -> Lowering:
         """A nest for the first element of each line, and one that runs along the rest in order."""
         axis, nests = node.params[0], []
         for start, length in ((0, 1), (1, node.shape[axis] - 1)):
@@ -195,11 +197,11 @@ class _Lowerer:
             value = yield node.args[0], index, False
             if start:
                 total = expression("load", (), node.dtype, node, before)
-                value = expression(SCAN_COMBINER[node.op], (total, value), node.dtype)
+                value = expression(CUMULATIVE_COMBINER[node.op], (total, value), node.dtype)
             nests.append(Nest(variables, [Store(node, index, value)], ordered=before[axis].as_var))
         return nests
 
-    def gather(self, node: Node, index: Index, refine: bool) -> Steps:
+    def gather(self, node: Node, index: Index, refine: bool) -> Lowering:
         source, *indices = node.args
         picked = index[: len(index) - len(source.shape) + len(indices)]
         found = []
@@ -213,7 +215,7 @@ class _Lowerer:
                 found.append(bounded("wrap", value, size, 0, size - 1))
         return (yield source, (*found, *index[len(picked) :]), refine)
 
-    def concat(self, node: Node, index: Index, refine: bool) -> Steps:
+    def concat(self, node: Node, index: Index, refine: bool) -> Lowering:
         (axis,) = node.params
         if node not in self.starts:
             self.starts[node] = list(accumulate([part.shape[axis] for part in node.args[:-1]], initial=0))
@@ -231,7 +233,7 @@ class _Lowerer:
             result = value
         return result
 
-    def slice_set(self, node: Node, index: Index, refine: bool) -> Steps:
+    def slice_set(self, node: Node, index: Index, refine: bool) -> Lowering:
         base, value = node.args
         selected: tuple[range, ...] = node.params[0]
         if any(entry.bounds[1] < line[0] or entry.bounds[0] > line[-1] for entry, line in zip(index, selected)):
@@ -270,28 +272,23 @@ def _strided_position(position: Affine, step: int, refine: bool) -> tuple[Affine
     return which, between
 
 
-def lower(group: Group, in_memory: set[Node]) -> list[Nest]:
+def _nests(group: Group, in_memory: set[Node]) -> list[Nest]:
     """One nest for each box of the group's index space."""
     if 0 in group.shape:
         return []
     lowerer = _Lowerer(group, in_memory)
-    if (first := next(iter(group.stores))).op in SCAN_COMBINER:
-        return lowerer.drive(lowerer.scan(first))  # type: ignore[no-any-return]
+    if (first := next(iter(group.stores))).op in CUMULATIVE_COMBINER:
+        return lowerer.drive(lowerer.cumulative(first))  # type: ignore[no-any-return]
     limit = _MAX_BOXES + 2 * max(len(node.args) for node in group.stores)
     boxes = lowerer.drive(lowerer.over_boxes(group.shape, frozenset(), limit, True, lowerer.stores))
     return [Nest(variables, stores) for variables, stores in boxes]
 
 
-def merged(nests: list[Nest]) -> list[Nest]:
-    """Join the few boxes that have the same loops, such as those of a short `stack`, so that they share their work."""
-    alike: dict[tuple[Var, ...], list[Nest]] = {}
-    for nest in nests:
-        alike.setdefault(nest.variables, []).append(nest)
-    result = []
-    for group in alike.values():
-        if len(group) > SHORT or len(nests) > 2 * SHORT:
-            result.extend(group)
-        else:
-            stores = list(dict.fromkeys(store for nest in group for store in nest.stores))
-            result.append(replace(group[0], stores=stores))
-    return result
+def lower(fusion: Fusion) -> list[Step]:
+    """A step for each group and each library call, in no order."""
+    steps = []
+    for group in fusion.groups:
+        nests = _nests(group, fusion.in_memory)
+        loads = {expr.param for nest in nests for expr in walk(nest.values) if expr.op == "load"}
+        steps.append(Step(list(group.stores), loads - group.stores.keys(), group, nests))
+    return steps + [Step([call], set(map(fusion.viewed, call.args))) for call in fusion.calls]

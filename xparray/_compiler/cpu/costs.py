@@ -1,0 +1,59 @@
+"""What is worth doing on a CPU, given its threads, its caches and its vectors."""
+
+import math
+
+from ..._core.shapes import Shape
+from ..loops.nests import SHORT
+from ..target import Costs
+
+MIRROR_FROM = 1 << 15
+# BLAS is called once for each matrix of a stack, which is slow if they are many or tiny.
+REWRITE_MATMUL_FROM = 1 << 14
+# A reduction of this many elements is split in two stages if it has too few results to share among threads, or if it
+# walks down the columns of an array in memory. The blocks depend on shapes alone, so the thread count changes no bit.
+_SPLIT_FROM = 1 << 17
+_FEW_RESULTS = 32
+_BLOCK_ELEMENTS = 1 << 14
+_BLOCK_ROWS = 32
+
+
+class CpuCosts(Costs):
+    fuses_reductions = True
+    cheap = 8
+    small_loop = 1 << 12
+    large = 1 << 20
+    kernel_sizes = (256, 512)
+    small_kernel_sizes = (48, 160)
+
+    def mirrors(self, size: int) -> bool:
+        return size >= MIRROR_FROM
+
+    def reduction_block(self, shape: Shape, axes: tuple[int, ...], footprint: int) -> int | None:
+        size, terms = math.prod(shape), math.prod(shape[axis] for axis in axes)
+        if size < _SPLIT_FROM:
+            return None
+        row = math.prod(shape[axes[-1] + 1 :])
+        if row > 1 and 2 * footprint >= size:
+            block = max(_BLOCK_ROWS, _BLOCK_ELEMENTS // 8 // row)
+        elif size // terms < _FEW_RESULTS:
+            block = _BLOCK_ELEMENTS
+        else:
+            return None
+        return block if terms >= 4 * block else None
+
+    def starves_threads(self, results: int, loop_size: int) -> bool:
+        # Threads share out the outer loops, so each would repeat a reduction that stands before them.
+        return results < 8 and loop_size > self.small_loop
+
+    def fuses_cumulative(self, shape: Shape, axis: int) -> bool:
+        return shape[axis] > SHORT and math.prod(shape) >= SHORT * shape[axis]
+
+    def precomputes_terms(self, shape: Shape, axis: int, work: int) -> bool:
+        # Along the last axis there are no vectors.
+        return work > self.cheap and axis == len(shape) - 1
+
+    def fuses_product(self, size: int, terms: int) -> bool:
+        return size >= REWRITE_MATMUL_FROM and terms <= SHORT
+
+    def flattens_stack(self, size: int) -> bool:
+        return size >= REWRITE_MATMUL_FROM

@@ -1,0 +1,31 @@
+"""What the passes over the graph take and give."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from ..._core.shapes import Shape
+from .nodes import Node, ancestors
+
+
+@dataclass(frozen=True)
+class Computation:
+    inputs: list[Node]
+    strides: list[tuple[int, ...]]  # of each input, in bytes
+    outputs: list[Node]
+    shapes: list[Shape]  # what each output is reshaped to at the end
+    writes: dict[int, Node]  # the new values of inputs, by position
+    effects: list[Node]  # these run although no result needs them
+    is_mirrored: bool = False  # inputs and outputs are the transposes of the caller's
+
+    def live_nodes(self) -> list[Node]:
+        return ancestors([*self.outputs, *self.writes.values(), *self.effects])
+
+    def mapped(self, images: Mapping[Node, Node]) -> "Computation":
+        """The same computation on other nodes."""
+        return replace(
+            self,
+            inputs=[images[node] for node in self.inputs],
+            outputs=[images[node] for node in self.outputs],
+            writes={at: images[node] for at, node in self.writes.items()},
+            effects=[images[node] for node in self.effects],
+        )

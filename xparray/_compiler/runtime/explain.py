@@ -1,0 +1,52 @@
+"""Describes a program for `explain`: its kernels, what was not fused, and why."""
+
+from collections.abc import Iterator, Mapping
+from itertools import islice
+
+from ..target import Launcher
+from .program import Call, Delivery, Instruction, Kernel, Launch, Loop, Program, flattened, launches
+
+_NESTS_SHOWN = 4
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def _is_shown(call: Call) -> bool:
+    return call.op != "part"
+
+
+def _kernel_lines(kernel: Kernel, nests: list[str]) -> Iterator[str]:
+    ops = ", ".join(name if count == 1 else f"{name} x{count}" for name, count in kernel.ops.items())
+    stored = ", ".join(f"{buffer.dtype._name}{list(buffer.shape)}" for buffer in kernel.results)
+    yield f"kernel -> {stored}{', in place' * any(nest.in_place for nest in kernel.nests)}: {ops or 'copy'}"
+    yield from [f"    {line}" for line in nests[:_NESTS_SHOWN]]
+    if len(nests) > _NESTS_SHOWN:
+        yield f"    and {len(nests) - _NESTS_SHOWN} more sets of loops"
+    if kernel.reason:
+        yield f"    stored because {kernel.reason}"
+
+
+def _lines(body: list[Instruction], launchers: Mapping[Launch, Launcher]) -> Iterator[str]:
+    for instruction in body:
+        if isinstance(instruction, Launch):
+            descriptions = iter(launchers[instruction].descriptions)
+            for kernel in instruction.kernels:
+                yield from _kernel_lines(kernel, list(islice(descriptions, len(kernel.nests))))
+        elif isinstance(instruction, Call) and _is_shown(instruction):
+            in_place = ", in place" * (instruction.delivery is Delivery.IN_PLACE)
+            yield f"library call {instruction.op}{in_place}: not fused, as {instruction.reason}"
+        elif isinstance(instruction, Loop):
+            yield f"loop of {_counted(instruction.count, 'step')}:"
+            yield from [f"    {line}" for line in _lines(instruction.body, launchers)]
+
+
+def explain(program: Program, launchers: Mapping[Launch, Launcher]) -> str:
+    kernels = sum(len(launch.kernels) for launch in launches(program))
+    calls = sum(isinstance(each, Call) and _is_shown(each) for each in flattened(program.body))
+    temporaries = 0 if program.arena is None else program.arena.nbytes
+    lines = [f"{_counted(kernels, 'kernel')}, {_counted(calls, 'library call')}, {temporaries} bytes of temporaries"]
+    if program.is_mirrored:
+        lines.append("all axes are reversed, as the inputs are in Fortran order")
+    return "\n".join([*lines, *_lines(program.body, launchers)])

@@ -1,0 +1,112 @@
+"""What the passes need from a kind of device: its costs, and a way to compile and launch loops."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
+from typing import NamedTuple
+
+from .._core.backend import Native
+from .._core.devices import Device
+from .._core.dtypes import DType
+from .._core.shapes import Shape
+from .loops.nests import Buffer, Nest
+
+
+class Costs(ABC):
+    """What is worth doing on a target. Work is counted in instructions for each element, and sizes in elements.
+
+    The methods with a body here are those of a target that has no special need.
+    """
+
+    fuses_reductions: bool
+    cheap: int  # recomputing this much beats a round trip through the nearest memory
+    small_loop: int  # a loop up to this long costs less than its launch
+    large: int  # an array from this size on is slow to store
+    # Past the first number of ops a kernel ends where the graph repeats itself, so that an unrolled loop gives
+    # identical kernels. Past the second it ends anyway, which keeps compile time linear.
+    kernel_sizes: tuple[int, int]
+    small_kernel_sizes: tuple[int, int]  # the same, for small loops
+
+    def is_expanded(self, size: int, footprint: int) -> bool:
+        """Whether an array is large, and computed from far smaller ones, the largest of size `footprint`."""
+        return size >= self.large and size >= 16 * footprint
+
+    def of_memory(self, size: int, footprint: int) -> int:
+        """How much recomputing for each element beats storing the array."""
+        if self.is_expanded(size, footprint):
+            return 8 * self.cheap * min(size, 8 * self.large) // self.large
+        return 3 * self.cheap if size >= self.large else self.cheap
+
+    def mirrors(self, size: int) -> bool:
+        """Whether inputs of this size in Fortran order are worth reversing every axis for."""
+        return False
+
+    def reduction_block(self, shape: Shape, axes: tuple[int, ...], footprint: int) -> int | None:
+        """About how many terms a first stage should reduce, or None for one stage. It depends on shapes alone."""
+        return None
+
+    def starves_threads(self, results: int, loop_size: int) -> bool:
+        """Whether a reduction with so few results must be stored before a loop that reads them."""
+        return False
+
+    def fuses_cumulative(self, shape: Shape, axis: int) -> bool:
+        return False
+
+    def precomputes_terms(self, shape: Shape, axis: int, work: int) -> bool:
+        """Whether the terms of a cumulative op are better computed by an earlier kernel."""
+        return False
+
+    def fuses_product(self, size: int, terms: int) -> bool:
+        """Whether a matrix product with `size` results of `terms` terms each is faster as a sum in a kernel."""
+        return False
+
+    @abstractmethod
+    def flattens_stack(self, size: int) -> bool:
+        """Whether a stack of matrices times one matrix, with `size` results, is faster as one product."""
+
+
+class Launcher(NamedTuple):
+    """Compiled nests. ``function(arrays)`` runs them in order, given a tuple with the array of each of `holders`."""
+
+    function: Callable[[tuple[Native, ...]], object]
+    holders: list[Buffer]
+    descriptions: list[str]  # one for each nest, for `explain`
+
+
+class Target(ABC):
+    """Compiles and launches nests on one kind of device."""
+
+    costs: Costs
+    uses_arena: bool  # temporaries share one NumPy allocation, rather than each having its own
+    # Library functions that take the array for their result as a last argument.
+    writers: Mapping[str, Callable[..., object]] = MappingProxyType({})
+
+    @abstractmethod
+    def optimize(self, nest: Nest) -> tuple[list[Nest], list[Buffer]]:
+        """Nests that do the work of one whose addresses are flat, and the scratch buffers that they need."""
+
+    @abstractmethod
+    def compile(self, batches: Sequence[Sequence[Nest]]) -> list[Launcher]:
+        """One launcher for each run of consecutive nests. Their memory is planned by now."""
+
+    @abstractmethod
+    def allocator(self, shape: Shape, dtype: DType) -> Callable[[], Native]:
+        """A function that gives a new C-contiguous array on each call."""
+
+
+class Targets:
+    """The target of each device, made on first use. A device without one runs every op as a library call."""
+
+    def __init__(self, make: Callable[[Device], Target | None]) -> None:
+        self._make = make
+        self._made: dict[Device, Target | None] = {}
+
+    def get(self, device: Device) -> Target | None:
+        if device not in self._made:
+            self._made[device] = self._make(device)
+        return self._made[device]
+
+    def __getitem__(self, device: Device) -> Target:
+        target = self.get(device)
+        assert target is not None, f"{device} has no target"
+        return target
