@@ -1,0 +1,22 @@
+"""The ops that only the compiler makes."""
+
+from .._core import shape_rules
+from .._core.dtypes import INTEGER, bool_
+from .._core.ops import OPS, Family, Op
+from .._core.shapes import Shape, reduced, with_size
+
+
+def _partial_shape(shape: Shape, reduction: Op, axes: tuple[int, ...], block: int) -> Shape:
+    return with_size(reduced(shape, axes, True), axes[0], -(-shape[axes[0]] // block))
+
+
+# Gives a result memory of its own.
+COPY = Op("copy", Family.ELEMENTWISE, "", shape_rules.same)
+# The first stage of a long reduction: over `axes`, but along the first of them only within each `block` of elements.
+PARTIAL = Op("partial", Family.REDUCTION, "reduction axes block", _partial_shape)
+# (least index, greatest index): raises IndexError unless both are within an axis of this size.
+CHECK_BOUNDS = Op("check_bounds", Family.CHECK, "size", lambda *_: (), INTEGER, lambda _: bool_, raises=INTEGER)
+
+# `OPS` lists what a trace can meet, for which backends and transforms owe rules.
+for _op in (COPY, PARTIAL, CHECK_BOUNDS):
+    del OPS[_op.name]
