@@ -8,15 +8,14 @@ import pytest
 import xparray as xp
 from benchmarks import workloads
 from tests.compiler.support import assert_same, counts, normal, run_both
-from xparray._compiler.graph.table import TABLE, Kind
 from xparray._compiler.llvm import machine
-from xparray._core.ops import OPS, Composite, Elementwise
+from xparray._compiler.llvm.arithmetic import LOWERINGS
+from xparray._core.ops import OPS, Family
+from xparray._core.primitives import STOP_GRADIENT
 
 
-def test_every_primitive_op_is_in_the_table():
-    primitives = {name: op for name, op in OPS.items() if type(op) is not Composite}
-    assert primitives.keys() <= TABLE.keys()
-    assert all(TABLE[name].kind is Kind.ELEMENTWISE for name, op in primitives.items() if type(op) is Elementwise)
+def test_every_elementwise_op_has_a_lowering():
+    assert {op for op in OPS.values() if op.family is Family.ELEMENTWISE} - {STOP_GRADIENT} <= LOWERINGS.keys()
 
 
 MOST_KERNELS = {"flat_field": 2, "standardize": 7, "heatmap": 3}

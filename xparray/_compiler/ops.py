@@ -1,5 +1,6 @@
-"""The ops that only the compiler makes."""
+"""The ops that only the compiler makes, and how reductions are made of elementwise ops."""
 
+from .._core import primitives as p
 from .._core import shape_rules
 from .._core.dtypes import INTEGER, bool_
 from .._core.ops import OPS, Family, Op
@@ -20,3 +21,15 @@ CHECK_BOUNDS = Op("check_bounds", Family.CHECK, "size", lambda *_: (), INTEGER, 
 # `OPS` lists what a trace can meet, for which backends and transforms owe rules.
 for _op in (COPY, PARTIAL, CHECK_BOUNDS):
     del OPS[_op.name]
+
+# For each reduction or cumulative op, the elementwise op that combines two of its terms.
+COMBINER: dict[Op, Op] = {
+    p.SUM: p.ADD,
+    p.PROD: p.MULTIPLY,
+    p.MAX: p.MAXIMUM,
+    p.MIN: p.MINIMUM,
+    p.ANY: p.LOGICAL_OR,
+    p.ALL: p.LOGICAL_AND,
+    p.CUMULATIVE_SUM: p.ADD,
+    p.CUMULATIVE_PROD: p.MULTIPLY,
+}

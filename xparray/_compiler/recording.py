@@ -17,9 +17,6 @@ from .._core.values import Concrete, DTypes, Scalar, Value, execute
 from .arguments import NotStatic, for_tracing, is_native, leaf_names, not_static, static_key, structure_key
 from .graph.nodes import INPUT, PART, Graph, Node, ancestors
 
-# Ops that raise for some values. They run even if their result is not used.
-FALLIBLE = frozenset({"check", "gather", "scatter_set", "scatter_add"})
-
 
 @dataclass
 class Recording:
@@ -82,12 +79,12 @@ class Recorder:
             return execute(op, nodes, params, dtype, device)
         shape = op.result_shape(*[node.shape for node in nodes], *params)
         if isinstance(dtype, tuple):
-            joint = self.graph.add(op.name, nodes, params, (), dtype[0], device)
+            joint = self.graph.add(op, nodes, params, (), dtype[0], device)
             return tuple(
                 self.graph.add(PART, (joint,), (at,), shape[at], each, device) for at, each in enumerate(dtype)
             )
-        node = self.graph.add(op.name, nodes, params, shape, dtype, device)
-        if op.name in FALLIBLE or (op.name == "pow" and dtype._kind == "i"):
+        node = self.graph.add(op, nodes, params, shape, dtype, device)
+        if op.may_raise(nodes):
             self.recording.effects.append(node)
         return node
 

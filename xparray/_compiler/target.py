@@ -8,14 +8,16 @@ from typing import NamedTuple
 from .._core.backend import Native
 from .._core.devices import Device
 from .._core.dtypes import DType
+from .._core.ops import Op
 from .._core.shapes import Shape
+from .llvm.arithmetic import LOWERINGS
 from .loops.nests import Buffer, Nest
 
 
 class Costs(ABC):
     """What is worth doing on a target. Work is counted in instructions for each element, and sizes in elements.
 
-    The methods with a body here are those of a target that has no special need.
+    The defaults here are those of a target that has no special need.
     """
 
     fuses_reductions: bool
@@ -26,6 +28,10 @@ class Costs(ABC):
     # identical kernels. Past the second it ends anyway, which keeps compile time linear.
     kernel_sizes: tuple[int, int]
     small_kernel_sizes: tuple[int, int]  # the same, for small loops
+
+    def of_op(self, op: Op) -> int:
+        """The work of an elementwise op."""
+        return LOWERINGS[op].cost
 
     def is_expanded(self, size: int, footprint: int) -> bool:
         """Whether an array is large, and computed from far smaller ones, the largest of size `footprint`."""
@@ -79,7 +85,7 @@ class Target(ABC):
     costs: Costs
     uses_arena: bool  # temporaries share one NumPy allocation, rather than each having its own
     # Library functions that take the array for their result as a last argument.
-    writers: Mapping[str, Callable[..., object]] = MappingProxyType({})
+    writers: Mapping[Op, Callable[..., object]] = MappingProxyType({})
 
     @abstractmethod
     def optimize(self, nest: Nest) -> tuple[list[Nest], list[Buffer]]:

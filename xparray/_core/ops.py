@@ -34,8 +34,13 @@ class Family(Enum):
     SELECTION = auto()  # values decide the result's shape
     TRANSFER = auto()
     CHECK = auto()  # run only for the error that it may raise
-    CALL = auto()  # runs a function, which a graph holds as a region
+    CALL = auto()  # runs its first parameter, a function from values to values, which a graph holds as a region
+    PART = auto()  # in a graph, one result of an op that has several
     COMPOSITE = auto()
+
+
+# Ops of these families exist only in traces, and are not listed in `OPS`.
+_WITHOUT_NATIVE = (Family.LEAF, Family.CALL, Family.PART)
 
 
 @cache
@@ -79,7 +84,7 @@ class Op:
         self.accepts, self.lead, self.raises = accepts, lead, raises
         self.results: dict[DType, Any] = {each: dtype(each) for each in accepts.members}
         self.is_view = family is Family.VIEW or family is Family.COMPONENT
-        if OPS.setdefault(name, self) is not self:
+        if family not in _WITHOUT_NATIVE and OPS.setdefault(name, self) is not self:
             raise ValueError(f"There is already an op named {name!r}.")
 
     def __repr__(self) -> str:

@@ -9,12 +9,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+from ..._core import primitives as p
 from ..._core.dtypes import DType, bool_, int32, int64
-from ..graph.table import MATH_COST
+from ..._core.ops import Op
+from ..llvm.arithmetic import MATH_COST
 from ..llvm.assembly import Register, literal, type_of
 from ..llvm.costs import cost_of
 from ..llvm.emit import Emitter
-from ..loops.expressions import Expr, Var, dependents, walk
+from ..loops.expressions import Expr, Form, Var, dependents, walk
 from ..loops.nests import SHORT, Nest, Store
 
 # A float sum adds this many terms per lane in plain arithmetic, then adds that to a compensated total.
@@ -33,11 +35,11 @@ class _Loop(NamedTuple):
     carried: list[Register]  # holds the values from the last iteration; the body replaces them
 
 
-def _identity(combiner: str, dtype: DType) -> Any:
-    if combiner in ("maximum", "minimum"):
+def _identity(combiner: Op, dtype: DType) -> Any:
+    if combiner in (p.MAXIMUM, p.MINIMUM):
         low, high = (-math.inf, math.inf) if dtype._kind == "f" else (dtype._min, dtype._max)
-        return low if combiner == "maximum" else high
-    return combiner in ("multiply", "logical_and")
+        return low if combiner is p.MAXIMUM else high
+    return combiner in (p.MULTIPLY, p.LOGICAL_AND)
 
 
 class LoopEmitter(Emitter):
@@ -50,7 +52,7 @@ class LoopEmitter(Emitter):
         self.rows_made = 0
         self.splats: dict[Expr, Register] = {}
         exprs = walk(nest.values)
-        self.loads = {(expr.param, expr.index[0]): expr for expr in exprs if expr.op == "load"}
+        self.loads = {(expr.param, expr.index[0]): expr for expr in exprs if expr.op is Form.LOAD}
         self.arithmetic.inlines_math = sum(cost_of(expr) == MATH_COST for expr in exprs) <= _MAX_INLINED_MATH
         self.level(0, nest.stores, None)
 
@@ -59,7 +61,7 @@ class LoopEmitter(Emitter):
         return hoisted if hoisted is not None and hoisted.lanes == lanes else super().widened(expr, lanes)
 
     def instruction(self, expr: Expr) -> Register:
-        tile = self.tile_from(expr) if expr.op == "load" and self.lanes_of(expr) > 1 else []
+        tile = self.tile_from(expr) if expr.op is Form.LOAD and self.lanes_of(expr) > 1 else []
         if len(tile) < 2:
             return super().instruction(expr)
         self.values.update(zip(tile, self.access.load_columns(expr.param, expr.index[0], self.lanes, len(tile))))
@@ -162,7 +164,7 @@ class LoopEmitter(Emitter):
             if bound.isdisjoint(expr.free):
                 found[expr] = None
             else:
-                bound = bound | expr.param[1].free if expr.op == "reduce" else bound
+                bound = bound | expr.param.var.free if expr.op is Form.REDUCE else bound
                 pending.extend([(child, bound) for child in reversed(expr.operands)])
         return list(found)
 
@@ -183,19 +185,21 @@ class LoopEmitter(Emitter):
             if expr in self.values or self.is_kept(expr):
                 needs[expr] = ()
             else:
-                needs[expr] = self.invariants(expr.args, expr.param[1].free) if expr.op == "reduce" else expr.operands
+                needs[expr] = (
+                    self.invariants(expr.args, expr.param.var.free) if expr.op is Form.REDUCE else expr.operands
+                )
             return needs[expr]
 
         rank: dict[Expr, int] = {}
         for expr in walk(roots, children):
-            is_loop = expr.op == "reduce" and expr not in self.values and not self.is_kept(expr)
+            is_loop = expr.op is Form.REDUCE and expr not in self.values and not self.is_kept(expr)
             # Odd ranks are loops, and the even rank above holds what is computed from them.
             highest = max([rank[child] + (rank[child] & 1) for child in needs[expr]], default=0)
             rank[expr] = highest + is_loop
         batches: dict[Any, list[Expr]] = {}
         for expr in sorted(rank, key=rank.__getitem__):
             if expr not in self.values:
-                batches.setdefault((rank[expr], rank[expr] & 1 and expr.param[1]), []).append(expr)
+                batches.setdefault((rank[expr], rank[expr] & 1 and expr.param.var), []).append(expr)
         for (_, var), batch in batches.items():
             if var:
                 for start in range(0, len(batch), _MAX_ACCUMULATORS):
@@ -238,7 +242,7 @@ class LoopEmitter(Emitter):
             and expr not in self.rows
             and expr.dtype is not bool_
             and expr.free <= available
-            and sum(MATH_COST if each.op == "reduce" else cost_of(each) for each in dependents([expr], var.free))
+            and sum(MATH_COST if each.op is Form.REDUCE else cost_of(each) for each in dependents([expr], var.free))
             >= MATH_COST
         ][: _MAX_ROWS_KEPT - self.rows_made]
 
@@ -247,7 +251,9 @@ class LoopEmitter(Emitter):
         step = self.vector_lanes.get(var, 1)
         bodies = [expr.args[0] for expr in batch]
         widths = [step if step > 1 else self.lanes_of(expr) for expr in batch]
-        identities = [literal(_identity(expr.param[0], expr.dtype), expr.dtype, n) for expr, n in zip(batch, widths)]
+        identities = [
+            literal(_identity(expr.param.combiner, expr.dtype), expr.dtype, n) for expr, n in zip(batch, widths)
+        ]
         extent = self.access.integer(var.extent, (var, "extent"))
         self.hoist_splats(self.invariants(bodies, var.free), var)
         kept = self.worth_keeping(var, batch)
@@ -264,18 +270,18 @@ class LoopEmitter(Emitter):
                 for expr in kept:
                     self.access.write(self.row_pointer(expr), self.values[expr])
                 terms = [self.widened(body, width) for body, width in zip(bodies, widths)]
-                if loop.repeated is not None and any(expr.param[0] in ("add", "multiply") for expr in batch):
+                if loop.repeated is not None and any(expr.param.combiner in (p.ADD, p.MULTIPLY) for expr in batch):
                     terms = self.masked(loop.repeated, terms, lambda: identities)
-                loop.carried[:] = [apply(expr.param[0], *pair) for expr, *pair in zip(batch, loop.carried, terms)]
+                loop.carried[:] = [apply(expr.param.combiner, *pair) for expr, *pair in zip(batch, loop.carried, terms)]
             return loop.carried
 
-        sums = [at for at, expr in enumerate(batch) if expr.param[0] == "add" and expr.dtype._kind == "f"]
+        sums = [at for at, expr in enumerate(batch) if expr.param.combiner is p.ADD and expr.dtype._kind == "f"]
         if sums and var.extent > _SUM_BLOCK * step:
             totals = self.in_blocks(accumulate, extent, _SUM_BLOCK * step, identities, sums)
         else:
             totals = accumulate(literal(0, int64), extent, identities)
         for expr, total in zip(batch, totals):
-            self.define(expr, self.across_lanes(expr.param[0], total) if step > 1 else total)
+            self.define(expr, self.across_lanes(expr.param.combiner, total) if step > 1 else total)
         self.rows = self.rows | rows
 
     def in_blocks(
@@ -297,10 +303,12 @@ class LoopEmitter(Emitter):
         totals = loop.carried[:count]
         for lost, at in zip(loop.carried[count:], sums):
             # After an overflow the error is NaN, and the total is right as it is.
-            totals[at] = asm.select(self.arithmetic.isfinite(lost), asm.binary("fadd", totals[at], lost), totals[at])
+            totals[at] = asm.select(
+                self.arithmetic.apply(p.ISFINITE, lost), asm.binary("fadd", totals[at], lost), totals[at]
+            )
         return totals
 
-    def across_lanes(self, combiner: str, total: Register) -> Register:
+    def across_lanes(self, combiner: Op, total: Register) -> Register:
         asm = self.asm
         while total.lanes > 2:
             half = total.lanes // 2

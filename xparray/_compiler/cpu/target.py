@@ -9,13 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..._core import primitives as p
 from ..._core.backend import Native
 from ..._core.dtypes import DType
 from ..._core.shapes import Shape
 from ..llvm import machine
 from ..llvm.assembly import Source
 from ..llvm.costs import cost_of
-from ..loops.expressions import Var
+from ..loops.expressions import Form, Var
 from ..loops.nests import SHORT, Buffer, Nest, evaluations, resolved_params
 from ..loops.restructure import coalesced, unrolled
 from ..runtime import memory
@@ -60,7 +61,7 @@ def _tasks(nest: Nest, lanes: dict[Var, int]) -> tuple[list[tuple[int, ...]], bo
     depths = [
         sum(var in expr.free for var in nest.variables)
         for expr in counts
-        if expr.op == "reduce" and expr.param[1].extent * counts[expr] * 16 > work
+        if expr.op is Form.REDUCE and expr.param.var.extent * counts[expr] * 16 > work
     ]
     divisible = len(nest.variables) if not depths else min(depths)
     ranges = [[(0, var.extent)] for var in nest.variables]
@@ -68,7 +69,7 @@ def _tasks(nest: Nest, lanes: dict[Var, int]) -> tuple[list[tuple[int, ...]], bo
         # Strips of the innermost loop keep in cache what the next row will read again.
         inner, strips = nest.variables[-1], 1
         for load in counts:
-            if load.op == "load" and inner in load.free:
+            if load.op is Form.LOAD and inner in load.free:
                 footprint = math.prod(var.extent for var in load.free) * load.dtype._bits // 8
                 if abs(load.index[0].stride(inner) or 0) > 4 * SHORT and any(
                     abs(factor) <= 2 * SHORT for var, factor in load.index[0].terms if var in nest.variables
@@ -99,11 +100,11 @@ def kernel_for(nest: Nest, host: machine.Machine) -> Kernel:
 class CpuTarget(Target):
     costs = CpuCosts()
     uses_arena = True
-    writers = MappingProxyType({"matmul": np.matmul})
+    writers = MappingProxyType({p.MATMUL: np.matmul})
 
     def optimize(self, nest: Nest) -> tuple[list[Nest], list[Buffer]]:
         nest = nest if nest.ordered else unrolled(coalesced(nest))
-        if len(nest.variables) < 2 and not any(expr.op == "reduce" for expr in evaluations(nest)):
+        if len(nest.variables) < 2 and not any(expr.op is Form.REDUCE for expr in evaluations(nest)):
             return [nest], []
         bits = machine.host().vector_bits
         lanes = choose_lanes(nest, bits)

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from ..graph.table import MATH_COST
+from ..llvm.arithmetic import MATH_COST
 from ..llvm.costs import cost_of
-from ..loops.expressions import Expr, Var, affine, dependents, substitution, variable
+from ..loops.expressions import Expr, Form, Var, affine, dependents, substitution, variable
 from ..loops.nests import SHORT, Nest, evaluations
 
 TILE_FROM = 1 << 18  # evaluations of the inner loop, below which the longer code does not repay its compile time
@@ -33,12 +33,12 @@ def _jammed(nest: Nest, var: Var) -> list[Nest]:
 
 def _shares_operand(reduction: Expr, outer: Var, inner: Var) -> bool:
     """Whether this is a short step over all pairs, which waits on loads that `outer` does not change."""
-    body = dependents(reduction.args, reduction.param[1].free)
+    body = dependents(reduction.args, reduction.param.var.free)
     return (
         {outer, inner} <= reduction.free
         and sum(map(cost_of, body)) < MATH_COST // 2
-        and any(expr.op == "load" and inner in expr.free and outer not in expr.free for expr in body)
-        and not any(expr.op == "reduce" for expr in body)
+        and any(expr.op is Form.LOAD and inner in expr.free and outer not in expr.free for expr in body)
+        and not any(expr.op is Form.REDUCE for expr in body)
     )
 
 
@@ -51,7 +51,7 @@ def tiled(nest: Nest, lanes: dict[Var, int], vector_bits: int) -> list[Nest]:
     counts = evaluations(nest)
     if max(counts.values()) < TILE_FROM or len(dependents(nest.values, outers[-1].free)) > _MAX_EXPRESSIONS:
         return [nest]
-    reductions = [expr for expr in counts if expr.op == "reduce"]
+    reductions = [expr for expr in counts if expr.op is Form.REDUCE]
     if not vectors:
         # Each step of a cumulative op waits for the one before, but those of other rows need not.
         return _jammed(replace(nest, lanes=lanes), outers[-1]) if nest.ordered and not reductions else [nest]
@@ -60,6 +60,6 @@ def tiled(nest: Nest, lanes: dict[Var, int], vector_bits: int) -> list[Nest]:
         if len(reductions) == 1 and _shares_operand(reductions[0], outer, inner):
             width = min(lanes[inner], 2 * vector_bits // reductions[0].dtype._bits)
             return _jammed(replace(nest, lanes={inner: width}), outer)
-        if not reductions and any(expr.op == "load" and _is_transposed(expr, outer, inner) for expr in counts):
+        if not reductions and any(expr.op is Form.LOAD and _is_transposed(expr, outer, inner) for expr in counts):
             return _jammed(replace(nest, lanes=lanes), outer)
     return [nest]

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Iterable
 
-from ..graph.table import MATH_COST
-from ..llvm.costs import cost_of
-from ..loops.expressions import Affine, Expr, Var, affine, combine, expression, walk
+from ..llvm.arithmetic import MATH_COST
+from ..llvm.costs import cost_of, is_integer_division
+from ..loops.expressions import Affine, Expr, Form, Var, affine, combine, expression, walk
 from ..loops.nests import SHORT, Buffer, Nest, Store, enclosing_loops, evaluations, iterations
 from ..loops.restructure import with_values_mapped
 
@@ -30,21 +30,21 @@ def _access_cost(address: Affine, var: Var, lanes: int) -> float:
 
 
 def _is_by_lane(expr: Expr) -> bool:
-    if expr.op in ("floor_divide", "remainder") and expr.dtype._kind != "f":
+    if is_integer_division(expr):
         divisor = expr.args[1]
-        return divisor.op != "const" or (expr.dtype._bits == 64 and int(divisor.param).bit_count() != 1)
-    return expr.op in ("div", "mod")
+        return divisor.op is not Form.CONST or (expr.dtype._bits == 64 and int(divisor.param).bit_count() != 1)
+    return expr.op in (Form.DIV, Form.MOD)
 
 
 def _lanes(var: Var, exprs: Iterable[Expr], stores: list[Store], vector_bits: int) -> int:
     """Enough lanes for a register of the widest type, or several where the body is short and would wait on itself."""
-    varying = [expr for expr in exprs if var in expr.free or (expr.op == "reduce" and expr.param[1] is var)]
-    data = [expr.dtype._bits for expr in varying if expr.dtype._kind == "f" or expr.op == "load"]
+    varying = [expr for expr in exprs if var in expr.free or (expr.op is Form.REDUCE and expr.param.var is var)]
+    data = [expr.dtype._bits for expr in varying if expr.dtype._kind == "f" or expr.op is Form.LOAD]
     bits = max(data + [store.value.dtype._bits for store in stores if store.index[0].stride(var)] or [32])
     work = sum(map(cost_of, varying))
-    addresses = [*[expr.index[0] for expr in varying if expr.op == "load"], *[store.index[0] for store in stores]]
+    addresses = [*[expr.index[0] for expr in varying if expr.op is Form.LOAD], *[store.index[0] for store in stores]]
     by_lane = sum(_access_cost(address, var, 64) > 64 for address in addresses) + sum(map(_is_by_lane, varying))
-    accumulators = sum(expr.op == "reduce" for expr in varying)
+    accumulators = sum(expr.op is Form.REDUCE for expr in varying)
     registers = 1 if by_lane or work > 8 * MATH_COST or accumulators > 2 else 4 if accumulators and work < 8 else 2
     if not by_lane and work >= 2 * MATH_COST and sum(expr.dtype._bits < bits for expr in varying) > len(varying) // 2:
         # Most of the work is on narrower values, which would fill only part of those registers.
@@ -64,32 +64,36 @@ def _lanes(var: Var, exprs: Iterable[Expr], stores: list[Store], vector_bits: in
 def choose_lanes(nest: Nest, vector_bits: int) -> dict[Var, int]:
     """The vector loops and their lanes. No expression depends on two of them."""
     exprs = walk(nest.values)
-    candidates = list(dict.fromkeys([*nest.variables[::-1], *[expr.param[1] for expr in exprs if expr.op == "reduce"]]))
+    candidates = list(
+        dict.fromkeys([*nest.variables[::-1], *[expr.param.var for expr in exprs if expr.op is Form.REDUCE]])
+    )
     candidates = [var for var in candidates if var is not nest.ordered]
     lanes = {var: _lanes(var, exprs, nest.stores, vector_bits) for var in candidates}
     if len(candidates) == 1 and not nest.ordered:
         return lanes
     places = enclosing_loops(nest)
-    bits = max([32, *[expr.dtype._bits for expr in exprs if expr.op == "load" and expr.dtype._kind == "f"]])
+    bits = max([32, *[expr.dtype._bits for expr in exprs if expr.op is Form.LOAD and expr.dtype._kind == "f"]])
 
     def gain(var: Var) -> float:
         width = min(lanes[var], vector_bits // bits)
         saved = 0.0
         for expr in exprs:
             count = iterations(places[expr])
-            if expr.op == "reduce" and expr.param[1] is var:
+            if expr.op is Form.REDUCE and expr.param.var is var:
                 saved += count * (2 * var.extent * (1 - 1 / width) - 3 * math.log2(lanes[var]))
-            elif var in expr.free and expr.op == "load" and not _is_worth_packing(expr, var, count):
+            elif var in expr.free and expr.op is Form.LOAD and not _is_worth_packing(expr, var, count):
                 saved += count * (1 - _access_cost(expr.index[0], var, width) / width)
             elif var in places[expr]:
-                saved += count * (2 * expr.param[1].extent if expr.op == "reduce" else cost_of(expr)) * (1 - 1 / width)
+                saved += (
+                    count * (2 * expr.param.var.extent if expr.op is Form.REDUCE else cost_of(expr)) * (1 - 1 / width)
+                )
         for store in nest.stores:
             if store.index[0].stride(var) and var in nest.variables:
                 count = math.prod(each.extent for each in store.index[0].free)
                 saved += count * (1 - _access_cost(store.index[0], var, width) / width)
         return saved
 
-    scopes = {expr.free | expr.param[1].free if expr.op == "reduce" else expr.free for expr in exprs}
+    scopes = {expr.free | expr.param.var.free if expr.op is Form.REDUCE else expr.free for expr in exprs}
     scopes.add(frozenset(nest.variables))
     gains = {var: gain(var) for var in candidates}
     chosen: dict[Var, int] = {}
@@ -105,7 +109,7 @@ def packed(nest: Nest, lanes: dict[Var, int]) -> tuple[list[Nest], list[Buffer]]
     copies, buffers, replacements = [], [], {}
     for load in walk(nest.values):
         var = next((var for var in lanes if var in load.free), None)
-        if load.op != "load" or var is None or not _is_worth_packing(load, var, counts[load]):
+        if load.op is not Form.LOAD or var is None or not _is_worth_packing(load, var, counts[load]):
             continue
         others = sorted(load.index[0].terms, key=lambda term: -abs(term[1]))
         variables = (*[atom for atom, _ in others if atom is not var], var)
@@ -115,7 +119,7 @@ def packed(nest: Nest, lanes: dict[Var, int]) -> tuple[list[Nest], list[Buffer]]
         address = combine(zip(map(affine, variables), buffer.strides))
         copies.append(Nest(variables, [Store(buffer, (address,), load)]))
         buffers.append(buffer)
-        replacements[load] = expression("load", (), load.dtype, buffer, (address,))
+        replacements[load] = expression(Form.LOAD, (), load.dtype, buffer, (address,))
     if replacements:
         nest = with_values_mapped(nest, lambda expr: replacements.get(expr, expr))
     return [*copies, nest], buffers

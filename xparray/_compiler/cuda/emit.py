@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from ..._core.dtypes import int64
-from ..graph.table import MATH_COST
+from ..llvm.arithmetic import MATH_COST
 from ..llvm.assembly import Register, Source
 from ..llvm.costs import cost_of
 from ..llvm.emit import Emitter

@@ -13,16 +13,19 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from ..._core import primitives as p
+from ..._core.ops import Family
 from ..._core.shapes import Shape
-from ..loops.expressions import ZERO, Affine, Index, Var, affine, bounded, combine, free_in, index_value, variable
+from ..loops.expressions import ZERO, Affine, Form, Index, Var, affine, bounded, combine, free_in, index_value, variable
 from ..loops.indices import broadcast_index, loop_variables
 from ..loops.nests import SHORT
+from ..ops import PARTIAL
 from .computation import Computation
-from .indexing import reduced_axes, reduction_operand_index, view_index
+from .indexing import gathered_part, reduction_operand_index, view_index
 from .nodes import LITERAL, Node
 from .placement import Placement
-from .table import TABLE, Kind
 
+_GATHER_WORK = 3
 _MAX_WORK_LISTED = 48
 _MAX_STORES = 8
 _MAX_PARTS = 8
@@ -80,7 +83,7 @@ class _Fuser:
         self.costs = placement.costs
         self.results = {*computation.outputs, *computation.writes.values()}
         self.nodes = computation.live_nodes()
-        self.kinds = {node: placement.kind(node) for node in self.nodes}
+        self.families = {node: placement.family(node) for node in self.nodes}
         self.demands: dict[Node, dict[Demand, tuple[Var, ...]]] = defaultdict(dict)
         self.read_by_call: dict[Node, int] = {}  # the highest stage of a library call that reads the node
         self.whole_operands: set[Node] = set()
@@ -91,33 +94,33 @@ class _Fuser:
         self.footprint: dict[Node, int] = {}
         self.pattern: dict[Node, tuple[int, ...]] = {}
         self.chain: dict[Node, int] = {}
-        self.family: dict[Node, Node] = {}
+        self.kin: dict[Node, Node] = {}
         self.survey()
 
     def survey(self) -> None:
         """Estimate, from the inputs forwards, what each node costs to compute from memory."""
         stored = set(self.results)
         for node in self.nodes:
-            if self.kinds[node] is Kind.LIBRARY:
+            if self.families[node] is None:
                 stored.update(node.args)
         for node in self.nodes:
-            kind = self.kinds[node]
+            family = self.families[node]
             size = node.size
             below = [self.pattern[arg] for arg in node.args[:3]]
             self.pattern[node] = tuple(
                 hash((node.op, *[each[depth - 1] for each in below if depth])) for depth in range(4)
             )
-            if kind in (Kind.MEMORY, Kind.LIBRARY, Kind.CUMULATIVE):
+            if family in (Family.LEAF, None, Family.CUMULATIVE):
                 self.weight[node], self.footprint[node] = 0, size
                 stored.add(node)
                 continue
             parts = [self.work_for(arg, size, arg in stored) for arg in node.args]
-            if kind is Kind.REDUCTION:
+            if family is Family.REDUCTION:
                 work = {node: (1 + sum(parts[0].values())) * (node.args[0].size // max(size, 1))}
-            elif kind is Kind.PIECEWISE:
+            elif family is Family.PIECEWISE:
                 work = {node: max(sum(part.values()) for part in parts)}
             else:
-                work = {node: TABLE[node.op].cost}
+                work = {node: self.own_work(node)}
                 for part in parts:
                     work.update(part)
             self.weight[node] = min(1000, sum(work.values()))
@@ -125,11 +128,16 @@ class _Fuser:
             self.footprint[node] = max(
                 [arg.size if arg in stored else self.footprint[arg] for arg in node.args], default=0
             )
-            if node.op == "slice_set":
+            if node.op is p.SLICE_SET:
                 self.chain[node] = self.chain.get(node.args[0], 0) % _MAX_PARTS + 1
             for arg in node.args:
-                if arg.size >= size and arg.op != LITERAL:
-                    self.family[self.head(arg)] = self.head(node)
+                if arg.size >= size and arg.op is not LITERAL:
+                    self.kin[self.head(arg)] = self.head(node)
+
+    def own_work(self, node: Node) -> int:
+        if node.op.family is Family.ELEMENTWISE:
+            return self.costs(node).of_op(node.op)
+        return _GATHER_WORK if node.op.family is Family.GATHER else 0
 
     def work_for(self, operand: Node, size: int, is_stored: bool) -> dict[Node, int]:
         """What `operand` adds to each of `size` elements, by node, so that what two operands share counts once."""
@@ -141,30 +149,30 @@ class _Fuser:
         return self.work[operand]
 
     def is_loop(self, node: Node) -> bool:
-        return self.kinds[node] is Kind.REDUCTION and node.args[0].size > SHORT * node.size
+        return self.families[node] is Family.REDUCTION and node.args[0].size > SHORT * node.size
 
     def head(self, node: Node) -> Node:
         """The representative of the nodes that share operands with this one, and so gain from sharing a kernel."""
-        while (parent := self.family.get(node, node)) is not node:
-            self.family[node] = self.family.get(parent, parent)
+        while (parent := self.kin.get(node, node)) is not node:
+            self.kin[node] = self.kin.get(parent, parent)
             node = parent
         return node
 
     def run(self) -> Fusion:
         for node in reversed(self.nodes):
-            kind = self.kinds[node]
+            family = self.families[node]
             demands = self.demands.pop(node, {})
             if self.is_native_view(node):
                 self.fusion.views.add(node)
                 self.call_reads(node.args[0], self.read_by_call.pop(node))
-            if node.op == LITERAL:
+            if node.op is LITERAL:
                 continue
-            if kind is Kind.MEMORY:
+            if family is Family.LEAF:
                 self.fusion.in_memory.add(node)
-            elif kind is Kind.LIBRARY:
+            elif family is None:
                 if node not in self.fusion.views:
                     self.add_call(node, demands)
-            elif kind is Kind.CUMULATIVE:
+            elif family is Family.CUMULATIVE:
                 self.add_cumulative(node, demands)
             elif node not in self.results and node not in self.read_by_call and self.should_inline(node, demands):
                 for demand, loops in demands.items():
@@ -174,9 +182,9 @@ class _Fuser:
         return self.fusion
 
     def is_native_view(self, node: Node) -> bool:
-        if node not in self.read_by_call or TABLE.get(node.op) is not TABLE["reshape"] or node in self.results:
+        if node not in self.read_by_call or node.op.family is not Family.VIEW or node in self.results:
             return False
-        if self.kinds[node] is Kind.LIBRARY:
+        if self.families[node] is None:
             return True
         # BLAS cannot read a broadcast operand, and a scatter can reuse the memory of one that has its own.
         return node not in self.whole_operands and node.args[0].size >= node.size
@@ -193,7 +201,7 @@ class _Fuser:
         stage = self.first_reader(node, demands) + 1
         for arg in node.args:
             self.call_reads(arg, stage)
-        if node.op in ("scatter_set", "scatter_add"):
+        if node.op.family is Family.SCATTER:
             self.whole_operands.add(node.args[0])
 
     def add_cumulative(self, node: Node, demands: dict[Demand, Any]) -> None:
@@ -201,10 +209,10 @@ class _Fuser:
         group = self.new_group(node, self.first_reader(node, demands) + 1)
         group.reason = "" if node in self.results else "a cumulative op is a kernel of its own"
         group.stores[node] = tuple(range(len(node.shape)))
-        group.ops[node.op] += 1
+        group.ops[node.op.name] += 1
         (operand,) = node.args
         self.demands[operand][Demand(group, group.index, node)] = group.loops
-        if self.costs(node).precomputes_terms(node.shape, node.params[0], self.weight[operand]):
+        if self.costs(node).precomputes_terms(node.shape, node.params.axis, self.weight[operand]):
             group.is_full = True
 
     def new_group(self, node: Node, stage: int) -> Group:
@@ -213,12 +221,12 @@ class _Fuser:
         return self.fusion.groups[-1]
 
     def should_inline(self, node: Node, demands: dict[Demand, tuple[Var, ...]]) -> bool:
-        kind = self.kinds[node]
-        if not demands or kind is Kind.VIEW or kind is Kind.GENERATED:
+        family = self.families[node]
+        if not demands or family is Family.VIEW or family is Family.CREATION:
             return True
-        if node.op == "partial" or any(self.ends_before(demand.group, node) for demand in demands):
+        if node.op is PARTIAL or any(self.ends_before(demand.group, node) for demand in demands):
             return False
-        if kind is Kind.PIECEWISE:
+        if family is Family.PIECEWISE:
             few_parts = len(node.args) <= _MAX_PARTS and self.chain.get(node) != _MAX_PARTS
             return few_parts and len(demands) <= 5
         size, weight, costs = node.size, self.weight[node], self.costs(node)
@@ -267,21 +275,21 @@ class _Fuser:
             return ""
         if node in self.read_by_call:
             return "a library call reads it"
-        if node.op == "partial":
+        if node.op is PARTIAL:
             return "the reduction is long, and runs in blocks"
         if any(demand.group.is_full for demand in demands):
             return "the next kernel is as long as a kernel may be"
         return "it has many parts" if self.is_piecewise(node) else "its elements would be computed many times"
 
     def is_piecewise(self, node: Node) -> bool:
-        return self.kinds[node] is Kind.PIECEWISE
+        return self.families[node] is Family.PIECEWISE
 
     def storable_axes(self, node: Node, demand: Demand, loops: tuple[Var, ...]) -> tuple[int | None, ...] | None:
         """The loop axes along which a group that computes `node` anyway could store it, if its loops cover it once."""
         group = demand.group
         if demand.branch is not None or len(group.stores) >= _MAX_STORES or self.ends_before(group, node):
             return None
-        if node.op == "partial" or self.is_piecewise(node):
+        if node.op is PARTIAL or self.is_piecewise(node):
             return None
         axes: list[int | None] = []
         for entry, size in zip(demand.index, node.shape):
@@ -299,50 +307,50 @@ class _Fuser:
     def inline(self, node: Node, demand: Demand, loops: tuple[Var, ...]) -> None:
         """Pass a demand on to the operands of `node`."""
         group, index, branch = demand
-        kind = self.kinds[node]
-        if kind is not Kind.VIEW and kind is not Kind.GENERATED:
+        family = self.families[node]
+        if family is not Family.VIEW and family is not Family.CREATION:
             group.size += 1
-            group.ops[f"partial {node.params[0]}" if node.op == "partial" else node.op] += 1
+            group.ops[f"partial {node.params.reduction.name}" if node.op is PARTIAL else node.op.name] += 1
 
         def need(arg: Node, at: Index, within: tuple[Var, ...] = loops, piece: Any = branch) -> None:
-            if arg.op != LITERAL:
+            if arg.op is not LITERAL:
                 known = self.demands[arg].setdefault(Demand(group, at, piece), within)
                 if known is not within and _evaluations(within, free_in(at)) > _evaluations(known, free_in(at)):
                     self.demands[arg][Demand(group, at, piece)] = within
 
-        if kind is Kind.ELEMENTWISE:
+        if family is Family.ELEMENTWISE:
             for arg in node.args:
                 need(arg, broadcast_index(index, arg.shape))
-        elif kind is Kind.VIEW:
+        elif family is Family.VIEW:
             need(node.args[0], view_index(node, index, refine=False))
-        elif kind is Kind.REDUCTION:
-            extents = [node.args[0].shape[axis] for axis in reduced_axes(node)]
-            if node.op == "partial":
-                extents[0] = node.params[2]
+        elif family is Family.REDUCTION:
+            extents = [node.args[0].shape[axis] for axis in node.params.axes]
+            if node.op is PARTIAL:
+                extents[0] = node.params.block
             free = free_in(index)
             inner, variables = loop_variables(tuple(extents), free)
             while loops and loops[-1] not in free:
                 loops = loops[:-1]
             outer = tuple(variable(var.extent, None) if var in variables else var for var in loops)
             need(node.args[0], reduction_operand_index(node, index, inner), outer + variables)
-        elif kind is Kind.GATHER:
+        elif family is Family.GATHER:
             source, *indices = node.args
-            picked = index[: len(index) - len(source.shape) + len(indices)]
+            picked = gathered_part(node, index)
             for each in indices:
                 need(each, broadcast_index(picked, each.shape))
             somewhere = index_value(combine((entry, 1) for entry in picked))
-            found = [bounded("wrap", somewhere, (node, axis), 0, size - 1) for axis, size in enumerate(source.shape)]
+            found = [bounded(Form.WRAP, somewhere, (node, axis), 0, size - 1) for axis, size in enumerate(source.shape)]
             need(source, (*found[: len(indices)], *index[len(picked) :]))
-        elif kind is Kind.PIECEWISE:
+        elif family is Family.PIECEWISE:
             # A few parts of one shape share their loops; see `restructure.merged`.
-            share = node.op == "concat" and len(node.args) <= SHORT and len({arg.shape for arg in node.args}) == 1
+            share = node.op is p.CONCAT and len(node.args) <= SHORT and len({arg.shape for arg in node.args}) == 1
             for position, part in enumerate(node.args):
                 at, within = _index_in_part(node, part, index, loops)
                 need(
                     part,
                     at,
                     within,
-                    branch if share or (node.op == "slice_set" and not position) else (node, position, branch),
+                    branch if share or (node.op is p.SLICE_SET and not position) else (node, position, branch),
                 )
 
 

@@ -8,11 +8,12 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
+from ..._core import primitives as p
+from ..._core.ops import Family
 from ..._core.shapes import Shape
 from .computation import Computation
 from .nodes import CONSTANT, INPUT, LITERAL, Graph, Node
 from .placement import Placement
-from .table import Kind
 
 
 def _is_fortran(node: Node, strides: tuple[int, ...]) -> bool:
@@ -31,7 +32,7 @@ def _gains(computation: Computation, placement: Placement) -> bool:
         return False
     nodes = computation.live_nodes()
     size = sum(node.size for node in nodes if node in fortran)
-    others = [node for node in nodes if node not in fortran and placement.kind(node) in (Kind.MEMORY, Kind.LIBRARY)]
+    others = [node for node in nodes if node not in fortran and placement.family(node) in (Family.LEAF, None)]
     in_c_order = sum(node.size for node in others if _has_order(node))
     if size <= in_c_order or not all(placement.costs(node).mirrors(size) for node in fortran):
         return False
@@ -53,41 +54,42 @@ class _Mirror:
         if len(x.shape) < 2:
             return x
         axes = tuple(range(len(x.shape)))[::-1]
-        return self.graph.add("permute_dims", (x,), (axes,), x.shape[::-1], x.dtype, x.device)
+        return self.graph.add(p.PERMUTE_DIMS, (x,), (axes,), x.shape[::-1], x.dtype, x.device)
 
     def padded(self, x: Node, ndim: int) -> Node:
         """Broadcasting adds axes at the front, which is now the back."""
         shape = x.shape + (1,) * (ndim - len(x.shape))
-        return self.graph.add("reshape", (x,), (shape,), shape, x.dtype, x.device) if 0 < len(x.shape) < ndim else x
+        return self.graph.add(p.RESHAPE, (x,), (shape,), shape, x.dtype, x.device) if 0 < len(x.shape) < ndim else x
 
-    def params(self, node: Node) -> tuple[Any, ...] | None:
-        """The parameters of the op's mirror image, if it has one."""
-        kind, last = self.placement.kind(node), len(node.args[0].shape) - 1 if node.args else 0
-        if kind is Kind.ELEMENTWISE or node.op == "check":
-            return node.params
-        if node.op in ("broadcast_to", "slice", "slice_set"):
-            return (node.params[0][::-1],)
-        if node.op == "reshape" and _without_ones(node.shape) == _without_ones(node.args[0].shape):
-            return (node.shape[::-1],)
-        if node.op == "permute_dims":
-            return (tuple(last - axis for axis in node.params[0][::-1]),)
-        if node.op in ("concat", "argmax", "argmin", "cumulative_sum", "cumulative_prod"):
-            return last - node.params[0], *node.params[1:]
-        if kind is Kind.REDUCTION:
-            return tuple(sorted(last - axis for axis in node.params[0])), node.params[1]
+    def params(self, node: Node) -> Any:
+        """The parameters of the op's mirror image, or None if it has none."""
+        op, params, family = node.op, node.params, self.placement.family(node)
+        last = len(node.args[0].shape) - 1 if node.args else 0
+        if family is Family.ELEMENTWISE or op.family is Family.CHECK:
+            return params
+        if op in (p.SLICE, p.SLICE_SET):
+            return params._replace(selected=params.selected[::-1])
+        if op is p.BROADCAST_TO or (op is p.RESHAPE and _without_ones(node.shape) == _without_ones(node.args[0].shape)):
+            return params._replace(shape=node.shape[::-1])
+        if op is p.PERMUTE_DIMS:
+            return params._replace(axes=tuple(last - axis for axis in params.axes[::-1]))
+        if op in (p.CONCAT, p.ARGMAX, p.ARGMIN) or op.family is Family.CUMULATIVE:
+            return params._replace(axis=last - params.axis)
+        if family is Family.REDUCTION:
+            return params._replace(axes=tuple(sorted(last - axis for axis in params.axes)))
         return None
 
     def image(self, node: Node) -> Node:
         graph, args = self.graph, tuple(self.images[arg] for arg in node.args)
-        if node.op == LITERAL:
-            return graph.literal(node.params[0], node.dtype, node.device)
-        if node.op == CONSTANT:
+        if node.op is LITERAL:
+            return graph.literal(node.params.number, node.dtype, node.device)
+        if node.op is CONSTANT:
             return self.flipped(graph.constant(node.data, node.dtype, node.device))
         params = self.params(node)
         if params is None:
             args = tuple(map(self.flipped, args))
             return self.flipped(graph.add(node.op, args, node.params, node.shape, node.dtype, node.device))
-        if node.op == "broadcast_to" or self.placement.kind(node) is Kind.ELEMENTWISE:
+        if node.op is p.BROADCAST_TO or self.placement.family(node) is Family.ELEMENTWISE:
             args = tuple(self.padded(arg, len(node.shape)) for arg in args)
         return graph.add(node.op, args, params, node.shape[::-1], node.dtype, node.device)
 
@@ -101,7 +103,7 @@ def mirror(computation: Computation, placement: Placement) -> Computation:
     for node in computation.inputs:
         images[node] = builder.graph.input(node.shape[::-1], node.dtype, node.device)
     for node in computation.live_nodes():
-        if node.op != INPUT:
+        if node.op is not INPUT:
             images[node] = builder.image(node)
     return replace(
         computation.mapped(images),

@@ -9,14 +9,14 @@ from ..._array.tracing import escaped
 from ..._core.backend import Native
 from ..._core.devices import Device
 from ..._core.dtypes import DType
+from ..._core.ops import Family, Op
 from ..._core.shapes import Shape
 from ..._core.values import Value
 
-# Besides the primitive ops, a node may be one of these.
-INPUT = "input"
-LITERAL = "literal"  # params: the NumPy scalar
-CONSTANT = "constant"  # `data` holds the native array
-PART = "part"  # params: which result of an op that has several
+INPUT = Op("input", Family.LEAF)
+LITERAL = Op("literal", Family.LEAF, "number")
+CONSTANT = Op("constant", Family.LEAF)  # the node's `data` holds the native array
+PART = Op("part", Family.PART, "position")
 
 
 class Node(Value):
@@ -27,17 +27,17 @@ class Node(Value):
     def __init__(
         self,
         graph: "Graph",
-        op: str,
+        op: Op,
         args: "tuple[Node, ...]",
         params: tuple[Any, ...],
         shape: Shape,
         dtype: DType,
         device: Device,
     ) -> None:
-        self.graph, self.op, self.args, self.params = graph, op, args, params
+        self.graph, self.op, self.args, self.params = graph, op, args, op.named(params)
         self.shape, self.dtype, self.device = shape, dtype, device
         self.number = graph.count = graph.count + 1
-        self.needs_input: bool = op == INPUT or any(map(attrgetter("needs_input"), args))
+        self.needs_input: bool = op is INPUT or any(map(attrgetter("needs_input"), args))
         self.data: Native = None
 
     @property
@@ -45,7 +45,7 @@ class Node(Value):
         return math.prod(self.shape)
 
     def __repr__(self) -> str:
-        return f"{self.op} {self.dtype._name}{list(self.shape)}"
+        return f"{self.op.name} {self.dtype._name}{list(self.shape)}"
 
     def read(self, function: str, keeps_magnitude: bool) -> Native:
         if not self.graph.is_open:
@@ -68,10 +68,10 @@ class Graph:
         self._nodes: dict[tuple[Any, ...], Node] = {}
 
     def add(
-        self, op: str, args: tuple[Node, ...], params: tuple[Any, ...], shape: Shape, dtype: DType, device: Device
+        self, op: Op, args: tuple[Node, ...], params: tuple[Any, ...], shape: Shape, dtype: DType, device: Device
     ) -> Node:
         # Without operands, parameters are numbers, and -0.0 must not be taken for 0.0.
-        key = (op, args, params if args else repr(params), dtype, device)
+        key = (op, args, params if args else repr(tuple(params)), dtype, device)
         node = self._nodes.get(key)
         if node is None:
             node = self._nodes[key] = Node(self, op, args, params, shape, dtype, device)
@@ -114,9 +114,9 @@ def ancestors(results: Iterable[Node], stop_at_data: bool = False) -> list[Node]
 
 
 def run_natively(node: Node, operands: Sequence[Native]) -> Any:
-    if node.op == LITERAL:
+    if node.op is LITERAL:
         return node.device._ops["full"]((), node.params[0], node.dtype._numpy)
-    result = operands[0][node.params[0]] if node.op == PART else node.device._ops[node.op](*operands, *node.params)
+    result = operands[0][node.params[0]] if node.op is PART else node.device._ops[node.op.name](*operands, *node.params)
     return result if isinstance(result, tuple) else node.device._backend.adopt(result)
 
 
@@ -124,7 +124,7 @@ def evaluate(result: Node) -> Native:
     """The contents of a node that depends on no input."""
     known: dict[Node, Native] = {}
     for node in ancestors([result], stop_at_data=True):
-        if node.op == CONSTANT:
+        if node.op is CONSTANT:
             node.graph.read_constants.add(node)
         known[node] = run_natively(node, [known[arg] for arg in node.args]) if node.data is None else node.data
     result.data = known[result]

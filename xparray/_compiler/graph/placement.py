@@ -1,8 +1,31 @@
 """Which nodes can be fused, given their dtypes and what their device's target can do."""
 
+from ..._core import primitives as p
+from ..._core.ops import Family
+from ..llvm.arithmetic import LOWERINGS
 from ..target import Costs, Targets
-from .nodes import Node
-from .table import TABLE, Kind
+from .nodes import LITERAL, Node
+
+# Why ops of these families are never fused.
+_LIBRARY_FAMILIES = {
+    Family.COMPONENT: "complex numbers run natively",
+    Family.SCATTER: "values decide where it writes",
+    Family.CONTRACTION: "BLAS is faster",
+    Family.FACTORISATION: "decompositions are library calls",
+    Family.FOURIER: "FFTs are library calls",
+    Family.ORDERING: "sorts and searches are library calls",
+    Family.SELECTION: "values decide its shape",
+    Family.TRANSFER: "it moves data between devices",
+    Family.CHECK: "it may raise",
+    Family.PART: "it is one result of a library call",
+}
+# The compiler tests the indices of these in a step of its own.
+INDEXING = (Family.GATHER, Family.SCATTER)
+
+
+def raises_when_called(node: Node) -> bool:
+    """Whether the library call for `node` may raise."""
+    return node.op.may_raise(node.args) and node.op.family not in INDEXING
 
 
 class Placement:
@@ -12,23 +35,31 @@ class Placement:
     def costs(self, node: Node) -> Costs:
         return self.targets[node.device].costs
 
-    def kind(self, node: Node) -> Kind:
-        return Kind.LIBRARY if self.reason(node) else TABLE[node.op].kind
+    def family(self, node: Node) -> Family | None:
+        """The family by whose rules kernels get the elements of `node`, or None if a library call makes them."""
+        if self.reason(node):
+            return None
+        # Unlike the other leaves, a literal is not in memory.
+        return Family.CREATION if node.op is LITERAL else node.op.family
 
     def reason(self, node: Node) -> str:
         """Why `node` is a library call. It is empty if it is not one."""
-        entry = TABLE.get(node.op)
-        if entry is None:
-            return "it has no lowering"
-        if entry.kind is Kind.LIBRARY or entry.kind is Kind.MEMORY:
-            return entry.reason
+        family = node.op.family
+        if family is Family.LEAF:
+            return ""
+        if family in _LIBRARY_FAMILIES:
+            return _LIBRARY_FAMILIES[family]
+        if node.op is p.LINSPACE:
+            return "it keeps the library's rounding"
         if node.dtype._kind == "c" or (node.args and node.args[0].dtype._kind == "c"):
-            return "complex numbers run natively"
+            return _LIBRARY_FAMILIES[Family.COMPONENT]
         target = self.targets.get(node.device)
         if target is None:
             return "this device has no code generator"
-        if entry.kind is Kind.CUMULATIVE and not target.costs.fuses_cumulative(node.shape, node.params[0]):
+        if family is Family.ELEMENTWISE and node.op not in LOWERINGS:
+            return "it has no lowering"
+        if family is Family.CUMULATIVE and not target.costs.fuses_cumulative(node.shape, node.params.axis):
             return "each element waits for the one before"
-        if entry.kind is Kind.REDUCTION and not target.costs.fuses_reductions:
+        if family is Family.REDUCTION and not target.costs.fuses_reductions:
             return "reductions are library calls on this device"
         return ""

@@ -2,8 +2,11 @@
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 from ..._core.dtypes import BY_NAME, DType, bool_, int32, int64, uint64
+from ..._core.ops import OPS, Family, Op
+from ..ops import COPY
 from . import vecmath
 from .assembly import ROUTINE, Assembler, Register, literal
 
@@ -33,6 +36,15 @@ _FLOAT_INTRINSICS = {
 }
 
 
+class Lowering(NamedTuple):
+    cost: int
+
+
+MATH_COST = 20
+_COSTS = dict.fromkeys(vecmath.NAMES, MATH_COST) | dict.fromkeys(("divide", "reciprocal", "sqrt", "norm_root"), 5)
+LOWERINGS = {op: Lowering(_COSTS.get(op.name, 1)) for op in (*OPS.values(), COPY) if op.family is Family.ELEMENTWISE}
+
+
 def _integer_power(asm: Assembler, x: Register, y: Register) -> Register:
     with asm.loop([literal(1, x.dtype, x.lanes), x, y]) as loop:
         product, base, rest = loop.carried
@@ -47,9 +59,9 @@ class Arithmetic:
         self.asm = assembler
         self.inlines_math = True
 
-    def apply(self, op: str, *args: Register) -> Register:
+    def apply(self, op: Op | str, *args: Register) -> Register:
         """`op` on registers that have one number of lanes."""
-        x = args[0]
+        x, op = args[0], op if isinstance(op, str) else op.name
         kind = x.dtype._kind
         if op in _INSTRUCTIONS:
             return self.asm.binary(_INSTRUCTIONS[op]["fi".index(kind) if kind in "fi" else 2], *args)

@@ -1,10 +1,19 @@
 """Roughly how many instructions an expression takes."""
 
-from ..graph.table import TABLE
-from ..loops.expressions import Expr
+from ..._core import primitives as p
+from ..loops.expressions import Expr, Form
+from .arithmetic import LOWERINGS
+
+_DIVISION_BY_CONSTANT = 6
+
+
+def is_integer_division(expr: Expr) -> bool:
+    return expr.op in (p.FLOOR_DIVIDE, p.REMAINDER) and expr.dtype._kind != "f"
 
 
 def cost_of(expr: Expr) -> int:
-    if expr.op in ("floor_divide", "remainder") and expr.dtype._kind != "f" and expr.args[1].op == "const":
-        return 6
-    return TABLE[expr.op].cost if expr.op in TABLE else expr.op != "const"
+    if isinstance(expr.op, Form):
+        return int(expr.op is not Form.CONST)
+    if is_integer_division(expr) and expr.args[1].op is Form.CONST:
+        return _DIVISION_BY_CONSTANT
+    return LOWERINGS[expr.op].cost

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
+from ..._core import primitives as p
 from ..._core.dtypes import DType, int64
-from ..loops.expressions import Affine, Expr, Var, walk
+from ..._core.ops import Op
+from ..loops.expressions import Affine, Expr, Form, Var, walk
 from ..loops.nests import Store
 from .access import Access
 from .arithmetic import Arithmetic
@@ -45,26 +47,27 @@ class Emitter:
 
     def instruction(self, expr: Expr) -> Register:
         asm, lanes = self.asm, self.lanes_of(expr)
-        if expr.op == "const":
+        if expr.op is Form.CONST:
             return self.access.constant(expr.param, expr.dtype)
-        if expr.op == "load":
+        if expr.op is Form.LOAD:
             return self.access.load(expr.param, expr.index[0], lanes)
-        if expr.op == "index":
+        if expr.op is Form.INDEX:
             return self.index(expr.index[0], expr.dtype, lanes)
         args = [self.widened(arg, lanes) for arg in expr.args]
-        if expr.op == "cast":
+        if expr.op is p.ASTYPE:
             return self.arithmetic.cast(args[0], expr.dtype)
-        if expr.op in ("div", "mod"):
-            return asm.binary("udiv" if expr.op == "div" else "urem", args[0], expr.param)
-        if expr.op in ("clamp", "wrap"):
+        if expr.op in (Form.DIV, Form.MOD):
+            return asm.binary("udiv" if expr.op is Form.DIV else "urem", args[0], expr.param)
+        if expr.op in (Form.CLAMP, Form.WRAP):
             position = args[0]
             last = asm.splat(self.access.integer(expr.param - 1, (expr, "last")), lanes)
-            if expr.op == "wrap":
+            if expr.op is Form.WRAP:
                 from_end = asm.binary("add", asm.binary("add", position, last), 1)
                 position = asm.select(asm.binary("icmp slt", position, 0), from_end, position)
             else:
                 position = asm.intrinsic("smax", position, literal(0, int64, lanes))
             return asm.intrinsic("umin", position, last)
+        assert isinstance(expr.op, Op)
         return self.arithmetic.apply(expr.op, *args)
 
     def index(self, value: Affine, dtype: DType, lanes: int) -> Register:

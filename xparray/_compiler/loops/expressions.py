@@ -10,10 +10,12 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from enum import Enum
 from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
 from ..._core.dtypes import DType, int64
+from ..._core.ops import Op
 
 T = TypeVar("T")
 _NO_VARS: frozenset[Var] = frozenset()
@@ -123,18 +125,32 @@ def free_in(index: Index) -> frozenset[Var]:
     return _NO_VARS.union(*[atom.free for entry in index for atom, _ in entry.terms])
 
 
-class Expr:
-    """A scalar. `op` is an elementwise op's name, or one of:
+class Form(Enum):
+    """The expressions that are not an elementwise op."""
 
-    const   `param` is a NumPy scalar
-    index   the value of ``index[0]``
-    load    the element of `param` at `index`: of a graph node at first, of a buffer once addresses are flat
-    reduce  `param` is the combining op and the bound variable; ``args[0]`` is the body
-    cast, and the atoms div, mod (by `param`), clamp (to the pair `param`) and wrap (into an axis of size `param`)
-    """
+    CONST = "`param` is a NumPy scalar"
+    INDEX = "the value of `index[0]`"
+    LOAD = "the element of `param` at `index`: of a graph node at first, of a buffer once addresses are flat"
+    REDUCE = "`param` is a `Reduction`, and `args[0]` its term"
+    # These are atoms of indices.
+    DIV = "the quotient by `param`"
+    MOD = "the remainder by `param`"
+    CLAMP = "the nearest position in an axis of size `param`"
+    WRAP = "a position in an axis of size `param`, counted from the end if negative"
+
+    __hash__ = object.__hash__  # Enum's own is slow, and every expression is hashed
+
+
+class Reduction(NamedTuple):
+    combiner: Op
+    var: Var
+
+
+class Expr:
+    """A scalar: an elementwise op on `args`, or one of the other forms."""
 
     __slots__ = ("op", "args", "dtype", "param", "index", "operands", "free", "order", "bounds")
-    op: str
+    op: Op | Form
     args: tuple[Expr, ...]
     dtype: DType
     param: Any
@@ -145,12 +161,12 @@ class Expr:
     bounds: tuple[int, int]
 
     def __repr__(self) -> str:
-        return f"<{self.op} {self.dtype._name} #{self.order}>"
+        return f"<{self.op.name} {self.dtype._name} #{self.order}>"
 
 
-def expression(op: str, args: tuple[Expr, ...], dtype: DType, param: Any = None, index: Index = ()) -> Expr:
+def expression(op: Op | Form, args: tuple[Expr, ...], dtype: DType, param: Any = None, index: Index = ()) -> Expr:
     table = _interned.table
-    key = (op, args, dtype, param.tobytes() if op == "const" else param, index)
+    key = (op, args, dtype, param.tobytes() if op is Form.CONST else param, index)
     made: Expr | None = table.get(key)
     if made is None:
         made = table[key] = Expr()
@@ -160,19 +176,19 @@ def expression(op: str, args: tuple[Expr, ...], dtype: DType, param: Any = None,
         for arg in args:
             if not arg.free <= free:
                 free = free | arg.free if free else arg.free
-        made.free = free - param[1].free if op == "reduce" else free
+        made.free = free - param.var.free if op is Form.REDUCE else free
     return made
 
 
 def constant(number: Any, dtype: DType) -> Expr:
-    return expression("const", (), dtype, dtype._numpy.type(number))
+    return expression(Form.CONST, (), dtype, dtype._numpy.type(number))
 
 
 def index_value(value: Affine) -> Expr:
-    return expression("index", (), int64, None, (value,)) if value.terms else constant(value.offset, int64)
+    return expression(Form.INDEX, (), int64, None, (value,)) if value.terms else constant(value.offset, int64)
 
 
-def bounded(op: str, operand: Expr, param: Any, low: int, high: int) -> Affine:
+def bounded(op: Form, operand: Expr, param: Any, low: int, high: int) -> Affine:
     """An atom whose value is known to lie from `low` to `high`."""
     atom = expression(op, (operand,), int64, param)
     atom.bounds = low, high
@@ -216,10 +232,10 @@ class Rewriter:
         return combine([(self.atoms.get(atom, affine(atom)), factor) for atom, factor in entry.terms], entry.offset)
 
     def rebuilt(self, expr: Expr) -> Expr:
-        if expr.op == "index":
+        if expr.op is Form.INDEX:
             entry = self.affine(expr.index[0])
             return (
-                expression("index", (), expr.dtype, None, (entry,))
+                expression(Form.INDEX, (), expr.dtype, None, (entry,))
                 if entry.terms
                 else constant(entry.offset, expr.dtype)
             )

@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 
 from ..._core.shapes import Shape
-from .expressions import ZERO, Affine, Expr, Index, Var, affine, bounded, combine, index_value, variable
+from .expressions import ZERO, Affine, Expr, Form, Index, Var, affine, bounded, combine, index_value, variable
 
 
 class Refine(Exception):
@@ -39,22 +39,18 @@ def divide(value: Affine, divisor: int, refine: bool) -> tuple[Affine, Affine]:
         if type(atom) is Var and divisor % factor == 0 and 1 < inner < atom.extent and atom.extent % inner == 0:
             raise Refine(atom, inner, into_two_loops=True)
     operand = index_value(rest)
-    high = bounded("div", operand, divisor, 0, rest.bounds[1] // divisor)
-    return combine([(quotient, 1), (high, 1)]), bounded("mod", operand, divisor, 0, divisor - 1)
+    high = bounded(Form.DIV, operand, divisor, 0, rest.bounds[1] // divisor)
+    return combine([(quotient, 1), (high, 1)]), bounded(Form.MOD, operand, divisor, 0, divisor - 1)
 
 
 def flat_address(index: Index, strides: Sequence[int]) -> Affine:
     """An index times strides, with each quotient and remainder that add up to their dividend put back together."""
     address = combine(zip(index, strides))
     for atom, factor in address.terms:
-        if type(atom) is Expr and atom.op == "mod" and atom.args[0].op == "index":
+        if type(atom) is Expr and atom.op is Form.MOD and atom.args[0].op is Form.INDEX:
             for other, other_factor in address.terms:
-                is_partner = type(other) is Expr and (other.op, other.args, other.param) == (
-                    "div",
-                    atom.args,
-                    atom.param,
-                )
-                if is_partner and other_factor == factor * atom.param:
+                is_quotient = type(other) is Expr and other.op is Form.DIV and other.args == atom.args
+                if is_quotient and other.param == atom.param and other_factor == factor * atom.param:
                     rest = Affine(tuple(term for term in address.terms if term[0] not in (atom, other)), address.offset)
                     return flat_address((rest, atom.args[0].index[0]), (1, factor))
     return address
@@ -80,7 +76,7 @@ def clamped(value: Affine, size: int) -> Affine:
     low, high = value.bounds
     if low >= 0 and high < size:
         return value
-    return bounded("clamp", index_value(value), size, min(max(low, 0), size - 1), max(min(high, size - 1), 0))
+    return bounded(Form.CLAMP, index_value(value), size, min(max(low, 0), size - 1), max(min(high, size - 1), 0))
 
 
 def broadcast_index(index: Index, shape: Shape) -> Index:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from ..._core.devices import Device
 from ..._core.dtypes import DType
 from ..._core.shapes import Shape
-from .expressions import Expr, Index, Rewriter, Var
+from .expressions import Expr, Form, Index, Rewriter, Var
 
 # Loops up to this long are unrolled.
 SHORT = 4
@@ -91,7 +91,7 @@ def enclosing_loops(nest: Nest) -> dict[Expr, tuple[Var, ...]]:
         if (expr, loops) not in seen:
             seen.add((expr, loops))
             found[expr] = max(found[expr], loops, key=iterations) if expr in found else loops
-            inner = (*loops, expr.param[1]) if expr.op == "reduce" else loops
+            inner = (*loops, expr.param.var) if expr.op is Form.REDUCE else loops
             pending.extend([(child, inner) for child in expr.operands])
     return found
 

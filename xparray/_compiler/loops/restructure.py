@@ -5,7 +5,21 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
-from .expressions import ZERO, Affine, Expr, Var, affine, dependents, expression, mapped, substitution, variable, walk
+from .expressions import (
+    ZERO,
+    Affine,
+    Expr,
+    Form,
+    Reduction,
+    Var,
+    affine,
+    dependents,
+    expression,
+    mapped,
+    substitution,
+    variable,
+    walk,
+)
 from .indices import flat_address
 from .nests import SHORT, Buffer, Nest, Store
 
@@ -20,10 +34,10 @@ def with_flat_addresses(nest: Nest, buffers: Mapping[Any, Buffer]) -> Nest:
     """Replace nodes and their indices by buffers and element addresses."""
 
     def flatten(expr: Expr) -> Expr:
-        if expr.op != "load":
+        if expr.op is not Form.LOAD:
             return expr
         buffer = buffers[expr.param]
-        return expression("load", (), expr.dtype, buffer, (flat_address(expr.index, buffer.strides),))
+        return expression(Form.LOAD, (), expr.dtype, buffer, (flat_address(expr.index, buffer.strides),))
 
     stores = [
         Store(buffers[node], (flat_address(index, buffers[node].strides),), value)
@@ -61,20 +75,20 @@ def _run_as_one(outer: Var, inner: Var, values: list[Expr], addresses: Iterable[
 
 
 def _coalesced_reduction(expr: Expr) -> Expr:
-    inner = expr.args[0] if expr.op == "reduce" else expr
-    if inner is expr or inner.op != "reduce" or inner.param[0] != expr.param[0]:
+    inner = expr.args[0] if expr.op is Form.REDUCE else expr
+    if inner is expr or inner.op is not Form.REDUCE or inner.param.combiner is not expr.param.combiner:
         return expr
-    (combiner, outer_var), inner_var, (body,) = expr.param, inner.param[1], inner.args
+    (combiner, outer_var), inner_var, (body,) = expr.param, inner.param.var, inner.args
     if outer_var is inner_var or not _run_as_one(outer_var, inner_var, [body], ()):
         return expr
     joint = variable(outer_var.extent * inner_var.extent, None)
     body = substitution([body], {outer_var: ZERO, inner_var: affine(joint)})(body)
-    return expression("reduce", (body,), expr.dtype, (combiner, joint))
+    return expression(Form.REDUCE, (body,), expr.dtype, Reduction(combiner, joint))
 
 
 def coalesced(nest: Nest) -> Nest:
     """Merge neighbouring loops wherever every access is contiguous across them."""
-    if any(expr.op == "reduce" and expr.args[0].op == "reduce" for expr in walk(nest.values)):
+    if any(expr.op is Form.REDUCE and expr.args[0].op is Form.REDUCE for expr in walk(nest.values)):
         nest = with_values_mapped(nest, _coalesced_reduction)
     while True:
         addresses = [store.index[0] for store in nest.stores]
@@ -97,9 +111,9 @@ def unrolled(nest: Nest) -> Nest:
         varying = dependents(nest.values, var.free)
         inside = set(nest.variables[nest.variables.index(var) + 1 :])
         shares_work = any(
-            (var not in expr.free and not inside.isdisjoint(expr.free) and expr.op != "load")
-            or (expr.op == "load" and abs(expr.index[0].stride(var) or 0) == 1)
-            or (expr.op == "reduce" and var in expr.free)
+            (var not in expr.free and not inside.isdisjoint(expr.free) and expr.op is not Form.LOAD)
+            or (expr.op is Form.LOAD and abs(expr.index[0].stride(var) or 0) == 1)
+            or (expr.op is Form.REDUCE and var in expr.free)
             for expr in walk(nest.values)
         )
         if (shares_work or not inside) and (len(varying) + len(nest.stores)) * var.extent <= _MAX_UNROLLED:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from itertools import islice
 
+from ..._core.ops import Family
 from ..target import Launcher
 from .program import Call, Delivery, Instruction, Kernel, Launch, Loop, Program, flattened, launches
 
@@ -14,7 +15,7 @@ def _counted(count: int, noun: str) -> str:
 
 
 def _is_shown(call: Call) -> bool:
-    return call.op != "part"
+    return call.op.family is not Family.PART
 
 
 def _kernel_lines(kernel: Kernel, nests: list[str]) -> Iterator[str]:
@@ -36,7 +37,7 @@ def _lines(body: list[Instruction], launchers: Mapping[Launch, Launcher]) -> Ite
                 yield from _kernel_lines(kernel, list(islice(descriptions, len(kernel.nests))))
         elif isinstance(instruction, Call) and _is_shown(instruction):
             in_place = ", in place" * (instruction.delivery is Delivery.IN_PLACE)
-            yield f"library call {instruction.op}{in_place}: not fused, as {instruction.reason}"
+            yield f"library call {instruction.op.name}{in_place}: not fused, as {instruction.reason}"
         elif isinstance(instruction, Loop):
             yield f"loop of {_counted(instruction.count, 'step')}:"
             yield from [f"    {line}" for line in _lines(instruction.body, launchers)]

@@ -1,14 +1,18 @@
 """Compiles a program's launches, and links its instructions into one Python function."""
 
+import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
+from ..._core import primitives as p
 from ..._core.backend import Native
 from ..._core.devices import Device
+from ..._core.ops import Family
 from ..._core.shapes import as_slice
 from ..loops.nests import Buffer
+from ..ops import CHECK_BOUNDS
 from ..target import Launcher, Targets
 from .program import (
     Allocate,
@@ -46,10 +50,16 @@ def _check_bounds(low: Native, high: Native, size: int) -> None:
             raise IndexError(f"index {index} is out of bounds for an axis with size {size}")
 
 
+def _native(call: Call) -> Callable[..., Any]:
+    if call.op is CHECK_BOUNDS:
+        return _check_bounds
+    return operator.getitem if call.op.family is Family.PART else call.result.device._ops[call.op.name]
+
+
 def _settler(call: Call) -> Callable[[Native], Native]:
     """A function that makes a library's result fit for kernels to read, and for a caller to own."""
     device = call.result.device
-    adopt, is_view = device._backend.adopt, call.op in ("real", "imag")
+    adopt, is_view = device._backend.adopt, call.op.is_view
 
     def settle(result: Native) -> Native:
         data = adopt(result)
@@ -81,12 +91,12 @@ class _Writer:
     def operand(self, operand: Operand) -> str:
         text = self.array(operand.buffer)
         for depth, (op, params) in enumerate(operand.views, 1):
-            if op == "slice":
-                text = f"{text}[{self.bound((*map(as_slice, params[0]), ...))}]"
-            elif op == "permute_dims":
-                text = f"{text}.transpose({params[0]})"
+            if op is p.SLICE:
+                text = f"{text}[{self.bound((*map(as_slice, params.selected), ...))}]"
+            elif op is p.PERMUTE_DIMS:
+                text = f"{text}.transpose({params.axes})"
             else:
-                text = f"{self.bound(operand.buffer.device._ops[op])}({text}, {params[0]})"
+                text = f"{self.bound(operand.buffer.device._ops[op.name])}({text}, {params.shape})"
             if depth % _MAX_NESTED_VIEWS == 0:
                 name = f"view{len(self.lines)}"
                 self.lines.append(f"{name} = {text}")
@@ -97,11 +107,10 @@ class _Writer:
         device, result = call.result.device, self.array(call.result)
         arguments = ", ".join([*map(self.operand, call.operands), *map(self.bound, call.params)])
         if call.delivery is Delivery.IN_PLACE:
-            return f"{self.bound(device._ops[call.op + '_into'])}({arguments})"
+            return f"{self.bound(device._ops[call.op.name + '_into'])}({arguments})"
         if call.delivery is Delivery.ARGUMENT:
             return f"{self.bound(self.targets[device].writers[call.op])}({arguments}, {result})"
-        function = _NATIVES.get(call.op) or device._ops[call.op]
-        text = f"{self.bound(function)}({arguments})"
+        text = f"{self.bound(_native(call))}({arguments})"
         if call.delivery is Delivery.ARRAY:
             text = f"{self.bound(_settler(call))}({text})"
         return text if call.delivery is Delivery.NOTHING else f"{result} = {text}"
@@ -127,9 +136,6 @@ class _Writer:
                     self.write(each)
                 inside = self.lines[start:] or ["pass"]
                 self.lines[start:] = [f"for _ in range({count}):", *[f"    {line}" for line in inside]]
-
-
-_NATIVES = {"check_bounds": _check_bounds, "part": lambda results, at: results[at]}
 
 
 def link(program: Program, launchers: Mapping[Launch, Launcher], targets: Targets) -> Callable[..., list[Native]]:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from ..._core.backend import Native
 from ..._core.devices import Device
+from ..._core.ops import Op
 from ..._core.shapes import Shape
 from ..loops.nests import Buffer, Nest
 
@@ -46,7 +47,7 @@ class Operand(NamedTuple):
     """A buffer, seen through view ops with their parameters."""
 
     buffer: Buffer
-    views: tuple[tuple[str, Any], ...] = ()
+    views: tuple[tuple[Op, Any], ...] = ()
 
 
 class Delivery(Enum):
@@ -63,7 +64,7 @@ class Delivery(Enum):
 class Call:
     """Runs an op in the device's library."""
 
-    op: str
+    op: Op
     operands: list[Operand]
     params: Any
     result: Buffer

@@ -1,11 +1,17 @@
 """Gives each stored node a buffer, reusing an operand's where that is safe."""
 
+from ..._core import primitives as p
+from ..._core.ops import Family, Op
 from ..graph.computation import Computation
 from ..graph.fuse import Fusion
 from ..graph.nodes import CONSTANT, Node
-from ..loops.expressions import Expr, Index, free_in, walk
+from ..loops.expressions import Expr, Form, Index, free_in, walk
 from ..loops.nests import Buffer, Owner
 from .steps import Step
+
+
+def _is_update(op: Op) -> bool:
+    return op is p.SLICE_SET or op.family is Family.SCATTER
 
 
 def _disjoint(a: Index, b: Index) -> bool:
@@ -23,10 +29,10 @@ def _can_overwrite(step: Step, node: Node, old: Node) -> bool:
         if not _is_load(value, old, index):
             written.append(index)
         exprs = walk(nest.values)
-        bound = {expr.param[1] for expr in exprs if expr.op == "reduce"}
+        bound = {expr.param.var for expr in exprs if expr.op is Form.REDUCE}
         for expr in exprs:
             if (
-                expr.op == "load"
+                expr.op is Form.LOAD
                 and expr.param is old
                 and (expr.index != index or not bound.isdisjoint(free_in(index)))
             ):
@@ -35,7 +41,7 @@ def _can_overwrite(step: Step, node: Node, old: Node) -> bool:
 
 
 def _is_load(value: Expr, node: Node, index: Index) -> bool:
-    return value.op == "load" and value.param is node and value.index == index
+    return value.op is Form.LOAD and value.param is node and value.index == index
 
 
 class _Allocator:
@@ -56,9 +62,9 @@ class _Allocator:
     def updated(self, node: Node) -> Node | None:
         """The array in memory of which `node` is a partly changed copy."""
         base = node
-        while base.op in ("slice_set", "scatter_set", "scatter_add") and (base is node or base not in self.in_memory):
+        while _is_update(base.op) and (base is node or base not in self.in_memory):
             base = base.args[0]
-        return None if base is node or base not in self.buffers or base.op == CONSTANT else base
+        return None if base is node or base not in self.buffers or base.op is CONSTANT else base
 
     def is_vacant(self, buffer: Buffer, node: Node, time: int) -> bool:
         old = self.tenant[buffer]
@@ -76,7 +82,7 @@ class _Allocator:
 
     def assign(self, step: Step, time: int) -> None:
         for node in step.reads - self.buffers.keys():
-            self.place(node, _strided(node, node.data.strides if node.op == CONSTANT else (), Owner.PROGRAM))
+            self.place(node, _strided(node, node.data.strides if node.op is CONSTANT else (), Owner.PROGRAM))
         for node in step.results:
             base = self.updated(node)
             candidates = [] if base is None else [self.buffers[base]]
@@ -94,7 +100,9 @@ class _Allocator:
         """Make `step` write `node` over `old`, if it safely can."""
         if step.group is None:
             others = step.results[0].args[1:]
-            step.in_place = node.op != "slice_set" and not any(_is_view_of(arg, old, self.in_memory) for arg in others)
+            step.in_place = node.op.family is Family.SCATTER and not any(
+                _is_view_of(arg, old, self.in_memory) for arg in others
+            )
             return step.in_place
         if not _can_overwrite(step, node, old):
             return False

@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 
+from ..._core.ops import Family
 from ..graph.computation import Computation
 from ..graph.fuse import Fusion
-from ..graph.nodes import CONSTANT, PART, Node, run_natively
+from ..graph.nodes import CONSTANT, PART, Node
 from ..graph.placement import Placement
 from ..loops.nests import Buffer, Owner
 from ..loops.restructure import merged, with_flat_addresses
@@ -30,7 +31,7 @@ def _operand(node: Node, fusion: Fusion, buffers: Mapping[Node, Buffer]) -> Oper
 
 def _delivery(step: Step, tuples: set[Node], placement: Placement) -> Delivery:
     (node,) = step.results
-    if node.op in ("check", "check_bounds"):
+    if node.op.family is Family.CHECK:
         return Delivery.NOTHING
     if step.in_place:
         return Delivery.IN_PLACE
@@ -47,7 +48,7 @@ def write_program(
     buffers: Mapping[Node, Buffer],
     placement: Placement,
 ) -> Program:
-    tuples = {node.args[0] for node in fusion.calls if node.op == PART}
+    tuples = {node.args[0] for node in fusion.calls if node.op is PART}
     body: list[Instruction] = []
     for step in steps:
         if step.group is not None:
@@ -62,7 +63,9 @@ def write_program(
         if buffers[node] is not inputs[at]:
             body.append(WriteBack(buffers[node], inputs[at]))
     constants = {
-        buffer: node.data if node.op == CONSTANT else run_natively(node, ())
+        buffer: node.data
+        if node.op is CONSTANT
+        else node.device._ops["full"]((), node.params.number, node.dtype._numpy)
         for node, buffer in buffers.items()
         if buffer.owner is Owner.PROGRAM
     }

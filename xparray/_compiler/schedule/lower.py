@@ -5,17 +5,20 @@ from collections.abc import Generator
 from itertools import accumulate
 from typing import Any, NamedTuple
 
+from ..._core import primitives as p
 from ..._core.dtypes import DType, bool_, int32, int64
+from ..._core.ops import Family, Op
 from ..._core.shapes import Shape, with_size
 from ..graph.fuse import Fusion, Group
-from ..graph.indexing import reduced_axes, reduction_operand_index, view_index
+from ..graph.indexing import gathered_part, reduction_operand_index, view_index
 from ..graph.nodes import LITERAL, Node
-from ..graph.table import COMBINER, CUMULATIVE_COMBINER, TABLE, Kind
 from ..loops.expressions import (
     ZERO,
     Affine,
     Expr,
+    Form,
     Index,
+    Reduction,
     Var,
     bounded,
     combine,
@@ -28,6 +31,7 @@ from ..loops.expressions import (
 )
 from ..loops.indices import Refine, broadcast_index, clamped, cut, divide, loop_variables
 from ..loops.nests import SHORT, Nest, Store
+from ..ops import COMBINER, COPY, PARTIAL
 from .steps import Step
 
 # Loops are cut until every index is affine, but into no more boxes than this. The rest is chosen element by element.
@@ -69,18 +73,18 @@ class Box(NamedTuple):
 
 
 def _cast(value: Expr, dtype: DType) -> Expr:
-    if value.op == "cast" and value.dtype is int64 and value.args[0].dtype is int32:
+    if value.op is p.ASTYPE and value.dtype is int64 and value.args[0].dtype is int32:
         value = value.args[0]
-    return value if value.dtype is dtype else expression("cast", (value,), dtype)
+    return value if value.dtype is dtype else expression(p.ASTYPE, (value,), dtype)
 
 
 def _below(value: Affine, boundary: int) -> Expr:
-    return expression("less", (index_value(value.scaled(1, -boundary)), constant(0, int64)), bool_)
+    return expression(p.LESS, (index_value(value.scaled(1, -boundary)), constant(0, int64)), bool_)
 
 
-def _reduced(combiner: str, var: Var, body: Expr) -> Expr:
+def _reduced(combiner: Op, var: Var, body: Expr) -> Expr:
     if var.extent > SHORT:
-        return expression("reduce", (body,), body.dtype, (combiner, var))
+        return expression(Form.REDUCE, (body,), body.dtype, Reduction(combiner, var))
     total = None
     for position in range(var.extent):
         term = substitution([body], {var: Affine((), position)})(body)
@@ -138,38 +142,39 @@ class _Lowerer:
         return stores
 
     def element(self, node: Node, index: Index, refine: bool) -> Lowering:
-        if node.op == LITERAL:
-            return constant(node.params[0], node.dtype)
+        if node.op is LITERAL:
+            return constant(node.params.number, node.dtype)
         if node in self.in_memory and node not in self.group.stores:
-            return expression("load", (), node.dtype, node, index)
-        kind = TABLE[node.op].kind
-        if kind is Kind.ELEMENTWISE:
+            return expression(Form.LOAD, (), node.dtype, node, index)
+        family = node.op.family
+        if family is Family.ELEMENTWISE:
             args = []
             for arg in node.args:
                 args.append((yield arg, broadcast_index(index, arg.shape), refine))
-            if node.op in ("astype", "copy"):
+            if node.op in (p.ASTYPE, COPY):
                 return _cast(args[0], node.dtype)
             return expression(node.op, tuple(args), node.dtype)
-        if kind is Kind.VIEW:
+        if family is Family.VIEW:
             return (yield node.args[0], view_index(node, index, refine), refine)
-        if kind is Kind.GENERATED:
+        if node.op is p.IOTA:
             # Vectors of 32-bit positions are half the work, and the only ones that AVX2 converts to floats.
             narrow = index[0].terms and node.size < 2**31
-            return _cast(expression("index", (), int32, None, index), int64) if narrow else index_value(index[0])
-        if kind is Kind.REDUCTION:
+            return _cast(expression(Form.INDEX, (), int32, None, index), int64) if narrow else index_value(index[0])
+        if family is Family.REDUCTION:
             return (yield from self.reduction(node, index, refine))
-        return (yield from getattr(self, node.op)(node, index, refine))
+        rules = {p.GATHER: self.gather, p.CONCAT: self.concat, p.SLICE_SET: self.slice_set}
+        return (yield from rules[node.op](node, index, refine))
 
     def reduction(self, node: Node, index: Index, refine: bool) -> Lowering:
-        (source,), axes = node.args, reduced_axes(node)
+        (source,), axes = node.args, node.params.axes
         extents = [source.shape[axis] for axis in axes]
-        combiner = COMBINER[node.params[0] if node.op == "partial" else node.op]
-        if node.op == "partial":
-            whole_blocks, rest = divmod(extents[0], node.params[2])
+        combiner = COMBINER[node.params.reduction if node.op is PARTIAL else node.op]
+        if node.op is PARTIAL:
+            whole_blocks, rest = divmod(extents[0], node.params.block)
             low, high = index[axes[0]].bounds
             if low < whole_blocks <= high:
                 cut(index[axes[0]], whole_blocks)
-            extents[0] = rest if low == whole_blocks else node.params[2]
+            extents[0] = rest if low == whole_blocks else node.params.block
 
         def term(inner: Index, refine: bool) -> Lowering:
             return (yield source, reduction_operand_index(node, index, inner), refine)
@@ -178,45 +183,45 @@ class _Lowerer:
         for variables, body in (
             yield from self.over_boxes(tuple(extents), free_in(index), _MAX_REDUCTION_BOXES, refine, term)
         ):
-            is_square = body.op == "square" or (body.op == "multiply" and body.args[0] is body.args[1])
+            is_square = body.op is p.SQUARE or (body.op is p.MULTIPLY and body.args[0] is body.args[1])
             for var in reversed(variables):
                 body = _reduced(combiner, var, body)
             total = body if total is None else expression(combiner, (total, body), node.dtype)
         assert total is not None
-        if combiner == "add" and node.dtype._kind == "f" and total.op != "reduce" and not is_square:
+        if combiner is p.ADD and node.dtype._kind == "f" and total.op is not Form.REDUCE and not is_square:
             # A sum starts from +0, so it is never -0.
-            return expression("add", (total, constant(0, node.dtype)), node.dtype)
+            return expression(p.ADD, (total, constant(0, node.dtype)), node.dtype)
         return total
 
     def cumulative(self, node: Node) -> Lowering:
         """A nest for the first element of each line, and one that runs along the rest in order."""
-        axis, nests = node.params[0], []
+        axis, nests = node.params.axis, []
         for start, length in ((0, 1), (1, node.shape[axis] - 1)):
             index, variables = loop_variables(with_size(node.shape, axis, length), frozenset())
             before, index = index, (*index[:axis], index[axis].scaled(1, start), *index[axis + 1 :])
             value = yield node.args[0], index, False
             if start:
-                total = expression("load", (), node.dtype, node, before)
-                value = expression(CUMULATIVE_COMBINER[node.op], (total, value), node.dtype)
+                total = expression(Form.LOAD, (), node.dtype, node, before)
+                value = expression(COMBINER[node.op], (total, value), node.dtype)
             nests.append(Nest(variables, [Store(node, index, value)], ordered=before[axis].as_var))
         return nests
 
     def gather(self, node: Node, index: Index, refine: bool) -> Lowering:
         source, *indices = node.args
-        picked = index[: len(index) - len(source.shape) + len(indices)]
+        picked = gathered_part(node, index)
         found = []
         for each, size in zip(indices, source.shape):
             value = yield each, broadcast_index(picked, each.shape), refine
-            position = value.args[0] if value.op == "cast" else value
-            if position.op == "index" and 0 <= position.index[0].bounds[0] <= position.index[0].bounds[1] < size:
+            position = value.args[0] if value.op is p.ASTYPE else value
+            if position.op is Form.INDEX and 0 <= position.index[0].bounds[0] <= position.index[0].bounds[1] < size:
                 found.append(position.index[0])
             else:
                 # An index out of range is clamped here, and reported by its `check_bounds` step.
-                found.append(bounded("wrap", value, size, 0, size - 1))
+                found.append(bounded(Form.WRAP, value, size, 0, size - 1))
         return (yield source, (*found, *index[len(picked) :]), refine)
 
     def concat(self, node: Node, index: Index, refine: bool) -> Lowering:
-        (axis,) = node.params
+        axis = node.params.axis
         if node not in self.starts:
             self.starts[node] = list(accumulate([part.shape[axis] for part in node.args[:-1]], initial=0))
         starts, entry = self.starts[node], index[axis]
@@ -229,13 +234,13 @@ class _Lowerer:
             inside = clamped(entry.scaled(1, -starts[position]), part.shape[axis])
             value = yield part, (*index[:axis], inside, *index[axis + 1 :]), refine
             if result is not None:
-                value = expression("where", (_below(entry, starts[position + 1]), value, result), node.dtype)
+                value = expression(p.WHERE, (_below(entry, starts[position + 1]), value, result), node.dtype)
             result = value
         return result
 
     def slice_set(self, node: Node, index: Index, refine: bool) -> Lowering:
         base, value = node.args
-        selected: tuple[range, ...] = node.params[0]
+        selected: tuple[range, ...] = node.params.selected
         if any(entry.bounds[1] < line[0] or entry.bounds[0] > line[-1] for entry, line in zip(index, selected)):
             return (yield base, index, refine)
         misses, inside = [], []
@@ -246,18 +251,18 @@ class _Lowerer:
                     if refine:
                         cut(entry, boundary)
                     miss = _below(entry, boundary)
-                    misses.append(miss if boundary == line[0] else expression("logical_not", (miss,), bool_))
+                    misses.append(miss if boundary == line[0] else expression(p.LOGICAL_NOT, (miss,), bool_))
             position = entry.scaled(1, -line[0])
             if len(line) > 1 and line.step > 1:
                 position, between = _strided_position(position, line.step, refine)
                 if not between.terms and between.offset:
                     return (yield base, index, refine)
                 if between.terms:
-                    misses.append(expression("not_equal", (index_value(between), constant(0, int64)), bool_))
+                    misses.append(expression(p.NOT_EQUAL, (index_value(between), constant(0, int64)), bool_))
             inside.append(clamped(position, len(line)))
         result = yield value, tuple(inside), refine
         for miss in misses:
-            result = expression("where", (miss, (yield base, index, refine), result), node.dtype)
+            result = expression(p.WHERE, (miss, (yield base, index, refine), result), node.dtype)
         return result
 
 
@@ -277,7 +282,7 @@ def _nests(group: Group, in_memory: set[Node]) -> list[Nest]:
     if 0 in group.shape:
         return []
     lowerer = _Lowerer(group, in_memory)
-    if (first := next(iter(group.stores))).op in CUMULATIVE_COMBINER:
+    if (first := next(iter(group.stores))).op.family is Family.CUMULATIVE:
         return lowerer.drive(lowerer.cumulative(first))  # type: ignore[no-any-return]
     limit = _MAX_BOXES + 2 * max(len(node.args) for node in group.stores)
     boxes = lowerer.drive(lowerer.over_boxes(group.shape, frozenset(), limit, True, lowerer.stores))
@@ -289,6 +294,6 @@ def lower(fusion: Fusion) -> list[Step]:
     steps = []
     for group in fusion.groups:
         nests = _nests(group, fusion.in_memory)
-        loads = {expr.param for nest in nests for expr in walk(nest.values) if expr.op == "load"}
+        loads = {expr.param for nest in nests for expr in walk(nest.values) if expr.op is Form.LOAD}
         steps.append(Step(list(group.stores), loads - group.stores.keys(), group, nests))
     return steps + [Step([call], set(map(fusion.viewed, call.args))) for call in fusion.calls]

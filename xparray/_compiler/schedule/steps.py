@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from ..graph.computation import Computation
 from ..graph.fuse import Group
 from ..graph.nodes import Node
-from ..graph.table import TABLE
+from ..graph.placement import raises_when_called
 from ..loops.expressions import walk
 from ..loops.nests import Nest
 
@@ -22,7 +22,7 @@ class Step:
 
     @property
     def may_raise(self) -> bool:
-        return self.group is None and TABLE[self.results[0].op].may_fail
+        return self.group is None and raises_when_called(self.results[0])
 
 
 def order(steps: list[Step], computation: Computation) -> list[Step]:
