@@ -9,6 +9,8 @@ import functools
 import importlib
 import operator
 import pickle
+import subprocess
+import sys
 import zipfile
 from pathlib import Path
 
@@ -211,6 +213,13 @@ def test_old_pickles_of_functions_and_classes_give_todays():
     assert len(names) > 250
     for (module, name), data in names.items():
         assert pickle.loads(data) is getattr(importlib.import_module(module), name)
+
+
+def test_a_pickle_that_names_a_former_module_loads_before_anything_is_imported():
+    data = stored("public names")["xparray.extra", "pad"]
+    subprocess.run(
+        [sys.executable, "-c", f"import pickle; assert pickle.loads({data!r}).__name__ == 'pad'"], check=True
+    )
 
 
 def write_archive(path):

@@ -5,8 +5,11 @@ from ._api.extra.einsum import einsum
 from ._api.extra.padding import pad
 from ._api.extra.scatter import bincount, index_add, index_set
 from ._compiler.eager_kernels import accelerate as _accelerate
+from ._core.names import publish as _publish
 
 __all__ = ["bincount", "check", "einsum", "erf", "erfc", "index_add", "index_set", "is_tracing", "pad"]
+
+_publish(globals())
 
 _accelerate(erf)
 _accelerate(erfc)

@@ -1,5 +1,8 @@
 """The names of the public modules: where each is said to live, and what to write for one that is missing."""
 
+import importlib
+import sys
+from types import ModuleType
 from typing import Any
 
 # NumPy's names that the standard spells otherwise.
@@ -48,3 +51,16 @@ def publish(namespace: dict[str, Any], but: tuple[str, ...] = ()) -> None:
         member = namespace[name]
         if name not in but and callable(member) and member.__module__.startswith("xparray._"):
             member.__module__ = namespace["__name__"]
+
+
+class _FormerHome(ModuleType):
+    """Stands for a private module by which the first release pickled functions of `extra`."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(importlib.import_module("xparray.extra"), name)
+
+
+for _name in ("beyond", "einsum", "padding", "scatter"):
+    sys.modules[f"xparray._api.{_name}"] = _FormerHome(f"xparray._api.{_name}")
