@@ -11,7 +11,18 @@ ROOT = Path(__file__).parents[1]
 NAMESPACE = ["", "linalg", "fft", "tree", "extra"]
 PORTABLE = ["special", "random", "nn", "optim", "sci"]
 EDGES = ["checkpoint", "distributed", "testing", "__main__"]
-LAYERS = [["_core"], ["_backends"], ["_array"], ["_api"], ["_transforms"], ["_compiler"], NAMESPACE, PORTABLE, EDGES]
+LAYERS = [
+    ["_core"],
+    ["_backends"],
+    ["_array"],
+    ["_api"],
+    ["_tracing"],
+    ["_transforms"],
+    ["_compiler"],
+    NAMESPACE,
+    PORTABLE,
+    EDGES,
+]
 LEVEL = {part: level for level, parts in enumerate(LAYERS) for part in parts}
 FILES = sorted(path.relative_to(ROOT) for path in (ROOT / "xparray").rglob("*.py"))
 

@@ -115,8 +115,8 @@ def test_every_primitive_op_has_a_rule():
 
 def test_every_rule_is_reached_by_a_row(monkeypatch):
     reached = set()
-    process = tape.Tracked.process
-    monkeypatch.setattr(tape.Tracked, "process", lambda self, op, *rest: reached.add(op) or process(self, op, *rest))
+    process = tape.Tape.process
+    monkeypatch.setattr(tape.Tape, "process", lambda self, op, *rest: reached.add(op) or process(self, op, *rest))
     for name, kind in ROWS:
         xp.vjp(CASES[name].function, *point_and_direction(name, kind)[0])
     assert not {op for op, rule in RULES.items() if rule is not None} - reached

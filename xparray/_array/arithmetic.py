@@ -48,7 +48,7 @@ def unary(op: Elementwise, x: Array) -> Array:
         return unary(op, accepted(op.name, x, op.accepts))
     device = x._device
     if TRACING and (trace := this_thread.trace) is not None:
-        return trace.wrap(bind(op, (trace.value(x),), (), dtype, device))  # type: ignore[no-any-return]
+        return trace.wrap(bind(op, (trace.value(x),), (), device))  # type: ignore[no-any-return]
     try:
         data = device._ops[op.name](x._data)
     except Exception as error:
@@ -120,7 +120,7 @@ def _binary_in_general(op: Elementwise, x1: Any, x2: Any, is_operator: bool) -> 
 def _combine(op: Elementwise, x1: Any, x2: Any, dtype: DType, device: Device) -> Array:
     if TRACING and (trace := this_thread.trace) is not None:
         values = operand_value(x1, dtype, device), operand_value(x2, dtype, device)
-        return trace.wrap(bind(op, values, (), op.results[dtype], device))  # type: ignore[no-any-return]
+        return trace.wrap(bind(op, values, (), device))  # type: ignore[no-any-return]
     try:
         data = device._ops[op.name](_native_operand(x1, x2, dtype), _native_operand(x2, x1, dtype))
     except Exception as error:

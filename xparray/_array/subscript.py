@@ -211,7 +211,7 @@ def _assign_masked(x: Array, mask: Array, value: Any) -> None:
     _scatter(view, fitted("__setitem__", x, value, (indices[0].shape[0], *rest)), indices)
 
 
-def _is_view_of(trace: tracing.Trace, value: Any, x: Array, selected: Selection, shape: Shape) -> bool:
+def _is_view_of(trace: Any, value: Any, x: Array, selected: Selection, shape: Shape) -> bool:
     """Whether `value` is that very part of `x`, as it is in the last step of ``x[key] += y``."""
     if type(value) is not Array or value.shape != shape:
         return False

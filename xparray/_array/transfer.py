@@ -39,7 +39,7 @@ def to_device(x: Array, device: Device, stream: Any = None) -> Array:
     x = cast(x, dtype_on("to_device", x._dtype, device))
     if AUDITS:
         report("transfer", "to_device", f"copies an array from '{x._device}' to '{device}'.")
-    return tracing.wrap(bind(primitives.TO_DEVICE, (tracing.unwrap(x),), (x._device,), x._dtype, device))
+    return tracing.wrap(bind(primitives.TO_DEVICE, (tracing.unwrap(x),), (x._device,), device))
 
 
 def to_numpy(x: Array, /) -> HostArray:

@@ -2,12 +2,11 @@
 
 import enum
 import functools
-import inspect
 import numbers
 import os
 import sys
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,7 @@ from .._array.tracing import from_native
 from .._core.backend import Native
 from .._core.devices import Device
 from .._core.dtypes import FROM_NUMPY, DType
-from .._core.tree import Structure, leaf_paths
+from .._core.tree import Structure
 from .._core.values import TRACING
 
 _CPU = Device("cpu")
@@ -107,17 +106,3 @@ def for_tracing(leaf: Any) -> Any:
     if isinstance(leaf, types.ModuleType) and leaf.__name__ in _NATIVE_NAMESPACES:
         return sys.modules["xparray"]
     return leaf
-
-
-def leaf_names(function: Callable[..., Any], structure: Structure) -> list[str]:
-    """Names such as ``params.w`` for the leaves of ``(args, kwargs)``."""
-    try:
-        parameters = inspect.signature(function).parameters.values()
-    except (TypeError, ValueError):
-        parameters = {}.values()
-    positional = [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
-    names = []
-    for group, first, *rest in leaf_paths(structure):
-        head = first if group else positional[first] if first < len(positional) else f"args[{first}]"
-        names.append(".".join(map(str, (head, *rest))))
-    return names

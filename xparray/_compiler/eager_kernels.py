@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from .._array.array import Array
 from .._core.backend import Native
 from .._core.devices import Device
 from .._core.dtypes import FROM_NUMPY
+from .._tracing.stack import run_under
 from .jit import jit
 
 # Arrays go through in blocks of this many elements, so that one kernel serves every shape.
@@ -39,10 +41,10 @@ def accelerate(function: Callable[[Array], Array]) -> None:
         result, dtype = np.empty_like(flat), FROM_NUMPY[x.dtype]
         state.in_kernel = True
         try:
-            with tracing.suspended():
-                for start in (*range(0, flat.size - BLOCK, BLOCK), flat.size - BLOCK):
-                    block = slice(start, start + BLOCK)
-                    result[block] = kernel(tracing.from_native(flat[block], dtype, cpu))._data
+            for start in (*range(0, flat.size - BLOCK, BLOCK), flat.size - BLOCK):
+                block = slice(start, start + BLOCK)
+                call = partial(kernel, tracing.from_native(flat[block], dtype, cpu))
+                result[block] = run_under(None, None, call)._data
         finally:
             state.in_kernel = False
         return (result[: x.size].copy() if x.size < BLOCK else result).reshape(x.shape)

@@ -1,7 +1,5 @@
 """`jit`: the cache of traced calls around a function."""
 
-import functools
-import types
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, ParamSpec, TypeVar
@@ -15,13 +13,13 @@ from .._core.dtypes import DType
 from .._core.overlap import check_writes
 from .._core.strictness import caller_stacklevel, current_level
 from .._core.values import TRACING, this_thread
-from .._transforms.autodiff.transforms import is_importable
+from .._tracing.boundary import Boundary, leaf_names
+from .._tracing.wrappers import Wrapper
 from .arguments import (
     COMMON_LEAVES,
     NotStatic,
     for_tracing,
     is_native,
-    leaf_names,
     not_static,
     static_key,
     structure_key,
@@ -109,25 +107,18 @@ class _Compiled:
         return tree.unflatten(structure, [next(supply) if leaf is Array else leaf for leaf in leaves])
 
 
-class Jitted(Generic[P, R]):
+class Jitted(Wrapper, Generic[P, R]):
     """A function wrapped by `jit`."""
 
     def __init__(self, function: Callable[P, R]) -> None:
-        functools.update_wrapper(self, function, updated=())
-        self._function = function
+        super().__init__("jit", function)
         self._compiled: dict[Any, list[_Compiled]] = {}
         self._recordings: dict[Any, list[Recording]] = {}
         self._traces = 0
         self._last_signature: list[Any] = []
 
-    def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self if instance is None else types.MethodType(self, instance)
-
-    def __reduce__(self) -> Any:
-        return self.__qualname__ if is_importable(self) else (jit, (self._function,))  # type: ignore[attr-defined]
-
-    def __repr__(self) -> str:
-        return f"xparray.jit({self._function!r})"
+    def _recipe(self) -> tuple[Any, ...]:
+        return jit, (self._f,)
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         if TRACING and this_thread.trace is not None:
@@ -181,7 +172,7 @@ class Jitted(Generic[P, R]):
 
     def _refusal(self, value: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> TypeError:
         leaves, structure = tree.flatten((args, kwargs))
-        names = [name for name, leaf in zip(leaf_names(self._function, structure), leaves) if leaf is value]
+        names = [name for name, leaf in zip(leaf_names(self._f, structure), leaves) if leaf is value]
         return not_static(value, f"the argument {names[0]}" if names else "an argument")
 
     def _compile(self, key: Key, arrays: list[Array], leaves: list[Any], structure: tree.Structure) -> _Compiled:
@@ -190,7 +181,7 @@ class Jitted(Generic[P, R]):
         recording = next((each for each in self._recordings.get(tuple(signature), ()) if each.fits(arrays)), None)
         if recording is None:
             with default_device(key[1]):
-                recording = record(self._function, leaves, structure)
+                recording = record(self._f, leaves, structure)
             _remember(self._recordings, tuple(signature), recording)
             self._count_trace(signature, structure)
         compiled = _Compiled(recording, arrays)
@@ -203,7 +194,7 @@ class Jitted(Generic[P, R]):
         # xparray's own routines meet many shapes by design, and their callers could do nothing about it.
         if self._traces != _TRACES_BEFORE_WARNING or str(self.__module__).startswith("xparray."):
             return
-        names = leaf_names(self._function, structure)
+        names = leaf_names(self._f, structure)
         if len(previous) == len(signature) and previous[2] == signature[2]:
             changed = [name for name, old, new in zip(names, previous[3:], signature[3:]) if old != new]
         else:
@@ -216,14 +207,13 @@ class Jitted(Generic[P, R]):
         )
 
     def _inline(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        trace = this_thread.trace
         leaves, structure = tree.flatten((args, kwargs))
         as_native = False
         if any(is_native(leaf) or for_tracing(leaf) is not leaf for leaf in leaves):
             leaves, as_native = wrap_natives(leaves)
             args, kwargs = tree.unflatten(structure, map(for_tracing, leaves))
-        with trace.savepoint(), default_device(_home(leaves, as_native)):
-            result = self._function(*args, **kwargs)
+        with Boundary("jit"), default_device(_home(leaves, as_native)):
+            result = self._f(*args, **kwargs)
         return tree.map(lambda leaf: _inlined_result(leaf, as_native) if type(leaf) is Array else leaf, result)
 
 
@@ -253,6 +243,4 @@ def jit(f: Callable[P, R], /) -> Jitted[P, R]:
     >>> norm(xp.asarray([3.0, 5.0]), xp.asarray([4.0, 12.0]))
     Array([ 5., 13.], dtype=float64)
     """
-    if not callable(f):
-        raise TypeError(f"jit: expected a function, got {type(f).__name__}.")
     return Jitted(f)

@@ -5,11 +5,12 @@ from typing import NamedTuple, Protocol
 
 from .._core.backend import Native
 from .._core.devices import Device
+from .._tracing.graph import Node
 from .cpu.target import CpuTarget
 from .graph.computation import Computation
 from .graph.fuse import fuse
+from .graph.inline import inline
 from .graph.mirror import mirror
-from .graph.nodes import Node
 from .graph.placement import Placement
 from .graph.simplify import simplify
 from .loops.expressions import interning
@@ -60,6 +61,7 @@ def compile_recording(recording: Recording, strides: list[tuple[int, ...]]) -> E
     """Compile for inputs that have the given strides, in bytes."""
     shapes = [node.shape for node in recording.outputs]
     computation = Computation(recording.inputs, strides, recording.outputs, shapes, recording.writes, recording.effects)
+    computation = inline(computation)
     computation = mirror(computation, _PLACEMENT)
     computation = simplify(computation, _PLACEMENT)
     with interning():

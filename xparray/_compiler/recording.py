@@ -12,10 +12,12 @@ from .._core import tree
 from .._core.backend import Native
 from .._core.devices import Device
 from .._core.dtypes import DType
-from .._core.ops import Op
-from .._core.values import Concrete, DTypes, Scalar, Value, execute
-from .arguments import NotStatic, for_tracing, is_native, leaf_names, not_static, static_key, structure_key
-from .graph.nodes import INPUT, PART, Graph, Node, ancestors
+from .._core.values import Value
+from .._tracing.boundary import Boundary, _memory
+from .._tracing.graph import INPUT, Node
+from .._tracing.recorder import Recorder
+from .._tracing.trace import Trace
+from .arguments import NotStatic, for_tracing, is_native, not_static, static_key
 
 
 @dataclass
@@ -34,9 +36,6 @@ class Recording:
     # NumPy arrays that were read into Python while tracing, with what they held.
     snapshots: list[tuple[Native, Native]] = field(default_factory=list)
 
-    def live_nodes(self) -> list[Node]:
-        return ancestors([*self.outputs, *self.writes.values(), *self.effects])
-
     def fits(self, arguments: list[Array]) -> bool:
         """Whether closed-over data stands to `arguments` as it did when this was recorded."""
         if any(arguments[position] is not array for position, array in self.shared.items()):
@@ -50,51 +49,25 @@ def _same_contents(a: Native, b: Native) -> bool:
     return bool(a.tobytes() == b.tobytes())
 
 
-class Recorder:
-    """Takes the ops of one trace into a graph."""
+class _Outermost(Recorder):
+    """The recorder of a `jit` call, for which every array from outside is an input."""
 
     def __init__(self) -> None:
-        self.graph = Graph()
-        self.trace = tracing.Trace(self)
-        self.recording = Recording()
+        super().__init__()
+        self.trace = Trace(self)
+        self.recording = Recording(effects=self.graph.effects)
         self._borrowed: list[tuple[Native, Node, tracing.Slot]] = []
 
-    def node(self, value: Value) -> Node:
-        if type(value) is Node and value.graph is self.graph:
-            return value
-        if type(value) is Scalar:
-            return self.graph.literal(value.number, value.dtype, value.device)
-        if type(value) is Concrete:
-            return self.graph.constant(value.data, value.dtype, value.device)
-        raise tracing.escaped()
-
-    def record(self, op: Op, args: tuple[Value, ...], params: tuple[Any, ...], dtype: DTypes, device: Device) -> Any:
-        nodes = tuple([self.node(arg) for arg in args])
-        if op.shape is None:
-            if any(node.needs_input for node in nodes):
-                raise ValueError(
-                    f"{op.name}: xp.jit is tracing, and this result's shape depends on values, as for x[mask].\n"
-                    "Keep the shape fixed, for example with xp.where(mask, x, fill), or do this outside the function."
-                )
-            return execute(op, nodes, params, dtype, device)
-        shape = op.result_shape(*[node.shape for node in nodes], *params)
-        if isinstance(dtype, tuple):
-            joint = self.graph.add(op, nodes, params, (), dtype[0], device)
-            return tuple(
-                self.graph.add(PART, (joint,), (at,), shape[at], each, device) for at, each in enumerate(dtype)
-            )
-        node = self.graph.add(op, nodes, params, shape, dtype, device)
-        if op.may_raise(nodes):
-            self.recording.effects.append(node)
-        return node
-
-    def capture(self, array: Array) -> Value:
-        self.recording.captured.append(array)
+    def new_input(self, array: Array) -> Node:
         self.recording.inputs.append(self.graph.input(array.shape, array._dtype, array._device))
         return self.recording.inputs[-1]
 
+    def capture(self, array: Array) -> Value:
+        self.recording.captured.append(array)
+        return self.new_input(array)
+
     def borrow(self, source: Native, dtype: DType, device: Device) -> Array:
-        node = self.graph.constant(source.copy(), dtype, device)
+        node = self.graph.constant(device._ops["copy"](source), dtype, device)
         array = self.trace.wrap(node)
         self._borrowed.append((source, node, array._data))
         return array
@@ -108,7 +81,7 @@ class Recorder:
         while self._borrowed:
             source, node, slot = self._borrowed.pop()
             if slot.clock:
-                written.append(_owner_reference(source))
+                written.append(weakref.ref(_memory(tracing.from_native(source, node.dtype, node.device))))
             elif _same_contents(source, node.data):
                 if node in self.graph.read_constants:
                     self.recording.snapshots.append((source, node.data))
@@ -123,37 +96,7 @@ class Recorder:
             )
 
 
-def _owner_reference(data: Native) -> Callable[[], object]:
-    while isinstance(data.base, type(data)):
-        data = data.base
-    return weakref.ref(data)
-
-
-def _check_unchanged(
-    function: Callable[..., Any], arguments: Any, leaves: list[Any], structure: tree.Structure
-) -> None:
-    now, structure_now = tree.flatten(arguments)
-    if structure_key(structure_now) != structure_key(structure):
-        changed = "the structure of an argument"
-    else:
-        moved = [at for at, (a, b) in enumerate(zip(leaves, now)) if a is not b and not _same_static(a, b)]
-        if not moved:
-            return
-        changed = f"its argument {leaf_names(function, structure)[moved[0]]}"
-    raise ValueError(
-        f"jit: the function changed {changed}, which later calls would not repeat.\n"
-        "Write into the array that is there, as in state.x[...] = value, or return the new value."
-    )
-
-
-def _same_static(a: Any, b: Any) -> bool:
-    try:
-        return bool(static_key(a) == static_key(b))
-    except NotStatic:
-        return False
-
-
-def _result_leaf(recorder: Recorder, leaf: Any) -> Any:
+def _result_leaf(recorder: _Outermost, leaf: Any) -> Any:
     if is_native(leaf):
         leaf = asarray(leaf, copy=True)
     if type(leaf) is Array:
@@ -168,26 +111,23 @@ def _result_leaf(recorder: Recorder, leaf: Any) -> Any:
 
 def record(function: Callable[..., Any], leaves: list[Any], structure: tree.Structure) -> Recording:
     """Trace ``function(*args, **kwargs)``, where `leaves` and `structure` are those of ``(args, kwargs)``."""
-    recorder = Recorder()
+    recorder = _Outermost()
     recording, trace = recorder.recording, recorder.trace
-    originals = list({id(leaf): leaf for leaf in leaves if type(leaf) is Array}.values())
+    originals = {id(leaf): leaf for leaf in leaves if type(leaf) is Array}
+
+    def call() -> None:
+        # The function gets stand-ins, so that we can tell if it also reaches an argument by closure.
+        stand_ins = {key: trace.stand_in(array, recorder.new_input(array)) for key, array in originals.items()}
+        given = [stand_ins[id(leaf)] if type(leaf) is Array else for_tracing(leaf) for leaf in leaves]
+        result_leaves, result_structure = tree.flatten(boundary.call(function, structure, given))
+        recording.result = result_structure, [_result_leaf(recorder, leaf) for leaf in result_leaves]
+        recording.shared = {at: array for at, array in enumerate(originals.values()) if id(array) in trace.outside}
+        slots = [*trace.aliases.values(), *[trace.slot(array) for array in recording.captured]]
+        recording.writes = {at: recorder.node(slot.current()) for at, slot in enumerate(slots) if slot.clock}
+
     try:
-        with trace:
-            # The function gets stand-ins, so that we can tell if it also reaches an argument by closure.
-            stand_ins = {}
-            for array in originals:
-                recording.inputs.append(recorder.graph.input(array.shape, array._dtype, array._device))
-                stand_ins[id(array)] = trace.wrap(recording.inputs[-1])
-                stand_ins[id(array)]._data.outside = True
-            trace.aliases = {key: stand_in._data for key, stand_in in stand_ins.items()}
-            given = [stand_ins[id(leaf)] if type(leaf) is Array else for_tracing(leaf) for leaf in leaves]
-            args, kwargs = tree.unflatten(structure, given)
-            result_leaves, result_structure = tree.flatten(function(*args, **kwargs))
-            _check_unchanged(function, (args, kwargs), given, structure)
-            recording.result = result_structure, [_result_leaf(recorder, leaf) for leaf in result_leaves]
-            recording.shared = {at: array for at, array in enumerate(originals) if id(array) in trace.outside}
-            slots = [*trace.aliases.values(), *[trace.slot(array) for array in recording.captured]]
-            recording.writes = {at: recorder.node(slot.current()) for at, slot in enumerate(slots) if slot.clock}
+        with Boundary("jit", trace) as boundary:
+            boundary.run(call)
         recorder.settle_borrowed()
     finally:
         recorder.graph.close()

@@ -1,35 +1,65 @@
-"""The immutable values that traces work on, and `bind`, which sends an op to whoever owns its operands.
+"""The immutable values that traces work on, and `bind`, which sends an op to the innermost interpreter that wants it.
 
-An `Array` is a mutable name for a value; `_api.tracing` keeps that mapping. Below it nothing mutates.
+An `Array` is a mutable name for a value; `_array.tracing` keeps that mapping. Below it nothing mutates.
 """
 
+import itertools
 import threading
-from typing import Any, Protocol
+from typing import Any
 
 from .backend import Native
 from .devices import Device
 from .dtypes import DType
-from .ops import Elementwise, Op
+from .ops import Elementwise, Family, Op
 from .promotion import Number
 from .shapes import Shape
 
-DTypes = DType | tuple[DType, ...]  # a tuple for an op with several results
+_levels = itertools.count()
+
+
+class Interpreter:
+    """Gives the primitive ops a meaning. This one runs them natively, and each transform has a subclass.
+
+    Of two that are at work together, the one made later is nested deeper and has the higher `level`.
+    """
+
+    def __init__(self) -> None:
+        self.level = next(_levels)
+
+    def process(self, op: Op, args: "tuple[Value, ...]", params: tuple[Any, ...], device: Device) -> Any:
+        """The value of the op's result, or a tuple of them. No operand belongs to a higher level."""
+        if op.family is Family.CALL:
+            return params[0](*args)
+        if type(op) is Elementwise and len(args) > 1 and any(type(arg) is Concrete for arg in args):
+            natives = [arg.number if type(arg) is Scalar else arg.read(op.name, True) for arg in args]
+        else:
+            natives = [arg.read(op.name, True) for arg in args]
+        try:
+            result = device._ops[op.name](*natives, *params)
+        except ValueError:
+            if op.shape is not None:
+                op.result_shape(*[arg.shape for arg in args], *params)
+            raise
+        dtype, adopt = op.result_dtype(args, params), device._backend.adopt
+        if isinstance(result, tuple):
+            dtypes = dtype if isinstance(dtype, tuple) else itertools.repeat(dtype)
+            return tuple(Concrete(adopt(part), each, device) for part, each in zip(result, dtypes))
+        return Concrete(result if type(result) is device._array_type else adopt(result), dtype, device)
+
+
+EAGER = Interpreter()
 
 
 class Value:
-    """Array contents that never change."""
+    """Array contents that never change. `interpreter` takes the ops on it, and `level` is that interpreter's."""
 
     __slots__ = ("shape", "dtype", "device")
+
     shape: Shape
     dtype: DType
     device: Device
-
-    # Each `grad` owns a positive level, and the innermost has the highest.
-    level = 0
-
-    def process(self, op: Op, args: "tuple[Value, ...]", params: tuple[Any, ...], dtype: DTypes, device: Device) -> Any:
-        """Take an op in which this is the operand of the highest positive level."""
-        raise NotImplementedError
+    interpreter = EAGER
+    level = EAGER.level
 
     def read(self, function: str, keeps_magnitude: bool) -> Native:
         """The contents, or an error naming `function`.
@@ -61,57 +91,20 @@ class Scalar(Value):
         return self.device._ops["full"]((), self.number, self.dtype._numpy)
 
 
-class Recorder(Protocol):
-    """What `jit` puts beneath all gradient levels, in place of native execution."""
-
-    def record(
-        self, op: Op, args: tuple[Value, ...], params: tuple[Any, ...], dtype: DTypes, device: Device
-    ) -> Any: ...
-
-    def capture(self, array: Any) -> Value:
-        """The value of an `Array` from outside the trace."""
-
-    def borrow(self, source: Native, dtype: DType, device: Device) -> Any:
-        """An `Array` for a native array that the traced function passed to `asarray`."""
-
-
 class _ThreadState(threading.local):
-    recorder: Recorder | None = None
     trace: Any = None
+    recorder: Interpreter | None = None  # the innermost, which stands in for native execution
 
 
 this_thread = _ThreadState()
-# One entry per thread that is tracing, so eager code learns that none is from one truth test.
+# Empty unless some thread is tracing, so eager code learns that none is from one truth test.
 TRACING: list[object] = []
 
 
-def bind(op: Op, args: tuple[Value, ...], params: tuple[Any, ...], dtype: DTypes, device: Device) -> Any:
-    """Apply a primitive op to values. Gives a value, or a tuple of them if `dtype` is a tuple."""
-    owner, level = None, 0
+def bind(op: Op, args: tuple[Value, ...], params: tuple[Any, ...], device: Device) -> Any:
+    """Apply a primitive op to values, for a result on `device`. Gives a value, or a tuple of them."""
+    innermost = this_thread.recorder or EAGER
     for arg in args:
-        if arg.level > level:
-            owner, level = arg, arg.level
-    if owner is not None:
-        return owner.process(op, args, params, dtype, device)
-    recorder = this_thread.recorder
-    if recorder is not None:
-        return recorder.record(op, args, params, dtype, device)
-    return execute(op, args, params, dtype, device)
-
-
-def execute(op: Op, args: tuple[Value, ...], params: tuple[Any, ...], dtype: DTypes, device: Device) -> Any:
-    """Run a primitive op natively on concrete values."""
-    if type(op) is Elementwise and len(args) > 1 and any(type(arg) is Concrete for arg in args):
-        natives = [arg.number if type(arg) is Scalar else arg.read(op.name, True) for arg in args]
-    else:
-        natives = [arg.read(op.name, True) for arg in args]
-    try:
-        result = device._ops[op.name](*natives, *params)
-    except ValueError:
-        if op.shape is not None:
-            op.result_shape(*[arg.shape for arg in args], *params)
-        raise
-    adopt = device._backend.adopt
-    if isinstance(dtype, tuple):
-        return tuple(Concrete(adopt(part), each, device) for part, each in zip(result, dtype))
-    return Concrete(result if type(result) is device._array_type else adopt(result), dtype, device)
+        if arg.level > innermost.level:
+            innermost = arg.interpreter
+    return innermost.process(op, args, params, device)

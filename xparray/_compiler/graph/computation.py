@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from ..._core.shapes import Shape
-from .nodes import Node, ancestors
+from ..._tracing.graph import Node, ancestors
 
 
 @dataclass(frozen=True)

@@ -16,13 +16,13 @@ from typing import Any, NamedTuple
 from ..._core import primitives as p
 from ..._core.ops import Family
 from ..._core.shapes import Shape
+from ..._tracing.graph import LITERAL, Node
 from ..loops.expressions import ZERO, Affine, Form, Index, Var, affine, bounded, combine, free_in, index_value, variable
 from ..loops.indices import broadcast_index, loop_variables
 from ..loops.nests import SHORT
 from ..ops import PARTIAL
 from .computation import Computation
 from .indexing import gathered_part, reduction_operand_index, view_index
-from .nodes import LITERAL, Node
 from .placement import Placement
 
 _GATHER_WORK = 3

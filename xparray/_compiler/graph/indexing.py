@@ -1,10 +1,10 @@
 """Where in its operand a view or a reduction finds the element at an index."""
 
 from ..._core import primitives as p
+from ..._tracing.graph import Node
 from ..loops.expressions import Index, combine
 from ..loops.indices import broadcast_index, reshaped_index
 from ..ops import PARTIAL
-from .nodes import Node
 
 
 def view_index(node: Node, index: Index, refine: bool) -> Index:

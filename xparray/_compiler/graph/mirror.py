@@ -11,8 +11,8 @@ from typing import Any
 from ..._core import primitives as p
 from ..._core.ops import Family
 from ..._core.shapes import Shape
+from ..._tracing.graph import CONSTANT, INPUT, LITERAL, Graph, Node
 from .computation import Computation
-from .nodes import CONSTANT, INPUT, LITERAL, Graph, Node
 from .placement import Placement
 
 

@@ -2,9 +2,9 @@
 
 from ..._core import primitives as p
 from ..._core.ops import Family
+from ..._tracing.graph import LITERAL, Node
 from ..llvm.arithmetic import LOWERINGS
 from ..target import Costs, Targets
-from .nodes import LITERAL, Node
 
 # Why ops of these families are never fused.
 _LIBRARY_FAMILIES = {

@@ -12,9 +12,9 @@ from ..._core.devices import Device
 from ..._core.dtypes import DType, bool_, int32, int64
 from ..._core.ops import Family, Op
 from ..._core.shapes import Shape, broadcast, reduced, with_size
+from ..._tracing.graph import CONSTANT, INPUT, LITERAL, Graph, Node
 from ..ops import CHECK_BOUNDS, COPY, PARTIAL
 from .computation import Computation
-from .nodes import CONSTANT, INPUT, LITERAL, Graph, Node
 from .placement import INDEXING, Placement, raises_when_called
 
 

@@ -2,9 +2,9 @@
 
 from ..._core import primitives as p
 from ..._core.ops import Family, Op
+from ..._tracing.graph import CONSTANT, Node
 from ..graph.computation import Computation
 from ..graph.fuse import Fusion
-from ..graph.nodes import CONSTANT, Node
 from ..loops.expressions import Expr, Form, Index, free_in, walk
 from ..loops.nests import Buffer, Owner
 from .steps import Step

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 
 from ..._core.ops import Family
+from ..._tracing.graph import CONSTANT, PART, Node
 from ..graph.computation import Computation
 from ..graph.fuse import Fusion
-from ..graph.nodes import CONSTANT, PART, Node
 from ..graph.placement import Placement
 from ..loops.nests import Buffer, Owner
 from ..loops.restructure import merged, with_flat_addresses

@@ -9,9 +9,9 @@ from ..._core import primitives as p
 from ..._core.dtypes import DType, bool_, int32, int64
 from ..._core.ops import Family, Op
 from ..._core.shapes import Shape, with_size
+from ..._tracing.graph import LITERAL, Node
 from ..graph.fuse import Fusion, Group
 from ..graph.indexing import gathered_part, reduction_operand_index, view_index
-from ..graph.nodes import LITERAL, Node
 from ..loops.expressions import (
     ZERO,
     Affine,

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 
+from ..._tracing.graph import Node
 from ..graph.computation import Computation
 from ..graph.fuse import Group
-from ..graph.nodes import Node
 from ..graph.placement import raises_when_called
 from ..loops.expressions import walk
 from ..loops.nests import Nest

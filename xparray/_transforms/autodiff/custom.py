@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-import types
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, ParamSpec, TypeVar
 
@@ -13,24 +12,29 @@ from ..._array import tracing
 from ..._array.array import Array
 from ..._array.transfer import copy_of
 from ..._core import tree
-from ..._core.values import Value
+from ..._core.devices import current_device
+from ..._core.ops import Family, Op
+from ..._core.values import Value, bind
+from ..._tracing.boundary import current_boundary, independent
+from ..._tracing.graph import Region
+from ..._tracing.wrappers import Wrapper, require_function
 from .rules import General, Step
-from .scope import current_scope, independent
-from .tape import Tape, Tracked
+from .tape import Tape
 from .taping import ValueTree, describe, is_foreign_array, is_number, matching_cotangents, refuse_hidden_arrays
-from .transforms import checked_argnums, is_importable, positions_among, require_function
+from .transforms import checked_argnums, positions_among
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 
-class CustomVjp(Generic[P, R]):
+CUSTOM_VJP = Op("custom_vjp", Family.CALL, "body call")
+
+
+class CustomVjp(Wrapper, Generic[P, R]):
     """A function wrapped by `custom_vjp`."""
 
     def __init__(self, f: Callable[P, R], nondiff_argnums: Sequence[int]) -> None:
-        require_function("custom_vjp", f)
-        functools.update_wrapper(self, f, updated=())
-        self._f = f
+        super().__init__("custom_vjp", f)
         self._label = f"custom_vjp ({getattr(f, '__name__', 'function')})"
         self._nondiff = checked_argnums("custom_vjp", "nondiff_argnums", nondiff_argnums)
         self._passes: tuple[Callable[..., Any], Callable[..., Any]] | None = None
@@ -41,32 +45,18 @@ class CustomVjp(Generic[P, R]):
         require_function("defvjp", bwd)
         self._passes = fwd, bwd
 
-    def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self if instance is None else types.MethodType(self, instance)
-
-    def __reduce__(self) -> Any:
-        if is_importable(self):
-            return self.__qualname__  # type: ignore[attr-defined]
+    def _recipe(self) -> tuple[Any, ...]:
         return custom_vjp, (self._f, self._nondiff), self._passes
 
     def __setstate__(self, passes: tuple[Any, Any]) -> None:
         self.defvjp(*passes)
 
-    def __repr__(self) -> str:
-        return f"xparray.custom_vjp({self._f!r})"
-
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        arrays = [leaf for leaf in tree.leaves((args, kwargs)) if type(leaf) is Array]
-        trace = tracing.active()
-        top = None if trace is None else max(map(trace.value, arrays), key=lambda value: value.level, default=None)
-        result: R
-        if type(top) is not Tracked:
-            result = _unshared(self._f(*args, **kwargs), arrays)
-        elif top.tape.is_open:
-            result = self._record(top.tape, self._by_position(args, kwargs))
-        else:
-            raise tracing.escaped()
-        return result
+        if tracing.active() is None:
+            return _unshared(self._f(*args, **kwargs), (args, kwargs))  # type: ignore[no-any-return]
+        call = _Call(self, args, kwargs)
+        values = bind(CUSTOM_VJP, tuple(call.arguments.values), (call.run, call), current_device())
+        return call.result.rebuilt(map(tracing.wrap, values))  # type: ignore[no-any-return]
 
     def _by_position(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         """All the arguments, defaults included, so that `fwd` and `bwd` see the same ones however it is called."""
@@ -85,7 +75,7 @@ class CustomVjp(Generic[P, R]):
             )
         return args
 
-    def _record(self, tape: Tape, args: tuple[Any, ...]) -> Any:
+    def _record(self, tape: Tape, args: tuple[Any, ...]) -> ValueTree:
         if self._passes is None:
             raise TypeError(f"{self._label}: it has no derivative yet.\nGive it one with .defvjp(fwd, bwd).")
         fwd, bwd = self._passes
@@ -98,7 +88,8 @@ class CustomVjp(Generic[P, R]):
         backward = functools.partial(self._run_backward, bwd, options, residuals, _outline(output), outlines)
         sources = [place for _, places in split for place in places]
         tracked = tape.add_general(_CALL_BACKWARD, sources, (), (backward,), tuple(output.values))
-        return output.rebuilt(map(tracing.wrap, tracked))
+        supply = iter(tracked)
+        return output._replace(leaves=[next(supply) if isinstance(leaf, Value) else leaf for leaf in output.leaves])
 
     def _run_forward(self, tape: Tape, fwd: Callable[..., Any], args: tuple[Any, ...]) -> tuple[ValueTree, ValueTree]:
         arguments = ValueTree.of(args).without_level(tape)[0]
@@ -166,13 +157,39 @@ class CustomVjp(Generic[P, R]):
         ]
 
 
+class _Call:
+    """One traced call. Its operands are the arrays among the arguments, then what a region of it captured."""
+
+    result: ValueTree
+
+    def __init__(self, function: CustomVjp[Any, Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.function, self.args, self.kwargs = function, args, kwargs
+        self.arguments = ValueTree.of((args, kwargs))
+
+    def run(self, *operands: Value) -> tuple[Value, ...]:
+        # The function gets the caller's own arrays, which hold those values, so that its writes reach them.
+        self.result = ValueTree.of(self.function._f(*self.args, **self.kwargs))
+        return tuple(self.result.values)
+
+    def on_tape(self, tape: Tape, body: Callable[..., Any], operands: tuple[Value, ...]) -> Any:
+        """What `tape` makes of the op."""
+        own = operands[: len(self.arguments.values)]
+        if all(value.level != tape.level for value in own):
+            return body(*operands)
+        is_recorded = isinstance(body, Region)
+        args, kwargs = self.arguments.rebuilt(map(tracing.wrap, own)) if is_recorded else (self.args, self.kwargs)
+        self.result = self.function._record(tape, self.function._by_position(args, kwargs))
+        values = self.result.values
+        left_in_arrays = body(*[tape.split(value)[0] for value in operands])[len(values) :] if is_recorded else ()
+        return *values, *left_in_arrays
+
+
 def _call_backward(g: list[Array | None], step: Step, backward: Callable[..., list[Value | None]]) -> list[Any]:
     cotangents = [None if each is None else tracing.unwrap(each) for each in g]
-    scope = current_scope()
-    with scope.traced():
-        found = backward(cotangents)
+    boundary = current_boundary()
+    found = boundary.run(lambda: backward(cotangents))
     gradients = [None if value is None else tracing.wrap(value) for value in found]
-    if scope.is_outermost and scope.keeps_tape:
+    if boundary.is_outermost and boundary.trace.snapshot:
         # `bwd` may have returned a residual, which the next backward pass needs intact.
         return [None if each is None else copy_of(each) for each in gradients]
     return gradients
@@ -194,14 +211,11 @@ def _outline(held: ValueTree) -> ValueTree:
     return ValueTree(held.structure, [outline(leaf) if isinstance(leaf, Value) else leaf for leaf in held.leaves])
 
 
-def _unshared(result: Any, arguments: list[Array]) -> Any:
-    """`result` with no view of an argument in it, as it is when differentiated."""
+def _unshared(result: Any, arguments: Any) -> Any:
+    """An eager `result` with no view of an argument in it, as it is when differentiated."""
     leaves, structure = tree.flatten(result)
-    arrays = [leaf for leaf in leaves if type(leaf) is Array]
-    if tracing.active() is None:
-        fresh = iter(independent(arrays, [array._data for array in arguments]))
-    else:
-        fresh = iter([copy_of(array) for array in arrays])
+    arrays, taken = ([leaf for leaf in each if type(leaf) is Array] for each in (leaves, tree.leaves(arguments)))
+    fresh = iter(independent(arrays, taken))
     return tree.unflatten(structure, [next(fresh) if type(leaf) is Array else leaf for leaf in leaves])
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,28 +10,55 @@ from ..._array.views import whole
 from ..._core import primitives
 from ..._core.backend import Native
 from ..._core.devices import Device
-from ..._core.ops import Op
-from ..._core.values import DTypes, Value, bind
+from ..._core.ops import Family, Op
+from ..._core.values import Interpreter, Value, bind
 from .rules import RULES, General, Pointwise, Step, Substitute
 
-# A tape that starts later is nested deeper, if the two are open together.
-_levels = itertools.count(1)
 _VIEWS = frozenset({primitives.PERMUTE_DIMS, primitives.RESHAPE, primitives.SLICE})
 
 
 class Tracked(Value):
     """A value of a lower level, with its place on a tape."""
 
-    __slots__ = ("inner", "tape", "place", "level")
+    __slots__ = ("inner", "interpreter", "place", "level")
+
+    interpreter: Tape
 
     def __init__(self, inner: Value, tape: Tape, place: int) -> None:
-        self.inner, self.tape, self.place, self.level = inner, tape, place, tape.level
+        self.inner, self.interpreter, self.place, self.level = inner, tape, place, tape.level
         self.shape, self.dtype, self.device = inner.shape, inner.dtype, inner.device
 
-    def process(self, op: Op, args: tuple[Value, ...], params: tuple[Any, ...], dtype: DTypes, device: Device) -> Any:
-        tape = self.tape
-        if not tape.is_open:
+    def read(self, function: str, keeps_magnitude: bool) -> Native:
+        if not self.interpreter.is_open:
             raise escaped()
+        if keeps_magnitude:
+            error = TypeError if function in ("numpy.asarray", "pickle") else ValueError
+            raise error(
+                f"{function}: this array depends on an argument that is being differentiated, and taking its values "
+                "out would cut the gradient.\n"
+                "Keep computing with xparray, return it with has_aux=True, or cut the gradient on purpose with "
+                "xp.stop_gradient(x)."
+            )
+        return self.inner.read(function, keeps_magnitude)
+
+
+class Tape(Interpreter):
+    """The steps of one differentiated call, in the order they were taken."""
+
+    def __init__(self) -> None:
+        from . import derivatives  # noqa: F401  (fills RULES; left until now to keep `import xparray` quick)
+
+        super().__init__()
+        self.is_open = True
+        self.steps: list[Step] = []
+        self.views: dict[tuple[Op, int | None, tuple[Any, ...]], int] = {}
+        self.matmuls: dict[int | None, int] = {}  # by place, how many matrix products a value entered
+
+    def process(self, op: Op, args: tuple[Value, ...], params: tuple[Any, ...], device: Device) -> Any:
+        if not self.is_open:
+            raise escaped()
+        if op.family is Family.CALL:
+            return params[-1].on_tape(self, params[0], args)
         rule = RULES[op]
         if type(rule) is Substitute:
             return unwrap(rule.function(*map(wrap, args), *params))
@@ -47,53 +73,27 @@ class Tracked(Value):
             else:
                 operands.append(arg)
                 sources.append(None)
-        result = bind(op, tuple(operands), params, dtype, device)
+        result = bind(op, tuple(operands), params, device)
         if rule is None or (type(result) is not tuple and result.dtype._kind not in "fc"):
             return result
         if type(rule) is Pointwise:
             if op is primitives.MULTIPLY and sources[0] == sources[1]:
-                return tape.add_pointwise(RULES[primitives.SQUARE], sources[:1], operands[:1], result)  # type: ignore[arg-type]
-            if op is primitives.SIGN and self.dtype._kind == "f":
+                return self.add_pointwise(RULES[primitives.SQUARE], sources[:1], operands[:1], result)  # type: ignore[arg-type]
+            if op is primitives.SIGN and args[0].dtype._kind == "f":
                 return result
-            return tape.add_pointwise(rule, sources, operands, result)
+            return self.add_pointwise(rule, sources, operands, result)
         assert type(rule) is General
         if op in _VIEWS:
             # A view taken again, such as `w.T` in a loop, is the same step, so that its cotangents meet.
-            if op is primitives.SLICE and params[0] == whole(self.shape):
-                return self
-            place = tape.views.setdefault((op, self.place, params), len(tape.steps))
-            if place < len(tape.steps):
-                return Tracked(result, tape, place)
+            if op is primitives.SLICE and params[0] == whole(args[0].shape):
+                return args[0]
+            place = self.views.setdefault((op, sources[0], params), len(self.steps))
+            if place < len(self.steps):
+                return Tracked(result, self, place)
         elif op is primitives.MATMUL:
             for source in sources:
-                tape.matmuls[source] = tape.matmuls.get(source, 0) + 1
-        return tape.add_general(rule, sources, operands, params, result)
-
-    def read(self, function: str, keeps_magnitude: bool) -> Native:
-        if not self.tape.is_open:
-            raise escaped()
-        if keeps_magnitude:
-            error = TypeError if function in ("numpy.asarray", "pickle") else ValueError
-            raise error(
-                f"{function}: this array depends on an argument that is being differentiated, and taking its values "
-                "out would cut the gradient.\n"
-                "Keep computing with xparray, return it with has_aux=True, or cut the gradient on purpose with "
-                "xp.stop_gradient(x)."
-            )
-        return self.inner.read(function, keeps_magnitude)
-
-
-class Tape:
-    """The steps of one differentiated call, in the order they were taken."""
-
-    def __init__(self) -> None:
-        from . import derivatives  # noqa: F401  (fills RULES; left until now to keep `import xparray` quick)
-
-        self.level = next(_levels)
-        self.is_open = True
-        self.steps: list[Step] = []
-        self.views: dict[tuple[Op, int, tuple[Any, ...]], int] = {}
-        self.matmuls: dict[int | None, int] = {}  # by place, how many matrix products a value entered
+                self.matmuls[source] = self.matmuls.get(source, 0) + 1
+        return self.add_general(rule, sources, operands, params, result)
 
     def close(self) -> list[Step]:
         """End the forward pass and give up the steps, so that an array that escaped does not keep them alive."""
@@ -108,9 +108,9 @@ class Tape:
     def split(self, value: Value) -> tuple[Value, int | None]:
         """`value` without this level, and its place if it has one."""
         if type(value) is Tracked:
-            if value.tape is self:
+            if value.interpreter is self:
                 return value.inner, value.place
-            if not value.tape.is_open:
+            if not value.interpreter.is_open:
                 raise escaped()
         return value, None
 
@@ -155,11 +155,3 @@ class Tape:
         step.saved = [each if rule.keeps_operands or each.dtype._kind not in "fc" else None for each in operands]
         step.saved.append(result if rule.keeps_result else None)
         return tracked
-
-
-def without_gradients(value: Value) -> Value:
-    while type(value) is Tracked:
-        if not value.tape.is_open:
-            raise escaped()
-        value = value.inner
-    return value

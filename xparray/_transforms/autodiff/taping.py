@@ -17,9 +17,10 @@ from ..._array import tracing
 from ..._array.array import Array
 from ..._core import primitives, tree
 from ..._core.values import Value
+from ..._tracing.boundary import Boundary
+from ..._tracing.trace import Trace
 from .backward import Backward
 from .rules import Step
-from .scope import Scope
 from .tape import Tape
 
 # Objects that `_holds_array` does not look into, and how many references deep it looks into others.
@@ -127,29 +128,6 @@ def _frozen_leaves(structure: tree.Structure) -> Iterator[bool]:
         pending += [frozen or key in names for key in reversed(keys or range(count))]
 
 
-def _is_same_leaf(before: Any, after: Any) -> bool:
-    return before is after or (
-        type(before) is type(after) and isinstance(before, int | float | complex | str | bytes) and before == after
-    )
-
-
-def _check_unchanged(function: str, arguments: Any, leaves: list[Any], structure: tree.Structure) -> None:
-    now, structure_now = tree.flatten(arguments)
-    if structure_now != structure:
-        changed = "the structure of an argument"
-    elif all(map(_is_same_leaf, leaves, now)):
-        return
-    else:
-        at = [*map(_is_same_leaf, leaves, now)].index(False)
-        _, name, *path = tree.leaf_paths(structure)[at]
-        changed = f"{'.'.join(map(str, path))} in argument {name}"
-    raise ValueError(
-        f"{function}: the function changed {changed}, but it is given copies of the containers, so the change would be "
-        "lost.\nWrite into the array that is there, as in state.x[...] = value, or return the new value with "
-        "has_aux=True."
-    )
-
-
 class Forward:
     """A finished forward pass of ``f(*args, **kwargs)``, differentiated by the arguments at `positions`.
 
@@ -162,7 +140,7 @@ class Forward:
 
     def __init__(
         self,
-        scope: Scope,
+        boundary: Boundary,
         f: Callable[..., Any],
         args: Sequence[Any],
         kwargs: dict[str, Any],
@@ -170,20 +148,16 @@ class Forward:
         has_aux: bool,
         checked_output: Callable[[Any], Any] = lambda output: output,
     ) -> None:
-        self._function = scope.function
+        self._function = boundary.transform
         tape = Tape()
         try:
-            with scope.traced() as trace:
-                self._call(trace, tape, f, list(args), kwargs, positions, has_aux, checked_output)
-                for slot in scope.written:
-                    if slot.value.level == tape.level:
-                        slot.value = tape.split(slot.value)[0]
+            boundary.run(lambda: self._call(boundary, tape, f, list(args), kwargs, positions, has_aux, checked_output))
         finally:
             self._steps, self._matmuls = tape.close(), tape.matmuls
 
     def _call(
         self,
-        trace: tracing.Trace,
+        boundary: Boundary,
         tape: Tape,
         f: Callable[..., Any],
         args: list[Any],
@@ -192,11 +166,9 @@ class Forward:
         has_aux: bool,
         checked_output: Callable[[Any], Any],
     ) -> None:
-        self._put_stand_ins(trace, tape, args, positions)
+        self._put_stand_ins(boundary.trace, tape, args, positions)
         leaves, structure = tree.flatten((args, kwargs))
-        given = tree.unflatten(structure, leaves)
-        result = f(*given[0], **given[1])
-        _check_unchanged(self._function, given, leaves, structure)
+        result = boundary.call(f, structure, leaves)
         if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
             raise TypeError(
                 f"{self._function}: with has_aux=True the function must return a pair, got {describe(result)}.\n"
@@ -206,8 +178,11 @@ class Forward:
         self.output, self.output_places = ValueTree.of(checked_output(output)).without_level(tape)
         refuse_hidden_arrays(self._function, "the function's result", self.output.leaves)
         self.aux = ValueTree.of(aux).without_level(tape)[0]
+        for slot in boundary.written:
+            if slot.value.level == tape.level:
+                slot.value = tape.split(slot.value)[0]
 
-    def _put_stand_ins(self, trace: tracing.Trace, tape: Tape, args: list[Any], positions: Sequence[int]) -> None:
+    def _put_stand_ins(self, trace: Trace, tape: Tape, args: list[Any], positions: Sequence[int]) -> None:
         """Replace each distinct differentiated array by a tracked view, through which writes reach the original."""
         flat = [tree.flatten(_checked_argument(self._function, args[at], at)) for at in positions]
         frozen = {id(leaf) for leaves, structure in flat for leaf in compress(leaves, _frozen_leaves(structure))}
@@ -244,9 +219,9 @@ class Forward:
         ]
 
 
-def deliver(scope: Scope, trees: Sequence[ValueTree], still_used: Iterable[Value] = ()) -> list[Any]:
+def deliver(boundary: Boundary, trees: Sequence[ValueTree], still_used: Iterable[Value] = ()) -> list[Any]:
     """Finish the call, and give `trees` with arrays in them."""
-    arrays = iter(scope.finish([value for each in trees for value in each.values], still_used))
+    arrays = iter(boundary.finish([value for each in trees for value in each.values], still_used))
     return [each.rebuilt(arrays) for each in trees]
 
 

@@ -5,8 +5,6 @@ from __future__ import annotations
 import functools
 import math
 import operator
-import sys
-import types
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -18,10 +16,11 @@ from ..._array.array import Array
 from ..._array.dispatch import cast, scalar_array
 from ..._array.transfer import copy_of
 from ..._array.views import iota, reshaped
-from ..._core import tree
-from ..._core.values import Value
-from .scope import Scope
-from .tape import without_gradients
+from ..._core import primitives, tree
+from ..._core.values import Value, bind
+from ..._tracing.boundary import Boundary
+from ..._tracing.trace import Trace
+from ..._tracing.wrappers import Wrapper, require_function
 from .taping import Forward, deliver, describe, matching_cotangents, refuse_hidden_arrays
 
 T = TypeVar("T")
@@ -48,71 +47,49 @@ def positions_among(function: str, name: str, numbers: tuple[int, ...], count: i
     return positions
 
 
-def require_function(function: str, f: object) -> None:
-    if not callable(f):
-        raise TypeError(f"{function}: expected a function, got {describe(f)}.")
-
-
-class Transformed:
+class Transformed(Wrapper):
     """A function wrapped by `grad`, `value_and_grad` or `jacobian`."""
 
     def __init__(self, name: str, f: Callable[..., Any], argnums: ArgNums, has_aux: bool) -> None:
-        require_function(name, f)
-        functools.update_wrapper(self, f, updated=())
-        self._name, self._f, self._has_aux = name, f, bool(has_aux)
+        super().__init__(name, f)
+        self._has_aux = bool(has_aux)
         self._numbers = checked_argnums(name, "argnums", argnums)
         self._gives_tuple = isinstance(argnums, tuple | list | range)
 
-    def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self if instance is None else types.MethodType(self, instance)
-
-    def __reduce__(self) -> Any:
+    def _recipe(self) -> tuple[Any, ...]:
         transform = {"grad": grad, "value_and_grad": value_and_grad, "jacobian": jacobian}[self._name]
-        if is_importable(self):
-            return self.__qualname__  # type: ignore[attr-defined]
         return transform, (self._f, self._numbers if self._gives_tuple else self._numbers[0], self._has_aux)
-
-    def __repr__(self) -> str:
-        return f"xparray.{self._name}({self._f!r})"
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         positions = positions_among(self._name, "argnums", self._numbers, len(args))
         is_jacobian = self._name == "jacobian"
         check = _real_outputs if is_jacobian else functools.partial(_scalar_output, self._name)
-        with Scope(self._name) as scope:
-            forward = Forward(scope, self._f, args, kwargs, positions, self._has_aux, check)
-            return self._jacobian(scope, forward) if is_jacobian else self._gradient(scope, forward)
+        with Boundary(self._name) as boundary:
+            forward = Forward(boundary, self._f, args, kwargs, positions, self._has_aux, check)
+            return self._jacobian(boundary, forward) if is_jacobian else self._gradient(boundary, forward)
 
     def _chosen(self, per_argument: list[Any]) -> Any:
         return tuple(per_argument) if self._gives_tuple else per_argument[0]
 
-    def _gradient(self, scope: Scope, forward: Forward) -> Any:
+    def _gradient(self, boundary: Boundary, forward: Forward) -> Any:
         (output,) = forward.output.values
         seed = forward.output_places[0], scalar_array(1, output.dtype, output.device)
         gradients = forward.as_arguments(forward.pull_back([seed], consume=True))
-        value, aux, *found = deliver(scope, [forward.output, forward.aux, *gradients])
+        value, aux, *found = deliver(boundary, [forward.output, forward.aux, *gradients])
         if self._name == "grad":
             return (self._chosen(found), aux) if self._has_aux else self._chosen(found)
         return (value, aux) if self._has_aux else value, self._chosen(found)
 
-    def _jacobian(self, scope: Scope, forward: Forward) -> Any:
+    def _jacobian(self, boundary: Boundary, forward: Forward) -> Any:
         blocks = [
             forward.as_arguments(_jacobian_blocks(forward, leaf, place)) if _is_floating(leaf) else []
             for leaf, place in zip(forward.output.leaves, forward.output_places)
         ]
-        aux, *found = deliver(scope, [forward.aux, *[each for row in blocks for each in row]])
+        aux, *found = deliver(boundary, [forward.aux, *[each for row in blocks for each in row]])
         supply = iter(found)
         rows = [self._chosen([next(supply) for _ in row]) if row else None for row in blocks]
         result = tree.unflatten(forward.output.structure, rows)
         return (result, aux) if self._has_aux else result
-
-
-def is_importable(wrapper: Any) -> bool:
-    """Whether `wrapper` was used as a decorator, and so stands under the name of the function that it wraps."""
-    found = sys.modules.get(wrapper.__module__)
-    for part in getattr(wrapper, "__qualname__", "").split("."):
-        found = getattr(found, part, None)
-    return found is wrapper
 
 
 def _is_floating(leaf: object) -> bool:
@@ -239,20 +216,20 @@ def vjp(f: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[An
     (Array([ 2., 40.], dtype=float64),)
     """
     require_function("vjp", f)
-    with Scope("vjp", keeps_tape=True) as scope:
-        forward = Forward(scope, f, primals, {}, range(len(primals)), has_aux)
+    with Boundary("vjp", Trace(snapshot=True)) as boundary:
+        forward = Forward(boundary, f, primals, {}, range(len(primals)), has_aux)
         kept = [*forward.output.values, *forward.aux.values]
-        output, aux = deliver(scope, [forward.output, forward.aux], still_used=kept)
-    made_under = None if scope.is_outermost else scope.trace
+        output, aux = deliver(boundary, [forward.output, forward.aux], still_used=kept)
+    made_under = None if boundary.is_outermost else boundary.trace
 
     def pullback(cotangent: Any, /) -> tuple[Any, ...]:
         if made_under is not None and made_under is not tracing.active():
             raise tracing.escaped()
         given = matching_cotangents("vjp", "the cotangent", forward.output, cotangent)
         seeds = [(place, g) for place, g in zip(forward.output_places, given) if g is not None]
-        with Scope("vjp", keeps_tape=True) as scope:
+        with Boundary("vjp", Trace(snapshot=True)) as boundary:
             gradients = forward.as_arguments(forward.pull_back(seeds, consume=False))
-            return tuple(deliver(scope, gradients, still_used=[tracing.unwrap(g) for _, g in seeds]))
+            return tuple(deliver(boundary, gradients, still_used=[tracing.unwrap(g) for _, g in seeds]))
 
     return (output, pullback, aux) if has_aux else (output, pullback)
 
@@ -269,7 +246,9 @@ def stop_gradient(x: T, /) -> T:
     def stopped(leaf: Any) -> Any:
         if type(leaf) is not Array:
             return leaf
-        return copy_of(leaf) if tracing.active() is None else tracing.wrap(without_gradients(tracing.unwrap(leaf)))
+        if tracing.active() is None:
+            return copy_of(leaf)
+        return tracing.wrap(bind(primitives.STOP_GRADIENT, (tracing.unwrap(leaf),), (), leaf._device))
 
     leaves, structure = tree.flatten(x)
     refuse_hidden_arrays("stop_gradient", "x", leaves)

@@ -1,0 +1,185 @@
+"""A recorded computation: one node type, with common subexpressions merged as they are added."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import Any
+
+from .._array.tracing import escaped
+from .._core.backend import Native
+from .._core.devices import Device
+from .._core.dtypes import DType, bool_
+from .._core.ops import Family, Op
+from .._core.shapes import Shape
+from .._core.values import EAGER, Concrete, Scalar, Value, bind
+
+INPUT = Op("input", Family.LEAF)
+LITERAL = Op("literal", Family.LEAF, "number")
+CONSTANT = Op("constant", Family.LEAF)  # the node's `data` holds the native array
+PART = Op("part", Family.PART, "position")
+
+# Like `bind`: takes an op, its operands, its parameters and the result's device.
+Apply = Callable[[Op, tuple[Any, ...], tuple[Any, ...], Device], Any]
+
+
+class Node(Value):
+    """The result of one op. `number` grows with time, so sorting by it is a topological order.
+
+    An op with several results is one node with no value of its own, which a `PART` node reads for each.
+    """
+
+    __slots__ = ("op", "args", "params", "number", "graph", "needs_input", "data")
+
+    def __init__(
+        self, graph: Graph, op: Op, args: tuple[Node, ...], params: Any, shape: Shape, dtype: DType, device: Device
+    ) -> None:
+        self.graph, self.op, self.args, self.params = graph, op, args, op.named(params)
+        self.shape, self.dtype, self.device = shape, dtype, device
+        self.number = graph.count = graph.count + 1
+        self.needs_input: bool = op is INPUT or any(map(attrgetter("needs_input"), args))
+        self.data: Native = None
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __repr__(self) -> str:
+        return f"{self.op.name} {self.dtype._name}{list(self.shape)}"
+
+    def read(self, function: str, keeps_magnitude: bool) -> Native:
+        if not self.graph.is_open:
+            raise escaped()
+        if self.needs_input:
+            error = TypeError if function in ("numpy.asarray", "pickle") else ValueError
+            raise error(
+                f"{function}: xp.jit is tracing, so the values of this array (the result of {self!r}) are not known.\n"
+                "Choose with xp.where instead of `if`, assert with xparray.extra.check, pass the value as a Python "
+                "number, or do this outside the jitted function."
+            )
+        if self.data is None:
+            self.data = _evaluated(self).read(function, keeps_magnitude)
+        if self.op is CONSTANT:
+            self.graph.read_constants.add(self)
+        return self.data
+
+
+class Graph:
+    def __init__(self) -> None:
+        self.count = 0
+        self.is_open = True
+        self.effects: list[Node] = []  # what must run, because it may raise, even if its result is not used
+        self.captures: dict[Node, Value] = {}  # the inputs that stand for values of an enclosing trace
+        self.read_constants: set[Node] = set()
+        self._nodes: dict[tuple[Any, ...], Node] = {}
+
+    def add(self, op: Op, args: tuple[Node, ...], params: Any, shape: Shape, dtype: DType, device: Device) -> Node:
+        # Without operands, parameters are numbers, and -0.0 must not be taken for 0.0.
+        key = (op, args, params if args or op.family is Family.CALL else repr(tuple(params)), dtype, device)
+        node = self._nodes.get(key)
+        if node is None:
+            node = self._nodes[key] = Node(self, op, args, params, shape, dtype, device)
+        return node
+
+    def apply(self, op: Op, args: tuple[Node, ...], params: tuple[Any, ...], device: Device) -> Any:
+        """Add a node whose type the op's rule gives. Gives it, or a tuple of its parts."""
+        if op.family is Family.CALL:
+            region = params[0]
+            types, may_raise = [(each.shape, each.dtype, each.device) for each in region.outputs], bool(region.effects)
+        else:
+            shape, dtype = op.result_shape(*[arg.shape for arg in args], *params), op.result_dtype(args, params)
+            may_raise = op.may_raise(args)
+            if type(dtype) is DType:
+                node = self.add(op, args, params, shape, dtype, device)
+                self.effects += [node] * may_raise
+                return node
+            types = [(*each, device) for each in zip(shape, dtype)]
+        joint = self.add(op, args, params, (), bool_, device)
+        self.effects += [joint] * may_raise
+        return tuple(self.add(PART, (joint,), (position,), *each) for position, each in enumerate(types))
+
+    def literal(self, number: Any, dtype: DType, device: Device) -> Node:
+        scalar = dtype._numpy.type(number)
+        key = (LITERAL, scalar.tobytes(), dtype, device)
+        if key not in self._nodes:
+            self._nodes[key] = Node(self, LITERAL, (), (scalar,), (), dtype, device)
+        return self._nodes[key]
+
+    def constant(self, data: Native, dtype: DType, device: Device) -> Node:
+        key = (CONSTANT, id(data), device)
+        if key not in self._nodes:
+            self._nodes[key] = Node(self, CONSTANT, (), (), data.shape, dtype, device)
+            self._nodes[key].data = data
+        return self._nodes[key]
+
+    def input(self, shape: Shape, dtype: DType, device: Device) -> Node:
+        return Node(self, INPUT, (), (), shape, dtype, device)
+
+    def close(self) -> None:
+        self.is_open = False
+        self._nodes.clear()
+        self.captures.clear()
+
+
+@dataclass(eq=False)
+class Region:
+    """A function as a graph that refers to nothing outside itself. An op of the `CALL` family holds one."""
+
+    inputs: list[Node]
+    outputs: list[Node]
+    effects: list[Node]
+
+    def __call__(self, *operands: Value, apply: Apply = bind) -> tuple[Value, ...]:
+        """Apply its ops again, to `operands`."""
+        known: dict[Node, Any] = dict(zip(self.inputs, operands, strict=True))
+        for node in ancestors([*self.outputs, *self.effects]):
+            if node not in known:
+                known[node] = _repeated(node, known, apply)
+        return tuple(known[node] for node in self.outputs)
+
+
+def ancestors(results: Iterable[Node], stop_at_data: bool = False) -> list[Node]:
+    """`results` and all that they are computed from, operands first. What is left out is dead code."""
+    seen = set(results)
+    pending = list(seen)
+    while pending:
+        node = pending.pop()
+        if not stop_at_data or node.data is None:
+            for arg in node.args:
+                if arg not in seen:
+                    seen.add(arg)
+                    pending.append(arg)
+    return sorted(seen, key=attrgetter("number"))
+
+
+def _repeated(node: Node, known: dict[Node, Any], apply: Apply) -> Any:
+    if node.op is LITERAL:
+        return Scalar(node.params.number, node.dtype, node.device)
+    if node.op is CONSTANT:
+        return Concrete(node.data, node.dtype, node.device)
+    if node.op is PART:
+        return known[node.args[0]][node.params.position]
+    return apply(node.op, tuple([known[arg] for arg in node.args]), node.params, node.device)
+
+
+def flattening(apply: Apply) -> Apply:
+    """`apply`, except that a call gives it the ops of its region."""
+
+    def flat(op: Op, args: tuple[Any, ...], params: tuple[Any, ...], device: Device) -> Any:
+        return params[0](*args, apply=flat) if op.family is Family.CALL else apply(op, args, params, device)
+
+    return flat
+
+
+def _evaluated(result: Node) -> Value:
+    """The value of a node that depends on no input."""
+    known: dict[Node, Any] = {}
+    for node in ancestors([result], stop_at_data=True):
+        if node.data is not None or node.op is INPUT:
+            source = node.graph.captures.get(node, node)
+            known[node] = Concrete(source.read(node.op.name, True), node.dtype, node.device)
+        else:
+            known[node] = _repeated(node, known, flattening(EAGER.process))
+    return known[result]  # type: ignore[no-any-return]

@@ -1,0 +1,76 @@
+"""The interpreter that takes ops into a graph. Recorders nest, and an inner one's graph becomes a region."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .._array.tracing import escaped
+from .._core.devices import Device
+from .._core.ops import Family, Op
+from .._core.values import EAGER, Concrete, Interpreter, Scalar, Value, bind, this_thread
+from .graph import Graph, Node, Region
+from .stack import run_under
+from .trace import Trace
+
+
+class Recorder(Interpreter):
+    """While it is the thread's recorder it takes every op that no later interpreter does, even one on constants."""
+
+    def __init__(self, is_nested: bool = False) -> None:
+        super().__init__()
+        self.graph, self.is_nested = Graph(), is_nested
+        self._captured: dict[Value, Node] = {}
+
+    def node(self, value: Value) -> Node:
+        if type(value) is Node and value.graph is self.graph:
+            return value
+        if type(value) is Scalar:
+            return self.graph.literal(value.number, value.dtype, value.device)
+        if type(value) is Concrete:
+            return self.graph.constant(value.data, value.dtype, value.device)
+        if not self.is_nested:
+            raise escaped()
+        if value not in self._captured:
+            node = self._captured[value] = self.graph.input(value.shape, value.dtype, value.device)
+            node.needs_input = type(value) is not Node or value.needs_input
+            self.graph.captures[node] = value
+        return self._captured[value]
+
+    def process(self, op: Op, args: tuple[Value, ...], params: tuple[Any, ...], device: Device) -> Any:
+        if op.family is Family.CALL and type(params[0]) is not Region:
+            return _call_as_region(op, args, params, device)
+        nodes = tuple([self.node(arg) for arg in args])
+        if op.family is not Family.SELECTION:
+            return self.graph.apply(op, nodes, params, device)
+        if any(node.needs_input for node in nodes):
+            raise ValueError(
+                f"{op.name}: xp.jit is tracing, and this result's shape depends on values, as for x[mask].\n"
+                "Keep the shape fixed, for example with xp.where(mask, x, fill), or do this outside the function."
+            )
+        return EAGER.process(op, nodes, params, device)
+
+
+def _call_as_region(op: Op, args: tuple[Value, ...], params: tuple[Any, ...], device: Device) -> tuple[Value, ...]:
+    """Record the function of a call op, and apply the op again with the region in its place.
+
+    Outer values that the function used become further operands. What it left in arrays that outlive it, by a write or
+    otherwise, become further results, which those arrays then hold.
+    """
+    trace: Trace = this_thread.trace
+    function: Callable[..., Sequence[Value]] = params[0]
+    recorder = Recorder(is_nested=True)
+    graph = recorder.graph
+    inputs = [graph.input(arg.shape, arg.dtype, arg.device) for arg in args]
+    with trace.savepoint(notes_new_slots=True) as touched:
+        try:
+            outputs = [recorder.node(value) for value in run_under(trace, recorder, lambda: function(*inputs))]
+            captures = dict(graph.captures)
+        finally:
+            graph.close()
+        left = {slot: slot.value for slot in touched if type(slot.value) is Node and slot.value.graph is graph}
+        region = Region([*inputs, *captures], [*outputs, *left.values()], graph.effects)
+        results: tuple[Value, ...] = bind(op, (*args, *captures.values()), (region, *params[1:]), device)
+    for slot, value in zip(left, results[len(outputs) :]):
+        slot.value = value
+    return results[: len(outputs)]

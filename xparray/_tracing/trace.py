@@ -1,0 +1,180 @@
+"""Mutable arrays over immutable values: the part of tracing that `jit` and `grad` share.
+
+The outermost `jit` or `grad` of a thread opens one `Trace`. While it is open, each `Array` stands for a `Slot`, which
+holds its current value, and a write gives the slot a new one. Arrays made inside carry their slot as their payload.
+Arrays from outside are looked up in the trace and left untouched, so a failed trace changes nothing and other threads
+can keep using them; whoever opened the trace writes their final values back.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from .._array.array import Array
+from .._array.tracing import Slot, escaped
+from .._array.views import put_back
+from .._core import primitives
+from .._core.devices import Device
+from .._core.ops import Composite, DTypes, Op
+from .._core.overlap import check_writes
+from .._core.values import Concrete, Scalar, Value, bind
+
+_new = object.__new__
+
+# For each written slot that is still in use, its value, `seen` and `clock` before the first write.
+Savepoint = weakref.WeakKeyDictionary[Slot, tuple[Value, int, int]]
+
+
+class Trace:
+    """The slots of one outermost `jit` or `grad` call. `recorder` is that of `jit`, and says what outside arrays hold.
+
+    With `snapshot`, outside arrays are copied when first read, for values that must outlive the call.
+    """
+
+    def __init__(self, recorder: Any = None, snapshot: bool = False) -> None:
+        self.recorder, self.snapshot = recorder, snapshot
+        self.outside: dict[int, tuple[Array, Slot]] = {}
+        # By `id`, outside arrays that already have a slot because they are arguments.
+        self.aliases: dict[int, Slot] = {}
+        self._savepoints: list[Savepoint] = []
+        self._noting_new: list[Savepoint] = []
+        self._constants: list[weakref.ref[Array]] = []
+        self._prune_at = 64
+
+    def release_constants(self) -> None:
+        """Let arrays that never depended on a gradient's input, such as a library's cached table, live on."""
+        for reference in self._constants:
+            array = reference()
+            if array is not None and type(slot := array._data) is Slot:
+                root = slot.root or slot
+                if not root.clock and type(slot.value) in (Concrete, Scalar) and not (root.outside and self.snapshot):
+                    data = slot.value.read("grad", True)
+                    array._data = data.copy() if slot.root is None else data
+        self._constants.clear()
+
+    def slot(self, array: Array) -> Slot:
+        data = array._data
+        if type(data) is Slot:
+            if data.trace is not self:
+                raise escaped()
+            return data
+        known = self.outside.get(id(array))
+        if known is not None:
+            return known[1]
+        if id(array) in self.aliases:
+            slot = self.aliases[id(array)]
+        elif self.recorder is not None:
+            slot = Slot(self.recorder.capture(array), self)
+        else:
+            data = array._device._ops["copy"](data) if self.snapshot else data
+            slot = Slot(Concrete(data, array._dtype, array._device), self)
+        slot.outside = True
+        self.outside[id(array)] = array, slot
+        return slot
+
+    def value(self, array: Array) -> Value:
+        return self.slot(array).current()
+
+    def wrap(self, value: Value) -> Array:
+        """A new array, with memory of its own, that holds `value`."""
+        array = _new(Array)
+        array._data, array._dtype, array._device = Slot(value, self), value.dtype, value.device
+        for before in self._noting_new:
+            before[array._data] = value, 0, 0
+        if self.recorder is None and not value.level:
+            self._constants.append(weakref.ref(array))
+            if len(self._constants) >= self._prune_at:
+                self._constants = [reference for reference in self._constants if reference() is not None]
+                self._prune_at = 2 * len(self._constants) + 64
+        return array
+
+    def stand_in(self, array: Array, value: Value) -> Array:
+        """A second name for an outside array, which from now on holds `value` under both."""
+        other = self.wrap(value)
+        other._data.outside, self.aliases[id(array)] = True, other._data
+        return other
+
+    def view(self, base: Array, value: Value, op: Op | None, params: tuple[Any, ...] = ()) -> Array:
+        """A new array that holds `value` and shares `base`'s memory, as `op` made it."""
+        parent = self.slot(base)
+        array = self.wrap(value)
+        slot = array._data
+        slot.root = parent.root or parent
+        slot.parent, slot.op, slot.params, slot.seen = parent, op, params, slot.root.clock
+        return array
+
+    def apply(self, op: Op, arrays: Sequence[Array], dtype: DTypes, device: Device, params: tuple[Any, ...]) -> Any:
+        if isinstance(op, Composite):
+            if op.shape is not None:
+                op.result_shape(*[array.shape for array in arrays], *params)
+            result = op.decompose(*arrays, *params)
+            if isinstance(dtype, tuple):
+                return tuple(self.wrap(self.value(part)) for part in result)
+            return self.wrap(self.value(result))
+        value = bind(op, tuple([self.value(array) for array in arrays]), params, device)
+        if op.is_view:
+            return self.view(arrays[0], value, op, params)
+        return tuple(map(self.wrap, value)) if type(value) is tuple else self.wrap(value)
+
+    def write(self, array: Array, value: Value) -> None:
+        """Give `array` a new value, and so the arrays that it is a view of. Other views of them go stale."""
+        slot = self.slot(array)
+        slot.current()
+        root = slot.root or slot
+        updates = [(slot, value)]
+        reached = True
+        while slot.parent is not None:
+            assert slot.op is not None
+            if reached or slot.op is primitives.BROADCAST_TO:
+                base = put_back(slot.op, self.wrap(slot.parent.value), self.wrap(value), slot.params)
+                reached = base is not None
+                if base is not None:
+                    value = self.value(base)
+                    updates.append((slot.parent, value))
+            if not reached and root.outside:
+                raise RuntimeError(
+                    f"Under xp.jit or xp.grad, a write to the result of {slot.op.name} cannot be carried back to the "
+                    "input that it may be a view of.\n"
+                    "Write to the input itself, or copy first: xp.asarray(x, copy=True)."
+                )
+            slot = slot.parent
+        for before in self._savepoints:
+            for slot in (root, *dict(updates)):
+                before.setdefault(slot, (slot.value, slot.seen, slot.clock))
+        root.clock += 1
+        for slot, value in updates:
+            slot.value, slot.seen = value, root.clock
+
+    @contextmanager
+    def savepoint(self, notes_new_slots: bool = False) -> Iterator[Savepoint]:
+        """Note which slots the block writes to, or makes, and undo those writes if it fails."""
+        before = Savepoint()
+        outer = self._savepoints, self._noting_new
+        self._savepoints = [*self._savepoints, before]
+        self._noting_new = self._noting_new + [before] * notes_new_slots
+        try:
+            yield before
+        except BaseException:
+            for slot, state in before.items():
+                slot.value, slot.seen, slot.clock = state
+            raise
+        finally:
+            self._savepoints, self._noting_new = outer
+
+    def write_back(self, function: str) -> None:
+        """Store the final values of written outside arrays, which must be concrete by now."""
+        entries = list(self.outside.values())
+        written = {position for position, (_, slot) in enumerate(entries) if slot.clock}
+        if not written:
+            return
+        check_writes(function, [array._data for array, _ in entries], [array._device for array, _ in entries], written)
+        # Copy first: one input's final value may be another's memory.
+        finals = [
+            (array, array._device._ops["copy"](slot.current().read(function, True)))
+            for array, slot in map(entries.__getitem__, written)
+        ]
+        for array, data in finals:
+            array._device._ops["assign_into"](array._data, ..., data)
