@@ -1,4 +1,4 @@
-"""Passes that pay only on large arrays: tiles, mirrored axes, scans, stacks of products, and recomputing."""
+"""Passes that pay only on large arrays: tiles, mirrored axes, cumulative ops, stacks of products, and recomputing."""
 
 import numpy as np
 import pytest
@@ -58,7 +58,7 @@ class TestFortranOrder:
 class TestScans:
     @pytest.mark.parametrize("dtype", DTYPES)
     @pytest.mark.parametrize("axis", [0, 1, 2])
-    def test_a_scan_fuses_with_its_operand_and_keeps_the_bits(self, dtype, axis):
+    def test_a_cumulative_op_fuses_with_its_operand_and_keeps_the_bits(self, dtype, axis):
         x = xp.astype(xp.abs(normal(70, 61, 67)) * 9, xp.DType(dtype))
         jitted = run_both(lambda x: xp.cumulative_sum(x * 3, axis=axis, dtype=x.dtype), x)
         assert counts(jitted, x) == (1, 0, 0)
@@ -71,7 +71,7 @@ class TestScans:
         x = 1 + normal(701, 503) / 100
         assert counts(run_both(f, x), x) == (1, 0, 0)
 
-    def test_a_scan_of_a_broadcast_row(self):
+    def test_a_cumulative_op_of_a_broadcast_row(self):
         run_both(lambda x: xp.cumulative_sum(xp.broadcast_to(x, (900, 500)), axis=0), normal(500))
 
     def test_a_single_line_is_a_library_call(self):

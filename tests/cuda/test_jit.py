@@ -12,6 +12,7 @@ import xparray as xp
 from benchmarks.workloads import WORKLOADS
 from conformance.standard import BINARY, FUNCTIONS, UNARY
 from tests.compiler.random_programs import check_program
+from tests.compiler.test_programs import START, iterated, iterated_in_numpy
 from tests.cuda.support import ON_GPU, assert_same, compare, on_gpu, require_double, shrunk
 from xparray._compiler.cuda import emit as cuda_emit
 from xparray._compiler.cuda import ptx as cuda_ptx
@@ -114,6 +115,12 @@ def test_every_elementwise_op_fuses_and_assembles(loaded, dtype, tmp_path):
 def test_random_programs(cupy, seed):
     with xp.default_device("cuda"):
         check_program(seed)
+
+
+def test_a_loop_keeps_its_data_on_the_device(cupy):
+    x = xp.asarray(START, device="cuda")
+    (result,) = iterated(3, x.device).run(x._data)
+    np.testing.assert_allclose(result.get(), iterated_in_numpy(3), rtol=1e-13)
 
 
 def test_a_product_and_a_sum_round_separately(loaded):

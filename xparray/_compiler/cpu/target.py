@@ -16,7 +16,7 @@ from ..._core.shapes import Shape
 from ..llvm import machine
 from ..llvm.assembly import Source
 from ..llvm.costs import cost_of
-from ..loops.expressions import Form, Var
+from ..loops.expressions import Form, Var, walk
 from ..loops.nests import SHORT, Buffer, Nest, evaluations, resolved_params
 from ..loops.restructure import coalesced, unrolled
 from ..runtime import memory
@@ -104,7 +104,7 @@ class CpuTarget(Target):
 
     def optimize(self, nest: Nest) -> tuple[list[Nest], list[Buffer]]:
         nest = nest if nest.ordered else unrolled(coalesced(nest))
-        if len(nest.variables) < 2 and not any(expr.op is Form.REDUCE for expr in evaluations(nest)):
+        if len(nest.variables) < 2 and not any(expr.op is Form.REDUCE for expr in walk(nest.values)):
             return [nest], []
         bits = machine.host().vector_bits
         lanes = choose_lanes(nest, bits)

@@ -11,7 +11,7 @@ from ..._core import primitives as p
 from ..._core.devices import Device
 from ..._core.dtypes import DType, bool_, int32, int64
 from ..._core.ops import Family, Op
-from ..._core.shapes import Shape, broadcast, reduced, with_size
+from ..._core.shapes import Shape, broadcast, with_size
 from ..._tracing.graph import CONSTANT, INPUT, LITERAL, Graph, Node
 from ..ops import CHECK_BOUNDS, COPY, PARTIAL
 from .computation import Computation
@@ -38,7 +38,7 @@ def _block_near(size: int, wanted: int) -> int:
 
 
 class Simplifier:
-    """Builds the new graph. `make` applies the rule for an op, if it has one, before it adds a node."""
+    """Builds the new graph. `make` adds a node, and then applies the rule for its op if there is one."""
 
     def __init__(self, placement: Placement) -> None:
         self.placement = placement
@@ -46,8 +46,12 @@ class Simplifier:
         self.effects: dict[Node, None] = {}
         self.footprint: dict[Node, int] = {}  # the size of the largest array in memory that a node is computed from
 
-    def make(self, op: Op, args: tuple[Node, ...], params: tuple[Any, ...], shape: Shape, dtype: DType) -> Node:
-        return self.rewritten(self.graph.add(op, args, params, shape, dtype, args[0].device))
+    def added(self, op: Op, args: tuple[Node, ...], *params: Any) -> Node:
+        shape = op.result_shape(*[arg.shape for arg in args], *params)
+        return self.graph.add(op, args, params, shape, op.result_dtype(args, params), args[0].device)
+
+    def make(self, op: Op, args: tuple[Node, ...], *params: Any) -> Node:
+        return self.rewritten(self.added(op, args, *params))
 
     def rewritten(self, node: Node) -> Node:
         if node.op is p.STOP_GRADIENT:
@@ -72,34 +76,24 @@ class Simplifier:
         rule = _RULES.get(node.op) or _RULES.get(family)
         return (rule and rule(self, node)) or node
 
-    def binary(self, op: Op, left: Node, right: Node | float, dtype: DType | None = None) -> Node:
+    def binary(self, op: Op, left: Node, right: Node | float) -> Node:
         right = right if isinstance(right, Node) else self.graph.literal(right, left.dtype, left.device)
-        return self.make(op, (left, right), (), broadcast(left.shape, right.shape), dtype or left.dtype)
-
-    def unary(self, op: Op, x: Node, dtype: DType | None = None) -> Node:
-        return self.make(op, (x,), (), x.shape, dtype or x.dtype)
-
-    def where(self, condition: Node, chosen: Node, other: Node) -> Node:
-        shape = broadcast(condition.shape, chosen.shape, other.shape)
-        return self.make(p.WHERE, (condition, chosen, other), (), shape, chosen.dtype)
+        return self.make(op, (left, right))
 
     def cast(self, x: Node, dtype: DType) -> Node:
-        return x if x.dtype is dtype else self.make(p.ASTYPE, (x,), (dtype._numpy,), x.shape, dtype)
+        return x if x.dtype is dtype else self.make(p.ASTYPE, (x,), dtype._numpy)
 
     def view(self, op: Op, x: Node, shape: Shape) -> Node:
-        return x if x.shape == shape else self.make(op, (x,), (shape,), shape, x.dtype)
+        return x if x.shape == shape else self.make(op, (x,), shape)
 
     def sliced(self, x: Node, selected: tuple[range, ...]) -> Node:
-        return self.make(p.SLICE, (x,), (selected,), tuple(map(len, selected)), x.dtype)
+        return self.make(p.SLICE, (x,), selected)
 
     def reduce(self, op: Op, x: Node, axes: tuple[int, ...], keepdims: bool = False) -> Node:
-        return self.make(op, (x,), (axes, keepdims), reduced(x.shape, axes, keepdims), x.dtype)
+        return self.make(op, (x,), axes, keepdims)
 
     def full(self, number: Any, like: Node) -> Node:
         return self.view(p.BROADCAST_TO, self.graph.literal(number, like.dtype, like.device), like.shape)
-
-    def check(self, op: Op, args: tuple[Node, ...], params: tuple[Any, ...]) -> None:
-        self.effects[self.graph.add(op, args, params, (), bool_, args[0].device)] = None
 
     def check_indices(self, node: Node) -> None:
         """Test indices in a step of their own, so that no kernel, and no write in place, can fail halfway."""
@@ -111,17 +105,16 @@ class Simplifier:
                 index = index.args[0]
             if index.op is not p.IOTA or index.size > size:
                 axes = tuple(range(len(index.shape)))
-                self.check(CHECK_BOUNDS, (self.reduce(p.MIN, index, axes), self.reduce(p.MAX, index, axes)), (size,))
+                self.make(CHECK_BOUNDS, (self.reduce(p.MIN, index, axes), self.reduce(p.MAX, index, axes)), size)
 
     # Rules. Each gives a replacement, or None to keep the node.
 
     def folded(self, node: Node) -> Node:
         if node.op is COPY or (node.op is p.POW and node.dtype._kind == "i" and self.power(node) is None):
             return node
+        operands = [np.asarray(_literal_of(arg)) for arg in node.args]
         with np.errstate(all="ignore"):
-            result = Device("cpu")._ops[node.op.name](
-                *[np.asarray(_literal_of(arg)) for arg in node.args], *node.params
-            )
+            result = Device("cpu")._ops[node.op.name](*operands, *node.params)
         return self.full(np.asarray(result)[()], node)
 
     def unchanged(self, node: Node) -> Node | None:
@@ -148,8 +141,8 @@ class Simplifier:
         is_float = node.dtype._kind == "f"
         if exponent is None or (not is_float and exponent < 0):
             if node.dtype._kind == "i":
-                signs = self.binary(p.GREATER_EQUAL, node.args[1], 0, bool_)
-                self.check(p.CHECK, (signs,), ("pow: integers to negative integer powers are not allowed.",))
+                signs = self.binary(p.GREATER_EQUAL, node.args[1], 0)
+                self.make(p.CHECK, (signs,), "pow: integers to negative integer powers are not allowed.")
             return None
         if exponent == 0:
             return self.full(1, node)
@@ -159,14 +152,13 @@ class Simplifier:
                 result = self.binary(p.MULTIPLY, result, result)
                 result = self.binary(p.MULTIPLY, result, x) if bit == "1" else result
         elif exponent == -1:
-            result = self.unary(p.RECIPROCAL, x)
+            result = self.make(p.RECIPROCAL, (x,))
         elif exponent in (0.5, -0.5):
             # Unlike `sqrt`, `pow` takes -0 to +0 and -inf to inf.
             infinity = self.graph.literal(math.inf, x.dtype, x.device)
-            result = self.unary(
-                p.SQRT, self.where(self.binary(p.EQUAL, x, -math.inf, bool_), infinity, self.binary(p.ADD, x, 0))
-            )
-            result = result if exponent > 0 else self.unary(p.RECIPROCAL, result)
+            operand = self.make(p.WHERE, (self.binary(p.EQUAL, x, -math.inf), infinity, self.binary(p.ADD, x, 0)))
+            result = self.make(p.SQRT, (operand,))
+            result = result if exponent > 0 else self.make(p.RECIPROCAL, (result,))
         else:
             return None
         return self.view(p.BROADCAST_TO, result, node.shape)
@@ -180,7 +172,7 @@ class Simplifier:
     def permute_dims(self, node: Node) -> Node | None:
         (x,), axes = node.args, node.params.axes
         if x.op is p.PERMUTE_DIMS:
-            return self.make(node.op, x.args, (tuple(x.params.axes[axis] for axis in axes),), node.shape, node.dtype)
+            return self.make(node.op, x.args, tuple(x.params.axes[axis] for axis in axes))
         return x if axes == tuple(range(len(axes))) else None
 
     def slice(self, node: Node) -> Node | None:
@@ -206,7 +198,7 @@ class Simplifier:
         parts = tuple(part for part in node.args if part.size)
         if len(parts) == 1:
             return parts[0]
-        return None if parts == node.args else self.make(node.op, parts, node.params, node.shape, node.dtype)
+        return None if parts == node.args else self.make(node.op, parts, node.params.axis)
 
     def slice_set(self, node: Node) -> Node | None:
         x, value = node.args
@@ -215,7 +207,7 @@ class Simplifier:
         if any(line[0] > line[-1] for line in node.params.selected):
             flips = tuple(range(len(line))[:: 1 if line.step > 0 else -1] for line in node.params.selected)
             forwards = tuple(line if line.step > 0 else line[::-1] for line in node.params.selected)
-            return self.make(node.op, (x, self.sliced(value, flips)), (forwards,), node.shape, node.dtype)
+            return self.make(node.op, (x, self.sliced(value, flips)), forwards)
         return value if value.shape == x.shape else None
 
     def gather(self, node: Node) -> Node | None:
@@ -232,22 +224,21 @@ class Simplifier:
             return self.reduce(p.SUM, self.binary(p.MULTIPLY, rows, columns), (len(node.shape) - 1,))
         if len(a.shape) > 2 and len(b.shape) == 2 and costs.flattens_stack(node.size):
             rows = self.view(p.RESHAPE, a, (math.prod(a.shape[:-1]), a.shape[-1]))
-            product = self.make(p.MATMUL, (rows, b), (), (rows.shape[0], b.shape[1]), node.dtype)
-            return self.view(p.RESHAPE, product, node.shape)
+            return self.view(p.RESHAPE, self.make(p.MATMUL, (rows, b)), node.shape)
         return None
 
     def position(self, node: Node) -> Node | None:
         (x,), axis, keepdims = node.args, node.params.axis, node.params.keepdims
         size = x.shape[axis]
         extreme = self.reduce(p.MAX if node.op is p.ARGMAX else p.MIN, x, (axis,), True)
-        found = self.binary(p.EQUAL, x, extreme, bool_)
+        found = self.binary(p.EQUAL, x, extreme)
         if x.dtype._kind == "f":
-            found = self.binary(p.LOGICAL_OR, found, self.unary(p.ISNAN, x, bool_))
+            found = self.binary(p.LOGICAL_OR, found, self.make(p.ISNAN, (x,)))
         positions = self.graph.add(p.IOTA, (), (size, int64._numpy), (size,), int64, x.device)
         positions = self.view(p.RESHAPE, positions, with_size((1,) * len(x.shape), axis, size))
         positions = self.cast(positions, int32 if size < 2**31 else int64)
         last = self.graph.literal(size - 1, positions.dtype, x.device)
-        return self.cast(self.reduce(p.MIN, self.where(found, positions, last), (axis,), keepdims), int64)
+        return self.cast(self.reduce(p.MIN, self.make(p.WHERE, (found, positions, last)), (axis,), keepdims), int64)
 
     def reduction(self, node: Node) -> Node | None:
         (x,), axes, keepdims = node.args, node.params.axes, node.params.keepdims
@@ -270,8 +261,7 @@ class Simplifier:
             wanted //= x.shape[axes[first]]
             first -= 1
         block = _block_near(x.shape[axes[first]], wanted)
-        params = node.op, axes[first:], block
-        partial = self.graph.add(PARTIAL, (x,), params, PARTIAL.result_shape(x.shape, *params), node.dtype, node.device)
+        partial = self.added(PARTIAL, (x,), node.op, axes[first:], block)
         self.footprint[partial] = partial.size
         return self.reduce(node.op, partial, axes)
 
@@ -307,7 +297,7 @@ def simplify(computation: Computation, placement: Placement) -> Computation:
         elif node.op is p.CHECK:
             (condition,) = node.args
             holds = simplifier.reduce(p.ALL, new[condition], tuple(range(len(condition.shape))))
-            simplifier.check(p.CHECK, (holds,), node.params)
+            simplifier.make(p.CHECK, (holds,), node.params.message)
             new[node] = graph.literal(True, bool_, node.device)
         elif node.op is not INPUT:
             args = tuple([new[arg] for arg in node.args])

@@ -14,6 +14,6 @@ def is_integer_division(expr: Expr) -> bool:
 def cost_of(expr: Expr) -> int:
     if isinstance(expr.op, Form):
         return int(expr.op is not Form.CONST)
-    if is_integer_division(expr) and expr.args[1].op is Form.CONST:
+    if expr.args[-1].op is Form.CONST and is_integer_division(expr):
         return _DIVISION_BY_CONSTANT
     return LOWERINGS[expr.op].cost

@@ -106,6 +106,6 @@ def resolved_params(params: Sequence[int | tuple[Buffer, int]], holders: dict[Bu
     words = [0 if isinstance(param, tuple) else param for param in params]
     for position, param in enumerate(params):
         if isinstance(param, tuple):
-            words[position] = holders.setdefault(param[0].holder, len(holders))
-            words[position + 1] = param[0].offset + param[1]
+            buffer, offset = param
+            words[position : position + 2] = holders.setdefault(buffer.holder, len(holders)), buffer.offset + offset
     return words

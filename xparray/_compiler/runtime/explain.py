@@ -5,7 +5,7 @@ from itertools import islice
 
 from ..._core.ops import Family
 from ..target import Launcher
-from .program import Call, Delivery, Instruction, Kernel, Launch, Loop, Program, flattened, launches
+from .program import Call, Delivery, Instruction, Kernel, Launch, Loop, Program
 
 _NESTS_SHOWN = 4
 
@@ -44,8 +44,8 @@ def _lines(body: list[Instruction], launchers: Mapping[Launch, Launcher]) -> Ite
 
 
 def explain(program: Program, launchers: Mapping[Launch, Launcher]) -> str:
-    kernels = sum(len(launch.kernels) for launch in launches(program))
-    calls = sum(isinstance(each, Call) and _is_shown(each) for each in flattened(program.body))
+    kernels = sum(len(launch.kernels) for launch in program.launches())
+    calls = sum(isinstance(each, Call) and _is_shown(each) for each in program.instructions())
     temporaries = 0 if program.arena is None else program.arena.nbytes
     lines = [f"{_counted(kernels, 'kernel')}, {_counted(calls, 'library call')}, {temporaries} bytes of temporaries"]
     if program.is_mirrored:

@@ -14,20 +14,7 @@ from ..._core.shapes import as_slice
 from ..loops.nests import Buffer
 from ..ops import CHECK_BOUNDS
 from ..target import Launcher, Targets
-from .program import (
-    Allocate,
-    Call,
-    Delivery,
-    Free,
-    Instruction,
-    Launch,
-    Loop,
-    Operand,
-    Program,
-    WriteBack,
-    flattened,
-    launches,
-)
+from .program import Allocate, Call, Delivery, Free, Instruction, Launch, Loop, Operand, Program, WriteBack
 
 _MAX_NESTED_VIEWS = 32  # Python's parser limits nesting
 
@@ -35,7 +22,7 @@ _MAX_NESTED_VIEWS = 32  # Python's parser limits nesting
 def compile_launches(program: Program, targets: Targets) -> dict[Launch, Launcher]:
     """A target gets all of its device's kernels at once, which is faster to compile."""
     by_device: dict[Device, list[Launch]] = {}
-    for launch in launches(program):
+    for launch in program.launches():
         by_device.setdefault(launch.device, []).append(launch)
     launchers: dict[Launch, Launcher] = {}
     for device, group in by_device.items():
@@ -155,5 +142,5 @@ def link(program: Program, launchers: Mapping[Launch, Launcher], targets: Target
     exec(compile(text, "<xparray.jit>", "exec"), writer.namespace)
     function: Callable[..., list[Native]] = writer.namespace.pop("program")
     # Kernels give no floating-point warnings, so nor may library calls: which is which must not show.
-    has_calls = any(isinstance(each, Call) for each in flattened(program.body))
+    has_calls = any(isinstance(each, Call) for each in program.instructions())
     return np.errstate(all="ignore")(function) if has_calls else function

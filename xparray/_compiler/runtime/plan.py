@@ -53,7 +53,7 @@ class _Planner:
         self.targets = targets
         self.arena = _Arena()
         self.outputs = {buffer for buffer, _ in program.outputs}
-        calls = [each for each in flattened(program.body) if isinstance(each, Call)]
+        calls = [each for each in program.instructions() if isinstance(each, Call)]
         self.from_library = {call.result for call in calls if call.delivery in (Delivery.ARRAY, Delivery.TUPLE)}
         self.live: set[Buffer] = set()
 

@@ -91,6 +91,14 @@ class Loop:
 Instruction = Allocate | Free | Launch | Call | WriteBack | Loop
 
 
+def flattened(body: Iterable[Instruction]) -> Iterator[Instruction]:
+    """Every instruction, with those of a loop's body after the loop."""
+    for instruction in body:
+        yield instruction
+        if isinstance(instruction, Loop):
+            yield from flattened(instruction.body)
+
+
 @dataclass
 class Program:
     inputs: list[Buffer]
@@ -100,14 +108,8 @@ class Program:
     is_mirrored: bool = False  # it works on the transposes of its inputs and outputs
     arena: Buffer | None = None  # the memory that temporaries share, once that is planned
 
+    def instructions(self) -> Iterator[Instruction]:
+        return flattened(self.body)
 
-def flattened(body: Iterable[Instruction]) -> Iterator[Instruction]:
-    """Every instruction, with those of a loop's body after the loop."""
-    for instruction in body:
-        yield instruction
-        if isinstance(instruction, Loop):
-            yield from flattened(instruction.body)
-
-
-def launches(program: Program) -> list[Launch]:
-    return [each for each in flattened(program.body) if isinstance(each, Launch)]
+    def launches(self) -> list[Launch]:
+        return [each for each in self.instructions() if isinstance(each, Launch)]
