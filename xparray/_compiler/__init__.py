@@ -1,1 +1,1 @@
-"""`jit`: trace -> simplify -> fuse -> lower to loops -> LLVM -> run. docs/architecture.md walks through the passes."""
+"""`jit` and its compiler. `pipeline.py` lists the stages, and docs/architecture.md walks through them."""

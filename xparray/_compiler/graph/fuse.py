@@ -94,7 +94,7 @@ class _Fuser:
         self.footprint: dict[Node, int] = {}
         self.pattern: dict[Node, tuple[int, ...]] = {}
         self.chain: dict[Node, int] = {}
-        self.kin: dict[Node, Node] = {}
+        self.kin: dict[Node, Node] = {}  # leads to each node's `head`
         self.survey()
 
     def survey(self) -> None:
@@ -125,9 +125,8 @@ class _Fuser:
                     work.update(part)
             self.weight[node] = min(1000, sum(work.values()))
             self.work[node] = work if len(work) < _MAX_WORK_LISTED else {node: self.weight[node]}
-            self.footprint[node] = max(
-                [arg.size if arg in stored else self.footprint[arg] for arg in node.args], default=0
-            )
+            sources = [arg.size if arg in stored else self.footprint[arg] for arg in node.args]
+            self.footprint[node] = max(sources, default=0)
             if node.op is p.SLICE_SET:
                 self.chain[node] = self.chain.get(node.args[0], 0) % _MAX_PARTS + 1
             for arg in node.args:

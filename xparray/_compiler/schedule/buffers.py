@@ -99,10 +99,8 @@ class _Allocator:
     def overwrites(self, step: Step, node: Node, old: Node) -> bool:
         """Make `step` write `node` over `old`, if it safely can."""
         if step.group is None:
-            others = step.results[0].args[1:]
-            step.in_place = node.op.family is Family.SCATTER and not any(
-                _is_view_of(arg, old, self.in_memory) for arg in others
-            )
+            reads_old = any(_is_view_of(arg, old, self.in_memory) for arg in node.args[1:])
+            step.in_place = node.op.family is Family.SCATTER and not reads_old
             return step.in_place
         if not _can_overwrite(step, node, old):
             return False
