@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-NAMESPACE = ["", "linalg", "fft", "tree", "extra"]
+NAMESPACE = ["", "linalg", "fft", "tree", "extra", "_portable"]
 PORTABLE = ["special", "random", "nn", "optim", "sci"]
 EDGES = ["checkpoint", "distributed", "testing", "__main__"]
 LAYERS = [
@@ -61,8 +61,8 @@ def test_no_layer_imports_a_later_one():
     assert not wrong
 
 
-@pytest.mark.parametrize("part", PORTABLE)
+@pytest.mark.parametrize("part", ["_portable", *PORTABLE])
 def test_portable_code_uses_the_public_namespace_alone(part):
     names = {name for file in FILES if part_of_file(file) == part for name in imports(file)}
     assert {name.split(".")[0] for name in names} - sys.stdlib_module_names == {"xparray"}
-    assert not [name for name in names if name.startswith("xparray._")]
+    assert not [name for name in names if name.startswith("xparray._") and part_of(name) != "_portable"]

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import xparray as xp
 from xparray import Array
+from xparray._portable import checks
+from xparray._portable.checks import Progress
 
-from . import _checks as checks
-from ._checks import Progress
 from ._kernels import Kernel
 
 State = list[Array]

@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 
 import xparray as xp
 from xparray import Array, extra
+from xparray._portable.checks import Progress
 
-from ._checks import Progress
 from ._kernels import BLOCK_ELEMENTS, Kernel, fuses_reductions
 from ._tiles import Tiling
 

@@ -8,8 +8,8 @@ from typing import Literal, NamedTuple
 
 import xparray as xp
 from xparray import Array, Device, DType, extra
+from xparray._portable import checks
 
-from . import _checks as checks
 from ._kernels import Kernel, along
 
 Pick = Callable[[Array, Array], Array]

@@ -4,9 +4,9 @@ from typing import Literal, overload
 
 import xparray as xp
 from xparray import Array, extra
+from xparray._portable import checks
+from xparray._portable.checks import Parameter, Progress
 
-from . import _checks as checks
-from ._checks import Parameter, Progress
 from ._sweep import Pair, Sweep, Visitor
 from ._tiles import tile
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import xparray as xp
 from xparray import Array, DType, extra
+from xparray._portable import checks
+from xparray._portable.checks import Parameter
 
-from . import _checks as checks
-from ._checks import Parameter
 from ._kernels import Kernel, along, by_rows, ratio, root
 
 __all__ = ["flat_field", "gaussian_heatmap", "image_gradient", "normalize", "offset_map"]

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import xparray as xp
 from xparray import Array, Device, DType, extra, nn, random, tree
+from xparray._portable import checks
+from xparray._portable.checks import Progress
 
-from . import _checks as checks
-from ._checks import Progress
 from ._runge_kutta import TABLEAUS, Options, State, in_precision, march, require_values
 
 __all__ = ["ODEBlock", "odeint"]

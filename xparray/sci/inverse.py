@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import xparray as xp
 from xparray import Array, extra
+from xparray._portable import checks
+from xparray._portable.checks import Parameter, Progress
 
-from . import _checks as checks
-from ._checks import Parameter, Progress
 from ._kernels import Kernel, ratio, root, unit_of
 
 __all__ = ["LandweberResult", "landweber"]

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import xparray as xp
 from xparray import Array
+from xparray._portable import checks
+from xparray._portable.checks import Parameter, Progress
 
-from . import _checks as checks
-from ._checks import Parameter, Progress
 from ._kernels import Kernel, by_rows
 
 __all__ = ["State", "accelerations", "energy", "leapfrog"]

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import xparray as xp
 from xparray import Array, DType, extra
+from xparray._portable import checks
+from xparray._portable.checks import Parameter
 
-from . import _checks as checks
-from ._checks import Parameter
 from ._kernels import Kernel
 from ._windows import PadMode, Position, Span, Window, converted, extreme_filter
 

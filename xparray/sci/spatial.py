@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import xparray as xp
 from xparray import Array, extra
+from xparray._portable import checks
+from xparray._portable.checks import Parameter, Progress
 
-from . import _checks as checks
-from ._checks import Parameter, Progress
 from ._kernels import Kernel, by_rows, even_blocks, largest, ratio, root, unit_of
 
 __all__ = ["Neighbors", "cdist", "haversine", "nearest", "rbf_kernel", "weighted_l2"]

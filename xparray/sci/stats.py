@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import xparray as xp
 from xparray import Array, random
+from xparray._portable import checks
+from xparray._portable.checks import Parameter
 
-from . import _checks as checks
-from ._checks import Parameter
 from ._kernels import Kernel, ratio, root
 
 __all__ = ["jitter", "mse", "standardize"]

@@ -1,0 +1,1 @@
+"""What `special`, `random`, `nn`, `optim` and `sci` share. Like them, it uses only the public namespace."""
