@@ -1,10 +1,11 @@
 import pytest
 
-from xparray.sci import _kernels, _sweep
+from xparray._portable.compiling import Kernel
+from xparray.sci import _sweep
 
 
 @pytest.fixture
 def compiled(monkeypatch):
     """Make the routines treat every input as large."""
-    monkeypatch.setattr(_kernels, "COMPILE_FROM", 0)
-    monkeypatch.setattr(_sweep, "_COMPILE_FROM_WORK", 0)
+    monkeypatch.setattr(Kernel, "compile_from", 0)
+    monkeypatch.setattr(_sweep._new_neighbours, "compile_from", 0)

@@ -69,7 +69,7 @@ def test_distant_tiles_are_never_paired():
 def test_memory_does_not_grow_with_the_number_of_neighbours(min_samples, monkeypatch):
     monkeypatch.setattr(cluster, "_MOST_WAITING", 0)
     monkeypatch.setattr(_sweep, "_BLOCK_PAIRS", 1 << 15)
-    monkeypatch.setattr(_sweep, "_COMPILE_FROM_WORK", np.inf)
+    monkeypatch.setattr(_sweep._new_neighbours, "compile_from", np.inf)
     x = xp.asarray(normal(6000, 2))
     tracemalloc.start()
     labels = cluster.dbscan(x, 100.0, min_samples)

@@ -1,42 +1,61 @@
 """Argument checks whose errors name the routine and the argument."""
 
+import functools
 import math
 import numbers
+import operator
 from collections.abc import Callable, Collection
-from typing import Any, Literal
+from typing import Any
 
 import xparray as xp
 from xparray import Array, Device, DType, extra
-from xparray.nn import _arguments
 
 REAL = ("bool", "integral", "real floating")
 NUMBERS = (*REAL, "complex floating")
 Parameter = float | Array
 Progress = Callable[[Any, Any], object]
-Sign = Literal["finite", "finite and not negative", "finite and positive"]
+Kinds = str | tuple[str, ...]
+# An interval, such as "[0, 1)", or one of the names in `_NAMED_RANGES`.
+Range = str
+
+_NAMED_RANGES = {"finite": "(-inf, inf)", "finite and not negative": "[0, inf)", "finite and positive": "(0, inf)"}
+_is_of_kind = functools.cache(xp.isdtype)
 
 
 def array(
-    function: str,
-    name: str,
-    x: object,
-    *,
-    ndim: int | None = None,
-    min_ndim: int = 0,
-    kinds: tuple[str, ...] = REAL,
+    function: str, name: str, x: object, kinds: Kinds = REAL, *, ndim: int | None = None, min_ndim: int = 0
 ) -> Array:
     if not isinstance(x, Array):
         raise TypeError(
             f"{function}: {name} must be an xparray array, got {type(x).__name__}.\nConvert it: xp.asarray({name})."
         )
-    if not xp.isdtype(x.dtype, kinds):
-        raise TypeError(
-            f"{function}: {name} must be {' or '.join(kinds)}, got {x.dtype}.\nCast it first with xp.astype."
-        )
+    if not _is_of_kind(x.dtype, kinds):
+        wanted = kinds if isinstance(kinds, str) else " or ".join(kinds)
+        raise TypeError(f"{function}: {name} must be {wanted}, got {x.dtype}.\nCast it first with xp.astype.")
     if x.ndim < min_ndim or ndim not in (None, x.ndim):
-        wanted = f"at least {min_ndim}" if ndim is None else ndim
-        raise ValueError(f"{function}: {name} must have {wanted} dimensions, got shape {x.shape}.")
+        wanted = f"at least {min_ndim}" if ndim is None else str(ndim)
+        raise ValueError(f"{function}: {name} must be an array of {wanted} dimensions, got shape {x.shape}.")
     return x
+
+
+def real(function: str, name: str, x: object) -> Array:
+    return array(function, name, x, "real floating")
+
+
+def stands_for(function: str, name: str, x: Array, other: Array, remedy: str = "") -> None:
+    """Require the shape, dtype and device of `other`."""
+    if (x.shape, x.dtype, x.device) != (other.shape, other.dtype, other.device):
+        raise ValueError(
+            f"{function}: {name} must have shape {other.shape}, dtype {other.dtype!r} and device '{other.device}', "
+            f"got {x.shape}, {x.dtype!r} and '{x.device}'.{remedy}"
+        )
+
+
+def indices_below(function: str, name: str, indices: Any, limit: int) -> Array:
+    """Check integers that must be in ``range(limit)``, under `jit` too. Gives them as int64."""
+    wide = xp.astype(array(function, name, indices, "integral"), xp.int64, copy=False)
+    extra.check(xp.all((wide >= 0) & (wide < limit)), f"{function}: {name} must be from 0 to {limit - 1}.")
+    return wide
 
 
 def same_device(function: str, **arrays: Array) -> Device:
@@ -53,12 +72,16 @@ def on_device(function: str, name: str, x: Array, device: Device, other: str = "
         )
 
 
-def default_float(device: Device) -> DType:
+def default_float(device: Device | str | None) -> DType:
     return xp.__array_namespace_info__().default_dtypes(device=device)["real floating"]
 
 
 def is_floating(dtype: DType) -> bool:
-    return xp.isdtype(dtype, ("real floating", "complex floating"))
+    return _is_of_kind(dtype, ("real floating", "complex floating"))
+
+
+def is_complex(x: Array) -> bool:
+    return x.dtype in (xp.complex64, xp.complex128)
 
 
 def common_float(function: str, dtype: DType | None, /, **arrays: Array) -> DType:
@@ -82,24 +105,47 @@ def float_dtype(function: str, dtype: object) -> DType:
     return dtype
 
 
-def integer(function: str, name: str, value: Any, minimum: int | None = None) -> int:
-    return _arguments.count(function, name, value, minimum)
+def integer(function: str, name: str, value: Any, least: int | None = None) -> int:
+    if type(value) is not int and (isinstance(value, bool) or not isinstance(value, numbers.Integral)):
+        raise TypeError(f"{function}: {name} must be an integer, got {value!r}.")
+    if least is not None and int(value) < least:
+        raise ValueError(f"{function}: {name} must be at least {least}, got {value}.")
+    return operator.index(value)
 
 
-def _has_sign(value: Any, sign: Sign) -> Any:
-    lower = value > -math.inf if sign == "finite" else value > 0 if sign == "finite and positive" else value >= 0
-    return lower & (value < math.inf)
+def flag(function: str, name: str, value: Any) -> bool:
+    if isinstance(value, Array) or math.prod(getattr(value, "shape", ())) != 1 or value not in (True, False):
+        raise TypeError(f"{function}: {name} must be True or False, got {value!r}.")
+    return bool(value)
 
 
-def number(function: str, name: str, value: object, sign: Sign | None = "finite") -> float:
+def _is_within(value: Any, allowed: Range) -> Any:
+    interval = _NAMED_RANGES.get(allowed, allowed)
+    low, high = map(float, interval[1:-1].split(","))
+    above = value >= low if interval[0] == "[" else value > low
+    return above & (value <= high if interval[-1] == "]" else value < high)
+
+
+def _must_be(function: str, name: str, allowed: Range) -> str:
+    return f"{function}: {name} must be {allowed if allowed in _NAMED_RANGES else f'in {allowed}'}"
+
+
+def number(function: str, name: str, value: object, allowed: Range | None = "finite") -> float:
     if not isinstance(value, numbers.Real):
         raise TypeError(f"{function}: {name} must be a real number, got {type(value).__name__}.")
-    if sign is not None and not _has_sign(value, sign):
-        raise ValueError(f"{function}: {name} must be {sign}, got {value}.")
+    if allowed is not None and not _is_within(value, allowed):
+        raise ValueError(f"{_must_be(function, name, allowed)}, got {value}.")
     return float(value)
 
 
-def fitting(function: str, name: str, value: object, dtype: DType, sign: Sign | None) -> float:
+def setting(function: str, name: str, value: object, allowed: Range = "[0, inf)") -> float:
+    """A `number` of a layer or an optimizer, where a boolean is more likely a misplaced flag."""
+    if isinstance(value, bool):
+        raise TypeError(f"{function}: {name} must be a real number, got {value}.")
+    return number(function, name, value, allowed)
+
+
+def fitting(function: str, name: str, value: object, dtype: DType, sign: Range | None) -> float:
     """A `number` that keeps its sign, and stays finite, in `dtype`."""
     checked, limits = number(function, name, value, sign), xp.finfo(dtype)
     if (sign == "finite and positive" and checked < limits.smallest_normal) or limits.max < abs(checked) < math.inf:
@@ -107,11 +153,12 @@ def fitting(function: str, name: str, value: object, dtype: DType, sign: Sign | 
     return checked
 
 
-def require_sign(function: str, name: str, values: Array, sign: Sign) -> None:
-    extra.check(xp.all(_has_sign(values, sign)), f"{function}: {name} must be {sign}.")
+def within(function: str, name: str, values: Array, allowed: Range) -> None:
+    """Check the range of an array's values, under `jit` too."""
+    extra.check(xp.all(_is_within(values, allowed)), f"{_must_be(function, name, allowed)}.")
 
 
-def parameter(function: str, name: str, value: object, like: Array, sign: Sign | None = "finite") -> Array:
+def parameter(function: str, name: str, value: object, like: Array, sign: Range | None = "finite") -> Array:
     """A number or 0-d array as a 0-d array of `like`'s precision, so that a new value compiles nothing."""
     dtype = xp.finfo(like.dtype).dtype
     if not isinstance(value, Array):
@@ -119,7 +166,7 @@ def parameter(function: str, name: str, value: object, like: Array, sign: Sign |
     on_device(function, name, array(function, name, value, ndim=0), like.device)
     value = xp.astype(value, dtype, copy=False)
     if sign is not None:
-        require_sign(function, name, value, sign)
+        within(function, name, value, sign)
     return value
 
 
@@ -128,7 +175,7 @@ def weights(function: str, name: str, value: object, shape: tuple[int, ...], lik
     has_shape(function, name, given, shape)
     on_device(function, name, given, like.device)
     given = xp.astype(given, xp.finfo(like.dtype).dtype, copy=False)
-    require_sign(function, name, given, "finite and not negative")
+    within(function, name, given, "finite and not negative")
     return given
 
 
@@ -152,7 +199,7 @@ def axes(function: str, name: str, value: Any, ndim: int) -> tuple[int, ...]:
         return tuple(range(ndim))
     given = [integer(function, name, each) for each in (value if isinstance(value, Collection) else (value,))]
     if not all(-ndim <= axis < ndim for axis in given):
-        raise ValueError(f"{function}: {name}={value} is out of range for {ndim} dimensions.")
+        raise ValueError(f"{function}: {name} {value} is out of range for {ndim} dimensions.")
     if len({axis % ndim for axis in given}) != len(given):
         raise ValueError(f"{function}: {name}={value} names an axis twice.")
     return tuple(axis % ndim for axis in given)
@@ -171,9 +218,9 @@ def broadcasts_to(function: str, name: str, x: Array, shape: tuple[int, ...]) ->
         raise ValueError(f"{function}: {name} must broadcast to shape {shape}, got shape {x.shape}.")
 
 
-def has_shape(function: str, name: str, x: Array, shape: tuple[int, ...]) -> None:
+def has_shape(function: str, name: str, x: Array, shape: tuple[int, ...], why: str = "") -> None:
     if x.shape != shape:
-        raise ValueError(f"{function}: {name} must have shape {shape}, got {x.shape}.")
+        raise ValueError(f"{function}: {name} must have shape {shape}{why}, got {x.shape}.")
 
 
 def progress(function: str, callback: Progress | None) -> Progress:

@@ -15,8 +15,8 @@ import numpy as np
 import xparray as xp
 from xparray import Array
 
+from .._portable import checks
 from ..nn import RowGrad
-from ..nn import _arguments as checked
 from ..nn._module import require_writable
 from ..optim import Optimizer
 from ..optim._matching import Parameters
@@ -110,7 +110,7 @@ class DataParallel:
             raise TypeError(f"{function}: opt must be an optimizer from xparray.optim, got {type(opt).__name__}.")
         if not isinstance(world, World | None):
             raise TypeError(f"{function}: world must be the result of distributed.init, got {type(world).__name__}.")
-        self._codec, self._sharded = _checked_codec(compression), checked.flag(function, "sharded", sharded)
+        self._codec, self._sharded = _checked_codec(compression), checks.flag(function, "sharded", sharded)
         params = opt._made_for if params is None else params
         if params is None:
             raise ValueError(f"{function}: this optimizer is a copy, and does not know its parameters.\nGive params=.")

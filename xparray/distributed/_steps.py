@@ -4,7 +4,6 @@ Ranks push each stretch of their weighted gradients to its owner, which adds the
 either the sums (`Replicated`) or the updated weights (`Sharded`).
 """
 
-import functools
 from typing import Any, NamedTuple, TypeAlias
 
 import xparray as xp
@@ -12,7 +11,7 @@ from xparray import Array
 
 from ..nn import RowGrad
 from ..optim import Optimizer
-from ..optim._optimizer import Arrays, _as_reals, _from_reals, _store
+from ..optim._optimizer import Arrays, _as_reals, _from_reals, _store, all_finite
 from . import _rows
 from ._layout import Bucket, Span, Stream, divide, flat, owned_by, streams_of, unpack
 from ._wire import Packet, Wire
@@ -204,8 +203,7 @@ class Sharded(Step):
             return sums, None
         grads = sums + [each.values for each in rows.values()]
         unscaled = grads if loss_scale is None else [grad / xp.astype(loss_scale, grad.dtype) for grad in grads]
-        flags = [xp.all(xp.isfinite(grad)) for grad in unscaled]
-        return sums, functools.reduce(xp.logical_and, flags, xp.asarray(True, device=self.device))
+        return sums, all_finite(unscaled, self.device)
 
     def _updated(
         self, opt: Optimizer, slices: Arrays, sums: list[Array], rows: dict[str, RowGrad], lags: Arrays

@@ -12,8 +12,8 @@ import numpy as np
 import xparray as xp
 from xparray import Array
 
+from .._portable import checks
 from ..nn import RowGrad
-from ..nn import _arguments as checked
 from ..nn._module import is_floating, require_writable
 from ..nn._row_grad import is_row_grad
 from . import _rows
@@ -57,7 +57,7 @@ def describe(leaves: Mapping[str, Any]) -> Facts:
 def sample_count(function: str, count: Any) -> int:
     if isinstance(count, Array) and not count.ndim:
         count = xp.to_numpy(count).item()
-    return 1 if count is None else checked.count(function, "count", count, 0)
+    return 1 if count is None else checks.integer(function, "count", count, 0)
 
 
 def copy_from(link: Link, arrays: Mapping[str, Array], root: int) -> None:
@@ -145,7 +145,7 @@ class World:
         """
         function, link = "World.broadcast", self._link
         refuse_tracing(function)
-        if checked.count(function, "root", root, 0) >= self.size:
+        if checks.integer(function, "root", root, 0) >= self.size:
             raise ValueError(f"{function}: root must be less than the number of ranks, {self.size}, got {root}.")
         if self.size == 1:
             return tree

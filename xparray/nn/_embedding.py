@@ -8,8 +8,8 @@ from typing import Any, NoReturn
 
 import xparray as xp
 from xparray import Array, Device, DType, tree
+from xparray._portable import checks
 
-from . import _arguments as checked
 from ._arguments import Initializer, Rng
 from ._module import Module, untrained
 from ._row_grad import RowGrad
@@ -38,20 +38,20 @@ class Embedding(Module):
         dtype: DType | None = None,
         device: Device | str | None = None,
     ) -> None:
-        self.num_embeddings = checked.count("Embedding", "num_embeddings", num_embeddings)
-        self.embedding_dim = checked.count("Embedding", "embedding_dim", embedding_dim)
+        self.num_embeddings = checks.integer("Embedding", "num_embeddings", num_embeddings, 1)
+        self.embedding_dim = checks.integer("Embedding", "embedding_dim", embedding_dim, 1)
         if padding_idx is not None:
-            if checked.count("Embedding", "padding_idx", padding_idx, -num_embeddings) >= num_embeddings:
+            if checks.integer("Embedding", "padding_idx", padding_idx, -num_embeddings) >= num_embeddings:
                 raise ValueError(f"Embedding: padding_idx must be less than {num_embeddings}, got {padding_idx}.")
             padding_idx = int(padding_idx % num_embeddings)
         self.padding_idx = padding_idx
-        self.sparse = checked.flag("Embedding", "sparse", sparse)
+        self.sparse = checks.flag("Embedding", "sparse", sparse)
         self.weight = Initializer("Embedding", rng, dtype, device).normal((num_embeddings, embedding_dim))
         if padding_idx is not None:
             self.weight[padding_idx, :] = 0.0
 
     def forward(self, input: Array) -> Array:
-        indices = xp.reshape(checked.indices_below("Embedding", "indices", input, self.num_embeddings), (-1,))
+        indices = xp.reshape(checks.indices_below("Embedding", "indices", input, self.num_embeddings), (-1,))
         table: Any = self.weight
         rows = table.look_up(indices) if isinstance(table, _SparseTable) else xp.take(table, indices, axis=0)
         if self.padding_idx is not None:

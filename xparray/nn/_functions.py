@@ -7,8 +7,7 @@ from typing import Literal, TypeAlias
 
 import xparray as xp
 from xparray import Array, extra
-
-from . import _arguments as checked
+from xparray._portable import checks
 
 Reduction: TypeAlias = Literal["mean", "sum", "none"]
 Activation: TypeAlias = str | Callable[[Array], Array]
@@ -16,25 +15,25 @@ Activation: TypeAlias = str | Callable[[Array], Array]
 
 def relu(input: Array) -> Array:
     """``max(input, 0)``. The gradient at 0 is 0, and NaN stays NaN."""
-    return xp.where(checked.array("relu", "input", input) <= 0.0, 0.0, input)
+    return xp.where(checks.real("relu", "input", input) <= 0.0, 0.0, input)
 
 
 def leaky_relu(input: Array, negative_slope: float = 0.01) -> Array:
     """`input` where it is positive, and ``negative_slope * input`` elsewhere."""
-    slope = checked.number("leaky_relu", "negative_slope", negative_slope, "(-inf, inf)")
-    return xp.where(checked.array("leaky_relu", "input", input) > 0.0, input, input * slope)
+    slope = checks.setting("leaky_relu", "negative_slope", negative_slope, "(-inf, inf)")
+    return xp.where(checks.real("leaky_relu", "input", input) > 0.0, input, input * slope)
 
 
 def sigmoid(input: Array) -> Array:
     """``1 / (1 + exp(-input))``, accurate in both tails."""
-    negative = checked.array("sigmoid", "input", input) < 0.0
+    negative = checks.real("sigmoid", "input", input) < 0.0
     small = xp.exp(xp.where(negative, input, -input))
     return xp.where(negative, small, 1.0) / (1.0 + small)
 
 
 def tanh(input: Array) -> Array:
     """The hyperbolic tangent."""
-    return xp.tanh(checked.array("tanh", "input", input))
+    return xp.tanh(checks.real("tanh", "input", input))
 
 
 _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
@@ -56,7 +55,7 @@ def activation(function: str, name: str, value: Activation) -> Callable[[Array],
 
 def _has_entries(function: str, x: Array, dim: int) -> bool:
     """Check an input and its axis, and say whether there is anything to reduce along it."""
-    checked.array(function, "input", x)
+    checks.real(function, "input", x)
     if isinstance(dim, bool) or not isinstance(dim, int | numbers.Integral) or not -x.ndim <= dim < x.ndim:
         raise ValueError(f"{function}: dim={dim!r} is not an axis of an input of shape {x.shape}.")
     return x.shape[dim] > 0
@@ -91,7 +90,7 @@ def log_softmax(input: Array, dim: int = -1) -> Array:
 
 def normalize(input: Array, p: float = 2.0, dim: int = 1, eps: float = 1e-12) -> Array:
     """`input` divided by its `p`-norm along `dim`, or by `eps` where that is larger."""
-    p, eps = checked.number("normalize", "p", p, "[1, inf]"), checked.number("normalize", "eps", eps)
+    p, eps = checks.setting("normalize", "p", p, "[1, inf]"), checks.setting("normalize", "eps", eps)
     if not _has_entries("normalize", input, dim):
         return +input
     return input / xp.maximum(norm(input, p, dim), eps)
@@ -124,7 +123,7 @@ def _reduced(function: str, losses: Array, reduction: Reduction, weights: Array 
 
 def mse_loss(input: Array, target: Array, *, reduction: Reduction = "mean") -> Array:
     """The squared difference of two arrays of the same shape: its ``"mean"``, its ``"sum"``, or ``"none"``."""
-    if checked.array("mse_loss", "input", input).shape != checked.array("mse_loss", "target", target).shape:
+    if checks.real("mse_loss", "input", input).shape != checks.real("mse_loss", "target", target).shape:
         raise ValueError(
             f"mse_loss: input has shape {input.shape} and target {target.shape}.\n"
             "Reshape one: broadcasting them would compare the wrong pairs."
@@ -160,14 +159,14 @@ def cross_entropy(
     >>> xp.nn.cross_entropy(xp.asarray([[1e4, 0.0], [0.0, 0.0]]), xp.asarray([1, -100]))
     Array(10000., dtype=float64)
     """
-    checked.array("cross_entropy", "logits", logits)
+    checks.real("cross_entropy", "logits", logits)
     if isinstance(labels, Array) and labels.shape == logits.shape and xp.isdtype(labels.dtype, "real floating"):
         raise TypeError(
             "cross_entropy: labels must be class numbers, not one-hot rows or probabilities.\n"
             "Use xp.argmax(labels, axis=1), or write -xp.sum(labels * nn.log_softmax(logits, 1), axis=1)."
         )
-    labels = xp.astype(checked.array("cross_entropy", "labels", labels, "integral"), xp.int64, copy=False)
-    ignore_index = checked.count("cross_entropy", "ignore_index", ignore_index, -(2**63))
+    labels = xp.astype(checks.array("cross_entropy", "labels", labels, "integral"), xp.int64, copy=False)
+    ignore_index = checks.integer("cross_entropy", "ignore_index", ignore_index, -(2**63))
     axis = 1 if logits.ndim > 1 else 0
     if not logits.ndim or not logits.shape[axis] or labels.shape != logits.shape[:axis] + logits.shape[axis + 1 :]:
         raise ValueError(
@@ -183,8 +182,7 @@ def cross_entropy(
     )
     weights = xp.astype(counted, logits.dtype)
     if weight is not None:
-        if checked.array("cross_entropy", "weight", weight).shape != (classes,):
-            raise ValueError(f"cross_entropy: weight must have shape ({classes},), got {weight.shape}.")
+        checks.has_shape("cross_entropy", "weight", checks.real("cross_entropy", "weight", weight), (classes,))
         weights = weights * xp.astype(weight, logits.dtype, copy=False)[labels]
     # A mask, unlike a gather, fuses with the softmax in both directions.
     each_class = xp.reshape(xp.arange(classes, device=logits.device), (classes,) + (1,) * (labels.ndim - axis))

@@ -9,11 +9,11 @@ from typing import Any
 
 import xparray as xp
 from xparray import Array, Device, DType
+from xparray._portable import checks
 from xparray.random import Generator
 
-from . import _arguments as checked
 from . import _functions as functions
-from ._arguments import Initializer, Rng
+from ._arguments import Initializer, Rng, features
 from ._functions import Activation
 from ._module import Module
 
@@ -57,15 +57,15 @@ class Linear(Module):
         *,
         rng: Rng = None,
     ) -> None:
-        self.in_features = checked.count("Linear", "in_features", in_features)
-        self.out_features = checked.count("Linear", "out_features", out_features)
-        bias = checked.flag("Linear", "bias", bias)
+        self.in_features = checks.integer("Linear", "in_features", in_features, 1)
+        self.out_features = checks.integer("Linear", "out_features", out_features, 1)
+        bias = checks.flag("Linear", "bias", bias)
         make = Initializer("Linear", rng, dtype, device)
         self.weight = make.uniform((out_features, in_features), in_features)
         self.bias = make.uniform((out_features,), in_features) if bias else None
 
     def forward(self, input: Array) -> Array:
-        return affine(checked.features("Linear", input, self.in_features), self.weight, self.bias)
+        return affine(features("Linear", input, self.in_features), self.weight, self.bias)
 
 
 class Dropout(Module):
@@ -77,11 +77,11 @@ class Dropout(Module):
     def __init__(
         self, p: float = 0.5, *, rng: Rng = None, dtype: DType | None = None, device: Device | str | None = None
     ) -> None:
-        self.p = checked.number("Dropout", "p", p, "[0, 1]")
+        self.p = checks.setting("Dropout", "p", p, "[0, 1]")
         self.rng = Initializer("Dropout", rng, dtype, device).generator()
 
     def forward(self, input: Array) -> Array:
-        checked.array("Dropout", "input", input)
+        checks.real("Dropout", "input", input)
         return dropped(input, self.p, self.rng) if self.training and self.p else input
 
 
@@ -105,17 +105,17 @@ class LayerNorm(Module):
         sizes = normalized_shape if isinstance(normalized_shape, Sequence) else (normalized_shape,)
         if not sizes:
             raise ValueError("LayerNorm: normalized_shape must have at least one axis.")
-        self.normalized_shape = tuple(checked.count("LayerNorm", "normalized_shape", size) for size in sizes)
-        self.eps = checked.number("LayerNorm", "eps", eps)
-        elementwise_affine = checked.flag("LayerNorm", "elementwise_affine", elementwise_affine)
-        bias = checked.flag("LayerNorm", "bias", bias)
+        self.normalized_shape = tuple(checks.integer("LayerNorm", "normalized_shape", size, 1) for size in sizes)
+        self.eps = checks.setting("LayerNorm", "eps", eps)
+        elementwise_affine = checks.flag("LayerNorm", "elementwise_affine", elementwise_affine)
+        bias = checks.flag("LayerNorm", "bias", bias)
         make = Initializer("LayerNorm", 0 if rng is None else rng, dtype, device)
         self.weight = make.full(self.normalized_shape, 1.0) if elementwise_affine else None
         self.bias = make.full(self.normalized_shape, 0.0) if elementwise_affine and bias else None
 
     def forward(self, input: Array) -> Array:
         axes = tuple(range(-len(self.normalized_shape), 0))
-        if checked.array("LayerNorm", "input", input).shape[axes[0] :] != self.normalized_shape:
+        if checks.real("LayerNorm", "input", input).shape[axes[0] :] != self.normalized_shape:
             raise ValueError(f"LayerNorm: the input's shape must end in {self.normalized_shape}, got {input.shape}.")
         centered = input - xp.mean(input, axis=axes, keepdims=True)
         y = centered * (1.0 / xp.sqrt(xp.mean(xp.square(centered), axis=axes, keepdims=True) + self.eps))
@@ -145,12 +145,12 @@ class Dendritic(Module):
         dtype: DType | None = None,
         device: Device | str | None = None,
     ) -> None:
-        self.in_features = checked.count("Dendritic", "in_features", in_features)
-        self.out_features = checked.count("Dendritic", "out_features", out_features)
-        self.branches = checked.count("Dendritic", "branches", branches)
+        self.in_features = checks.integer("Dendritic", "in_features", in_features, 1)
+        self.out_features = checks.integer("Dendritic", "out_features", out_features, 1)
+        self.branches = checks.integer("Dendritic", "branches", branches, 1)
         self.branch_activation = functions.activation("Dendritic", "branch_activation", branch_activation)
         self.soma_activation = functions.activation("Dendritic", "soma_activation", soma_activation)
-        bias = checked.flag("Dendritic", "bias", bias)
+        bias = checks.flag("Dendritic", "bias", bias)
         make = Initializer("Dendritic", rng, dtype, device)
         self.branch_weight = make.uniform((out_features, branches, in_features), in_features)
         self.branch_bias = make.uniform((out_features, branches), in_features) if bias else None
@@ -158,7 +158,7 @@ class Dendritic(Module):
         self.soma_bias = make.uniform((out_features,), branches) if bias else None
 
     def forward(self, input: Array) -> Array:
-        x = checked.features("Dendritic", input, self.in_features)
+        x = features("Dendritic", input, self.in_features)
         flat = affine(x, xp.reshape(self.branch_weight, (-1, self.in_features)), None)
         branches = xp.reshape(flat, x.shape[:-1] + self.soma_weight.shape)
         if self.branch_bias is not None:
@@ -232,9 +232,9 @@ class MLP(Sequential):
             raise ValueError(
                 f"MLP: sizes must list the input, hidden and output sizes, as [64, 32, 10], got {sizes!r}."
             )
-        sizes = [checked.count("MLP", "each of sizes", size) for size in sizes]
+        sizes = [checks.integer("MLP", "each of sizes", size, 1) for size in sizes]
         between = functions.activation("MLP", "activation", activation)
-        checked.number("MLP", "dropout", dropout, "[0, 1]")
+        checks.setting("MLP", "dropout", dropout, "[0, 1]")
         make = Initializer("MLP", rng, dtype, device)
         layers: list[Callable[..., Any]] = []
         for inputs, outputs in itertools.pairwise(sizes):
@@ -255,7 +255,7 @@ class LeakyReLU(Module):
     """`leaky_relu` as a module."""
 
     def __init__(self, negative_slope: float = 0.01) -> None:
-        self.negative_slope = checked.number("LeakyReLU", "negative_slope", negative_slope, "(-inf, inf)")
+        self.negative_slope = checks.setting("LeakyReLU", "negative_slope", negative_slope, "(-inf, inf)")
 
     def forward(self, input: Array) -> Array:
         return functions.leaky_relu(input, self.negative_slope)

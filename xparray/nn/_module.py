@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import xparray as xp
 from xparray import Array, Device, DType, tree
+from xparray._portable import checks
 from xparray.random import Generator
 
 _PLAIN = frozenset({bool, int, float, str, type(None), DType, Device, type(lambda: None)})
@@ -63,7 +64,7 @@ def untrained(leaves: list[Any], structure: tree.Structure) -> set[int]:
 
 
 def is_floating(leaf: object) -> bool:
-    return isinstance(leaf, Array) and leaf.dtype in (xp.float32, xp.float64, xp.complex64, xp.complex128)
+    return isinstance(leaf, Array) and checks.is_floating(leaf.dtype)
 
 
 def require_writable(function: str, name: str, array: Array) -> None:
@@ -154,9 +155,7 @@ class Module:
         """Store an array that is saved and moved with the module, but never trained. Update it in place."""
         if not isinstance(name, str) or not name or "." in name:
             raise ValueError(f"register_buffer: name must be a string without dots, got {name!r}.")
-        if not isinstance(tensor, Array):
-            raise TypeError(f"register_buffer: {name} must be an xparray array, got {type(tensor).__name__}.")
-        setattr(self, name, tensor)
+        setattr(self, name, checks.array("register_buffer", name, tensor, checks.NUMBERS))
         if name not in self._buffers:
             self._buffers += (name,)
 

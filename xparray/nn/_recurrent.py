@@ -10,10 +10,10 @@ import math
 from typing import Any, ClassVar, NamedTuple
 
 import xparray as xp
-from xparray import Array, Device, DType, extra
+from xparray import Array, Device, DType
+from xparray._portable import checks
 
-from . import _arguments as checked
-from ._arguments import Initializer, Rng
+from ._arguments import Initializer, Rng, features
 from ._functions import Activation, activation
 from ._layers import dropped
 from ._module import Module
@@ -64,9 +64,9 @@ class _Recurrent(Module):
 
     def _set_sizes(self, input_size: int, hidden_size: int, bias: bool) -> None:
         name = type(self).__name__
-        self.input_size = checked.count(name, "input_size", input_size)
-        self.hidden_size = checked.count(name, "hidden_size", hidden_size)
-        self.bias = checked.flag(name, "bias", bias)
+        self.input_size = checks.integer(name, "input_size", input_size, 1)
+        self.hidden_size = checks.integer(name, "hidden_size", hidden_size, 1)
+        self.bias = checks.flag(name, "bias", bias)
 
     def _add_weights(self, make: Initializer, inputs: int, suffix: str = "") -> None:
         rows = self._gate_count * self.hidden_size
@@ -82,7 +82,7 @@ class _Recurrent(Module):
         name = type(self).__name__
         if isinstance(x, Array) and xp.isdtype(x.dtype, "integral"):
             return x.shape
-        return checked.features(name, x, self.input_size).shape[:-1]
+        return features(name, x, self.input_size).shape[:-1]
 
     def _input_bias(self, weights: _Weights) -> Array | None:
         # Added once for a whole sequence, rather than at each step.
@@ -93,7 +93,7 @@ class _Recurrent(Module):
         bias = self._input_bias(weights)
         if not xp.isdtype(x.dtype, "integral"):
             return _plus_bias(weights.weight_ih @ _columns(x), bias)
-        tokens = xp.reshape(checked.indices_below(type(self).__name__, "tokens", x, self.input_size), (x.size,))
+        tokens = xp.reshape(checks.indices_below(type(self).__name__, "tokens", x, self.input_size), (x.size,))
         if self.input_size > _SMALL_VOCABULARY:
             return _plus_bias(xp.take(weights.weight_ih, tokens, axis=1), bias)
         one_hot = xp.arange(self.input_size, device=x.device)[:, None] == tokens
@@ -110,8 +110,7 @@ class _Recurrent(Module):
             raise TypeError(f"{name}: hx must be a pair (h, c), got {type(hx).__name__}.")
         state = tuple(hx) if self._state_count == 2 else (hx,)
         for part in state:
-            if checked.array(name, "hx", part).shape != shape:
-                raise ValueError(f"{name}: hx must have shape {shape} for this input, got {part.shape}.")
+            checks.has_shape(name, "hx", checks.real(name, "hx", part), shape)
         return state
 
 
@@ -231,10 +230,10 @@ class _Stack(_Recurrent):
     ) -> None:
         name = type(self).__name__
         self._set_sizes(input_size, hidden_size, bias)
-        self.num_layers = checked.count(name, "num_layers", num_layers)
-        self.batch_first = checked.flag(name, "batch_first", batch_first)
-        self.dropout = checked.number(name, "dropout", dropout, "[0, 1]")
-        self.bidirectional = checked.flag(name, "bidirectional", bidirectional)
+        self.num_layers = checks.integer(name, "num_layers", num_layers, 1)
+        self.batch_first = checks.flag(name, "batch_first", batch_first)
+        self.dropout = checks.setting(name, "dropout", dropout, "[0, 1]")
+        self.bidirectional = checks.flag(name, "bidirectional", bidirectional)
         make = Initializer(name, rng, dtype, device)
         for layer in range(self.num_layers):
             suffixes = self._suffixes(layer)
@@ -291,13 +290,9 @@ class _Stack(_Recurrent):
     def _valid_steps(self, lengths: Any, leading: tuple[int, ...], device: Device) -> Array:
         """A mask of shape (L, N, 1)."""
         name, steps = type(self).__name__, leading[0]
-        given = checked.array(name, "lengths", xp.asarray(lengths, device=device), "integral")
-        if given.shape != leading[1:]:
-            raise ValueError(
-                f"{name}: lengths must have shape {leading[1:]}, one for each sequence, got {given.shape}."
-            )
-        given = xp.astype(given, xp.int64)
-        extra.check(xp.all((given >= 0) & (given <= steps)), f"{name}: lengths must be from 0 to {steps}.")
+        given = checks.array(name, "lengths", xp.asarray(lengths, device=device), "integral")
+        checks.has_shape(name, "lengths", given, leading[1:], ", one for each sequence")
+        given = checks.indices_below(name, "lengths", given, steps + 1)
         return xp.reshape(xp.arange(steps, device=device), (steps,) + (1,) * len(leading)) < given[..., None]
 
     def _run(

@@ -6,8 +6,7 @@ import dataclasses
 
 import xparray as xp
 from xparray import Array, extra
-
-from . import _arguments as checked
+from xparray._portable import checks
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -27,22 +26,21 @@ class RowGrad:
     values: Array
 
     def __post_init__(self) -> None:
-        indices = checked.array("RowGrad", "indices", self.indices, "integral")
-        values = checked.array("RowGrad", "values", self.values, "numeric")
+        indices = checks.array("RowGrad", "indices", self.indices, "integral")
+        values = checks.array("RowGrad", "values", self.values, "numeric")
         if values.shape[: indices.ndim] != indices.shape:
             raise ValueError(
                 f"RowGrad: values must hold one row for each index, but has shape {values.shape} for indices of shape "
                 f"{indices.shape}."
             )
-        if indices.device != values.device:
-            raise ValueError(f"RowGrad: indices is on '{indices.device}' and values on '{values.device}'.")
+        checks.same_device("RowGrad", values=values, indices=indices)
         if indices.ndim != 1:
             object.__setattr__(self, "indices", xp.reshape(indices, (indices.size,)))
             object.__setattr__(self, "values", xp.reshape(values, (indices.size, *values.shape[indices.ndim :])))
 
     def to_dense(self, rows: int) -> Array:
         """The same gradient as an array, for a table of `rows` rows."""
-        indices = checked.indices_below("RowGrad", "indices", self.indices, checked.count("RowGrad", "rows", rows, 0))
+        indices = checks.indices_below("RowGrad", "indices", self.indices, checks.integer("RowGrad", "rows", rows, 0))
         zeros = xp.zeros((rows, *self.values.shape[1:]), dtype=self.values.dtype, device=self.values.device)
         return extra.index_add(zeros, indices, self.values)
 

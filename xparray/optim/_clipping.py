@@ -4,8 +4,8 @@ import functools
 from typing import Any, TypeVar
 
 import xparray as xp
-from xparray import Array, extra, tree
-from xparray.nn import _arguments as checked
+from xparray import Array, tree
+from xparray._portable import checks
 from xparray.nn._module import is_floating, untrained
 from xparray.nn._row_grad import RowGrad, is_row_grad, summed
 
@@ -30,7 +30,7 @@ def _factored_norm(grads: Any, params: Any) -> tuple[Array, Array]:
     parts = {}
     for at, (leaf, owner) in enumerate(zip(leaves, owners)):
         if not isinstance(leaf, Array | RowGrad) and hasattr(leaf, "__dlpack__"):
-            checked.array("global_norm", "each gradient", leaf)
+            checks.real("global_norm", "each gradient", leaf)
         if id(leaf) not in skipped and (is_floating(leaf) or is_row_grad(leaf)):
             parts[at if params is None else owner] = summed(leaf)[0] if is_row_grad(leaf) else leaf
     sizes = [xp.abs(part) for part in parts.values() if part.size]
@@ -58,11 +58,10 @@ def clip_by_global_norm(grads: T, max_norm: Array | float, params: Any = None) -
     """
     scale, scaled_norm = _factored_norm(grads, params)
     if isinstance(max_norm, Array):
-        if checked.array("clip_by_global_norm", "max_norm", max_norm).ndim:
-            raise ValueError(f"clip_by_global_norm: max_norm must be 0-d, got shape {max_norm.shape}.")
-        extra.check(max_norm >= 0.0, "clip_by_global_norm: max_norm must not be negative or NaN.")
+        checks.array("clip_by_global_norm", "max_norm", max_norm, "real floating", ndim=0)
+        checks.within("clip_by_global_norm", "max_norm", max_norm, "[0, inf]")
     else:
-        max_norm = checked.number("clip_by_global_norm", "max_norm", max_norm, "[0, inf]")
+        max_norm = checks.setting("clip_by_global_norm", "max_norm", max_norm, "[0, inf]")
     # Scaling down in two stages keeps the norm from overflowing, and the factor from underflowing.
     unit = xp.maximum(scale, 1.0)
     norm = scale / unit * scaled_norm

@@ -3,7 +3,7 @@
 from typing import Any
 
 from xparray import Array, tree
-from xparray.nn import _arguments as checked
+from xparray._portable import checks
 from xparray.nn._module import dotted, in_buffers, is_floating, untrained
 from xparray.nn._row_grad import RowGrad, is_row_grad
 
@@ -43,7 +43,7 @@ class Parameters:
             if is_floating(leaf) and not is_buffer:
                 places.setdefault(id(leaf), []).append(name)
             elif not isinstance(leaf, Array) and hasattr(leaf, "__dlpack__"):
-                checked.array(function, label(name), leaf)
+                checks.real(function, label(name), leaf)
         self.places = {min(names): names for names in sorted(places.values(), key=min)}
         self.arrays: dict[str, Array] = {name: self.leaves[name] for name in self.places}
 
@@ -88,10 +88,9 @@ class Parameters:
             raise TypeError(
                 f"{self.function}: {what} has dtype {values.dtype}, not {parameter.dtype}.\nCast it with xp.astype."
             )
-        if values.device != parameter.device:
-            raise ValueError(f"{self.function}: {what} is on '{values.device}', not on '{parameter.device}'.")
+        checks.on_device(self.function, what, values, parameter.device, "the parameter")
         if is_row_grad(grad):
             return RowGrad(
-                checked.indices_below(self.function, f"the indices in {what}", grad.indices, shape[0]), values
+                checks.indices_below(self.function, f"the indices in {what}", grad.indices, shape[0]), values
             )
         return values

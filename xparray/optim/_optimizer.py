@@ -7,8 +7,9 @@ import threading
 from typing import Any, ClassVar, Self, TypeAlias, TypedDict
 
 import xparray as xp
-from xparray import Array, DType, extra, tree
-from xparray.nn import _arguments as checked
+from xparray import Array, Device, DType, extra, tree
+from xparray._portable import checks
+from xparray._portable.compiling import compiled_from, lengthened
 from xparray.nn._module import require_writable
 from xparray.nn._row_grad import RowGrad, summed
 
@@ -16,9 +17,6 @@ from ._matching import Parameters, label, refuse_groups
 from ._schedules import Schedule, checked_schedule
 
 Arrays: TypeAlias = dict[str, Array]
-
-# From this many elements on, writing rows by copying the table costs more than compiling a kernel that does not.
-_LARGE_TABLE = 2**15
 
 
 class Options(TypedDict, total=False):
@@ -44,37 +42,38 @@ class _Lock(threading.local):
         self._shared.release()
 
 
-def _is_complex(x: Array) -> bool:
-    return x.dtype in (xp.complex64, xp.complex128)
-
-
 def _as_reals(x: Array) -> Array:
     """A complex parameter is optimized as pairs of real ones."""
-    return xp.stack([xp.real(x), xp.imag(x)], axis=-1) if _is_complex(x) else x
+    return xp.stack([xp.real(x), xp.imag(x)], axis=-1) if checks.is_complex(x) else x
 
 
 def _from_reals(x: Array, like: Array) -> Array:
-    return x[..., 0] + 1j * x[..., 1] if _is_complex(like) else x
+    return x[..., 0] + 1j * x[..., 1] if checks.is_complex(like) else x
+
+
+def all_finite(arrays: list[Array], device: Device) -> Array:
+    flags = [xp.all(xp.isfinite(each)) for each in arrays]
+    return functools.reduce(xp.logical_and, flags, xp.asarray(True, device=device))
 
 
 def _state_type(parameter: Array) -> tuple[tuple[int, ...], DType]:
-    return parameter.shape + (2,) * _is_complex(parameter), xp.finfo(parameter.dtype).dtype
+    return parameter.shape + (2,) * checks.is_complex(parameter), xp.finfo(parameter.dtype).dtype
 
 
-@xp.jit
-def _set_rows_in_place(table: Array, indices: Array, rows: Array) -> None:
+# From this many elements on, writing rows by copying the table costs more than compiling a kernel that does not.
+@compiled_from(2**15)
+def _set_rows(table: Array, indices: Array, rows: Array) -> None:
     table[...] = extra.index_set(table, indices, rows)
 
 
 def _store(target: Array, indices: Array | None, value: Array) -> None:
     if indices is None:
         target[...] = value
-    elif extra.is_tracing() or target.size < _LARGE_TABLE:
-        target[...] = extra.index_set(target, indices, value)
+    elif not _set_rows.compiles(target.size):
+        _set_rows.eager(target, indices, value)
     elif indices.size:
-        # Repeating the last row up to a power of two lets batches of any size share a few compiled programs.
-        picks = xp.minimum(xp.arange(1 << (indices.size - 1).bit_length(), device=target.device), indices.size - 1)
-        _set_rows_in_place(target, xp.take(indices, picks), xp.take(value, picks, axis=0))
+        rows = 1 << (indices.size - 1).bit_length()  # so that batches of any size share a few compiled programs
+        _set_rows.compiled(target, lengthened(indices, rows), lengthened(value, rows))
 
 
 class Optimizer:
@@ -132,7 +131,7 @@ class Optimizer:
             raise TypeError(f"{name}: unexpected keyword argument {unknown!r}.")
         settings["schedule"] = checked_schedule(name, "schedule", options.get("schedule"))
         for key in ("skip_nonfinite", "lazy", "use_locking"):
-            settings[key] = checked.flag(name, key, options.get(key, False))
+            settings[key] = checks.flag(name, key, options.get(key, False))
         self.__dict__.update(settings, _settings=tuple(each for pair in settings.items() for each in pair))
         self._allocate(params, lr, options.get("loss_scale"))
 
@@ -201,14 +200,11 @@ class Optimizer:
         if callable(value):
             raise TypeError(f"{function}: {name} must be a number.\nGive a schedule as well: lr=1e-3, schedule=...")
         interval = "(0, inf)" if name == "loss_scale" else "[0, inf)"
-        if not isinstance(value, Array):
-            value = checked.number(function, name, value, interval)
-        elif checked.array(function, name, value).ndim:
-            raise ValueError(f"{function}: {name} must be a number or a 0-d array, got shape {value.shape}.")
+        if isinstance(value, Array):
+            checks.within(function, name, checks.array(function, name, value, "real floating", ndim=0), interval)
         else:
-            allowed = xp.isfinite(value) & (value > 0.0 if name == "loss_scale" else value >= 0.0)
-            extra.check(allowed, f"{function}: {name} must be in {interval}.")
-        return xp.asarray(value, dtype=checked.default_real(device), device=device, copy=True)
+            value = checks.setting(function, name, value, interval)
+        return xp.asarray(value, dtype=checks.default_float(device), device=device, copy=True)
 
     @property
     def lr(self) -> Array:
@@ -291,10 +287,9 @@ class Optimizer:
         if not extra.is_tracing():
             for name in gradients:
                 require_writable(found.function, label(name), found.arrays[name])
-        finite = None
-        if self.skip_nonfinite:
-            checks = [xp.all(xp.isfinite(grad)) for _, grad in gradients.values()]
-            finite = functools.reduce(xp.logical_and, checks, xp.asarray(True, device=self.steps.device))
+        finite = (
+            all_finite([grad for _, grad in gradients.values()], self.steps.device) if self.skip_nonfinite else None
+        )
         counters = {**self._counters, "step": self._counters["step"] + 1}
         coefficients = self._coefficients(self.current_lr, xp.astype(counters["step"], self._lr.dtype), counters)
         if len(gradients) < len(self._names):

@@ -7,7 +7,7 @@ from typing import Any, Unpack
 
 import xparray as xp
 from xparray import Array
-from xparray.nn._arguments import flag, number
+from xparray._portable.checks import flag, setting
 
 from ._optimizer import Arrays, Optimizer, Options
 
@@ -66,9 +66,9 @@ class SGD(Optimizer):
         **options: Unpack[Options],
     ) -> None:
         settings = {
-            "momentum": number("SGD", "momentum", momentum),
-            "dampening": number("SGD", "dampening", dampening, "[0, 1]"),
-            "weight_decay": number("SGD", "weight_decay", weight_decay),
+            "momentum": setting("SGD", "momentum", momentum),
+            "dampening": setting("SGD", "dampening", dampening, "[0, 1]"),
+            "weight_decay": setting("SGD", "weight_decay", weight_decay),
             "nesterov": flag("SGD", "nesterov", nesterov),
         }
         if nesterov and (dampening or not momentum):
@@ -131,12 +131,12 @@ class RMSprop(Optimizer):
         **options: Unpack[Options],
     ) -> None:
         settings = {
-            "alpha": number("RMSprop", "alpha", alpha, "[0, 1)"),
-            "eps": number("RMSprop", "eps", eps),
-            "weight_decay": number("RMSprop", "weight_decay", weight_decay),
-            "momentum": number("RMSprop", "momentum", momentum),
+            "alpha": setting("RMSprop", "alpha", alpha, "[0, 1)"),
+            "eps": setting("RMSprop", "eps", eps),
+            "weight_decay": setting("RMSprop", "weight_decay", weight_decay),
+            "momentum": setting("RMSprop", "momentum", momentum),
             "centered": flag("RMSprop", "centered", centered),
-            "mean_alpha": number("RMSprop", "mean_alpha", alpha if mean_alpha is None else mean_alpha, "[0, 1)"),
+            "mean_alpha": setting("RMSprop", "mean_alpha", alpha if mean_alpha is None else mean_alpha, "[0, 1)"),
             "eps_inside_root": flag("RMSprop", "eps_inside_root", eps_inside_root),
         }
         if mean_alpha is not None and not centered:
@@ -195,12 +195,12 @@ class Adam(Optimizer):
         if not isinstance(betas, tuple | list) or len(betas) != 2:
             raise ValueError(f"{name}: betas must be a pair of numbers, got {betas!r}.")
         settings = {
-            "betas": tuple(number(name, f"betas[{at}]", beta, "[0, 1)") for at, beta in enumerate(betas)),
-            "eps": number(name, "eps", eps),
-            "weight_decay": number(name, "weight_decay", weight_decay),
+            "betas": tuple(setting(name, f"betas[{at}]", beta, "[0, 1)") for at, beta in enumerate(betas)),
+            "eps": setting(name, "eps", eps),
+            "weight_decay": setting(name, "weight_decay", weight_decay),
             "amsgrad": flag(name, "amsgrad", amsgrad),
             "nesterov": flag(name, "nesterov", nesterov),
-            "momentum_decay": None if momentum_decay is None else number(name, "momentum_decay", momentum_decay),
+            "momentum_decay": None if momentum_decay is None else setting(name, "momentum_decay", momentum_decay),
         }
         super().__init__(params, lr, settings, options)
 

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import xparray as xp
 from xparray import Array
-from xparray.nn import _arguments as checked
+from xparray._portable import checks
 
 Schedule: TypeAlias = Callable[[Array], Array]
 
@@ -22,7 +22,7 @@ def checked_schedule(function: str, name: str, schedule: Schedule | None) -> Sch
 
 def _as_real(step: Array | int) -> Array:
     step = xp.asarray(step)
-    return xp.astype(step, checked.default_real(step.device)) if xp.isdtype(step.dtype, "integral") else step
+    return xp.astype(step, checks.default_float(step.device)) if xp.isdtype(step.dtype, "integral") else step
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,8 +39,8 @@ class StepDecay:
     gamma: float = 0.1
 
     def __post_init__(self) -> None:
-        checked.count("StepDecay", "step_size", self.step_size)
-        checked.number("StepDecay", "gamma", self.gamma)
+        checks.integer("StepDecay", "step_size", self.step_size, 1)
+        checks.setting("StepDecay", "gamma", self.gamma)
 
     def __call__(self, step: Array | int) -> Array:
         return float(self.gamma) ** xp.floor(_as_real(step) / int(self.step_size))
@@ -54,8 +54,8 @@ class CosineDecay:
     final: float = 0.0
 
     def __post_init__(self) -> None:
-        checked.count("CosineDecay", "steps", self.steps)
-        checked.number("CosineDecay", "final", self.final)
+        checks.integer("CosineDecay", "steps", self.steps, 1)
+        checks.setting("CosineDecay", "final", self.final)
 
     def __call__(self, step: Array | int) -> Array:
         progress = xp.minimum(_as_real(step) / int(self.steps), 1.0)
@@ -76,7 +76,7 @@ class Warmup:
     then: Schedule | None = None
 
     def __post_init__(self) -> None:
-        checked.count("Warmup", "steps", self.steps)
+        checks.integer("Warmup", "steps", self.steps, 1)
         checked_schedule("Warmup", "then", self.then)
 
     def __call__(self, step: Array | int) -> Array:

@@ -6,7 +6,7 @@ from typing import ClassVar, Literal
 
 import xparray as xp
 from xparray import Array, DType
-from xparray.nn import _arguments as checked
+from xparray._portable import checks
 
 __all__ = ["Compressed", "EightBit", "OneBit"]
 
@@ -48,7 +48,7 @@ class _Codec:
 
     def __post_init__(self) -> None:
         if not isinstance(self.block, str):
-            object.__setattr__(self, "block", checked.count(type(self).__name__, "block", self.block))
+            object.__setattr__(self, "block", checks.integer(type(self).__name__, "block", self.block, 1))
         elif self.block != "column":
             raise ValueError(f"{type(self).__name__}: block must be a length or 'column', got {self.block!r}.")
 
@@ -59,14 +59,9 @@ class _Codec:
         lost, so that over many calls nothing is. Blocks that are not finite keep the error that they had.
         """
         function = f"{type(self).__name__}.encode"
-        checked.array(function, "x", x)
+        checks.real(function, "x", x)
         if error is not None:
-            checked.array(function, "error", error)
-            if (error.shape, error.dtype, error.device) != (x.shape, x.dtype, x.device):
-                raise ValueError(
-                    f"{function}: error has shape {error.shape} and dtype {error.dtype} on '{error.device}', but x has "
-                    f"{x.shape} and {x.dtype} on '{x.device}'.\nStart from xp.zeros_like(x)."
-                )
+            checks.stands_for(function, "error", checks.real(function, "error", error), x, "\nUse xp.zeros_like(x).")
         return Compressed(*_encode(self, x, error), x.shape)
 
     def decode(self, compressed: Compressed) -> Array:
@@ -75,8 +70,8 @@ class _Codec:
         if not isinstance(compressed, Compressed):
             raise TypeError(f"{function}: expected the result of encode, got {type(compressed).__name__}.")
         shape = tuple(compressed.shape)
-        codes = checked.array(function, "codes", compressed.codes, "integral")
-        scales = checked.array(function, "scales", compressed.scales)
+        codes = checks.array(function, "codes", compressed.codes, "integral")
+        scales = checks.real(function, "scales", compressed.scales)
         size = math.prod(shape)
         code_count, block_count = -(-size // self._codes_per_byte), -(-size // self._width(shape))
         expected = (self._code_dtype, (code_count,), (block_count, self._scales_per_block))
@@ -168,7 +163,7 @@ class OneBit(_Codec):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        object.__setattr__(self, "centered", checked.flag("OneBit", "centered", self.centered))
+        object.__setattr__(self, "centered", checks.flag("OneBit", "centered", self.centered))
 
     def _round(self, blocks: Array) -> tuple[Array, Array]:
         if self.centered:

@@ -13,6 +13,8 @@ from typing import Any, TypeAlias, final
 
 import xparray as xp
 from xparray import Array, Device, DType, extra
+from xparray._portable import checks
+from xparray._portable.compiling import compiled_from, pieces
 
 from . import _threefry
 
@@ -21,20 +23,14 @@ Shape: TypeAlias = tuple[int, ...]
 Sampler: TypeAlias = Callable[..., Array]
 
 # Large draws are filled in pieces of these sizes, so that a new size compiles nothing.
-_LARGE_PIECE, _MEDIUM_PIECE, _SMALL_PIECE = 2**20, 2**16, 2**14
+_PIECES = 2**20, 2**16, 2**14
 _advancing = threading.Lock()
 
 
 def _integer(function: str, name: str, value: Any) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__") or getattr(value, "ndim", 0) != 0:
-        raise TypeError(f"{function}: {name} must be an integer, got {value!r}.")
-    return operator.index(value)
-
-
-def _flag(function: str, name: str, value: Any) -> bool:
-    if isinstance(value, Array) or getattr(value, "ndim", 0) != 0 or value not in (True, False):
-        raise TypeError(f"{function}: {name} must be True or False, got {value!r}.")
-    return bool(value)
+    """As in NumPy, anything that can index will do, such as a 0-d array."""
+    is_index = not isinstance(value, int) and hasattr(value, "__index__") and getattr(value, "ndim", 0) == 0
+    return checks.integer(function, name, operator.index(value) if is_index else value)
 
 
 def _counts(function: str, name: str, value: Any) -> Shape:
@@ -58,17 +54,14 @@ def _shape(function: str, size: Size, *parameters: Array) -> Shape:
 
 
 def _require(condition: Array | bool, message: str) -> None:
-    if isinstance(condition, Array):
-        extra.check(xp.all(condition), message)
-    elif not condition:
-        raise ValueError(message)
+    extra.check(xp.all(condition) if isinstance(condition, Array) else bool(condition), message)
 
 
 def _positions(start: Array, shape: Shape) -> Array:
     return start + xp.reshape(xp.arange(math.prod(shape), dtype=xp.uint64, device=start.device), shape)
 
 
-@xp.jit
+@compiled_from(_PIECES[-1])
 def _fill(out: Array, sampler: Sampler, key: Array, start: Array, *parameters: Array) -> None:
     out[...] = sampler(key, _positions(start, out.shape), out.dtype, *parameters)
 
@@ -111,25 +104,18 @@ class Generator:
 
     def _draw(self, sampler: Sampler, shape: Shape, dtype: DType, *parameters: Array) -> Array:
         count = math.prod(shape)
-        if count < _SMALL_PIECE or extra.is_tracing():
+        if not _fill.compiles(count):
             return sampler(self.key, _positions(self._advance(count), shape), dtype, *parameters)
         out = xp.empty(count, dtype=dtype, device=self.device)
         flat = [xp.reshape(xp.broadcast_to(each, shape), (count,)) if each.ndim else each for each in parameters]
-        start, done = self._advance(count), 0
-        tail = _MEDIUM_PIECE if count >= _MEDIUM_PIECE else _SMALL_PIECE
-        while done < count:
-            piece = _LARGE_PIECE if count - done >= _LARGE_PIECE else tail
-            first = min(done, count - piece)  # the last piece overlaps the one before
-            done = first + piece
-            parts = [each[first:done] if each.ndim else each for each in flat]
-            _fill(out[first:done], sampler, self.key, start + first, *parts)
+        start = self._advance(count)
+        for piece in pieces(count, _PIECES):
+            parts = [each[piece] if each.ndim else each for each in flat]
+            _fill.compiled(out[piece], sampler, self.key, start + piece.start, *parts)
         return xp.reshape(out, shape)
 
-    def _on_device(self, function: str, name: str, value: Array, kind: str | tuple[str, ...]) -> Array:
-        if not xp.isdtype(value.dtype, kind):
-            wanted = kind if isinstance(kind, str) else " or ".join(kind)
-            raise TypeError(f"{function}: {name} must have a dtype that is {wanted}, got {value.dtype}.")
-        if value.device != self.device:
+    def _on_device(self, function: str, name: str, value: Array, kind: checks.Kinds) -> Array:
+        if checks.array(function, name, value, kind).device != self.device:
             raise ValueError(
                 f"{function}: {name} is on '{value.device}' and the generator on '{self.device}'.\n"
                 "Make the generator there: default_rng(seed, device=x.device)."
@@ -137,23 +123,19 @@ class Generator:
         return value
 
     def _real_dtype(self, function: str, dtype: DType | None, *parameters: object) -> DType:
-        info = xp.__array_namespace_info__()
         if dtype is None:
             given = [each for each in parameters if isinstance(each, Array) and xp.isdtype(each.dtype, "real floating")]
-            return xp.result_type(*given) if given else info.default_dtypes(device=self.device)["real floating"]
-        if not isinstance(dtype, DType) or dtype not in (xp.float32, xp.float64):
-            raise TypeError(f"{function}: dtype must be xp.float32 or xp.float64, got {dtype!r}.")
-        if dtype not in info.dtypes(device=self.device).values():
+            return xp.result_type(*given) if given else checks.default_float(self.device)
+        if checks.float_dtype(function, dtype) not in xp.__array_namespace_info__().dtypes(device=self.device).values():
             raise ValueError(f"{function}: device '{self.device}' has no {dtype}.\nLeave dtype out.")
         return dtype
 
     def _real(self, function: str, name: str, value: Array | float, dtype: DType) -> Array:
         if isinstance(value, Array):
             return xp.astype(self._on_device(function, name, value, ("real floating", "integral")), dtype, copy=False)
-        if not isinstance(value, numbers.Real):
-            raise TypeError(f"{function}: {name} must be a real number or an xparray array, got {value!r}.")
-        _require(abs(float(value)) <= xp.finfo(dtype).max, f"{function}: {name} must be finite, got {value}.")
-        return xp.asarray(float(value), dtype=dtype, device=self.device)
+        number = checks.number(function, name, value, None)
+        _require(abs(number) <= xp.finfo(dtype).max, f"{function}: {name} must be finite, got {value}.")
+        return xp.asarray(number, dtype=dtype, device=self.device)
 
     def random(self, size: Size = None, dtype: DType | None = None) -> Array:
         """Uniform numbers in [0, 1), with 24 random bits in float32 and 53 in float64."""
@@ -203,7 +185,7 @@ class Generator:
         """
         if not isinstance(dtype, DType) or not xp.isdtype(dtype, "integral"):
             raise TypeError(f"integers: dtype must be an integer dtype such as xp.int64, got {dtype!r}.")
-        endpoint = _flag("integers", "endpoint", endpoint)
+        endpoint = checks.flag("integers", "endpoint", endpoint)
         if high is None:
             low, high = 0, low
         if isinstance(low, Array) or isinstance(high, Array):
@@ -256,9 +238,8 @@ class Generator:
                 raise TypeError(f"{function}: expected an integer or an xparray array, got {type(items).__name__}.")
             return None, _counts(function, "the number of items", items)[0], 0
         self._on_device(function, "the array", items, ("bool", "numeric"))
-        if not -items.ndim <= _integer(function, "axis", axis) < items.ndim:
-            raise ValueError(f"{function}: axis {axis} is out of range for an array of shape {items.shape}.")
-        return items, items.shape[axis], axis % items.ndim
+        (axis,) = checks.axes(function, "axis", _integer(function, "axis", axis), items.ndim)
+        return items, items.shape[axis], axis
 
     def permutation(self, x: Array | int, axis: int = 0) -> Array:
         """A shuffled copy of `x` along `axis`, or of ``arange(x)`` for an integer."""
@@ -276,7 +257,7 @@ class Generator:
     ) -> Array:
         """Items of `a` along `axis`, or of ``arange(a)`` for an integer, with the probabilities `p` or equal ones."""
         items, available, axis = self._population("choice", a, axis)
-        shape, replace = _shape("choice", size), _flag("choice", "replace", replace)
+        shape, replace = _shape("choice", size), checks.flag("choice", "replace", replace)
         count = math.prod(shape)
         if count > available and not (replace and available):
             raise ValueError(
@@ -296,8 +277,9 @@ class Generator:
         if not isinstance(p, Array):
             # A NumPy array keeps its dtype, which sets the tolerance below.
             p = xp.asarray(p if getattr(p, "itemsize", 0) == 4 else [float(each) for each in p], device=self.device)
-        if self._on_device("choice", "p", p, "real floating").shape != (count,):
-            raise ValueError(f"choice: p must have shape ({count},), one entry for each item, got {p.shape}.")
+        checks.has_shape(
+            "choice", "p", self._on_device("choice", "p", p, "real floating"), (count,), ", one for each item"
+        )
         _require(p >= 0, "choice: p must not be negative or NaN.")
         tolerance = math.sqrt(xp.finfo(p.dtype).eps)
         _require(xp.abs(xp.sum(p) - 1) <= tolerance, "choice: p must sum to 1.\nDivide it by xp.sum(p).")

@@ -1,30 +1,14 @@
-"""When the routines compile, how they bound their memory, and arithmetic that several of them share."""
+"""How the routines bound their memory, and arithmetic that several of them share."""
 
-from collections.abc import Callable
 from operator import itemgetter
-from typing import Any, Generic, ParamSpec, TypeVar
+from typing import Any
 
 import xparray as xp
 from xparray import Array, Device, tree
+from xparray._portable.compiling import Kernel
 
-P = ParamSpec("P")
-R = TypeVar("R")
-
-# Below this many elements an eager call takes milliseconds, and a compile would take longer than dozens of them.
-COMPILE_FROM = 1 << 20
 # The most elements in a broadcast intermediate, on devices whose reductions are not fused with what feeds them.
 BLOCK_ELEMENTS = 1 << 25
-
-
-class Kernel(Generic[P, R]):
-    """A function that is compiled when it has enough to do: ``kernel.sized(elements)(*args)``."""
-
-    def __init__(self, function: Callable[P, R]) -> None:
-        self.eager = function
-        self.compiled = xp.jit(function)
-
-    def sized(self, elements: int) -> Callable[P, R]:
-        return self.compiled if elements >= COMPILE_FROM else self.eager
 
 
 def fuses_reductions(device: Device) -> bool:

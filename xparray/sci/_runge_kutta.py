@@ -9,8 +9,7 @@ import xparray as xp
 from xparray import Array
 from xparray._portable import checks
 from xparray._portable.checks import Progress
-
-from ._kernels import Kernel
+from xparray._portable.compiling import Kernel
 
 State = list[Array]
 Slope = Callable[[Array, State], State]

@@ -3,18 +3,17 @@
 from abc import ABC, abstractmethod
 
 import xparray as xp
-from xparray import Array, extra
+from xparray import Array
 from xparray._portable.checks import Progress
+from xparray._portable.compiling import compiled_from, lengthened
 
-from ._kernels import BLOCK_ELEMENTS, Kernel, fuses_reductions
+from ._kernels import BLOCK_ELEMENTS, fuses_reductions
 from ._tiles import Tiling
 
 Pair = tuple[Array, Array]
 
 # The most pairs of points compared at once, and so the most new edges that one block can give.
 _BLOCK_PAIRS = 1 << 21
-# Of rows x rows x columns. Smaller problems take less time than compiling their kernel would.
-_COMPILE_FROM_WORK = 1 << 26
 
 
 class Visitor(ABC):
@@ -44,7 +43,7 @@ class Visitor(ABC):
         """Take in the digests since the last call, update the keys, and say whether to go on."""
 
 
-@Kernel
+@compiled_from(1 << 26)  # of rows x rows x columns
 def _new_neighbours(coordinates: Array, keys: Array, left: Array, right: Array, squared_radius: Array) -> Array:
     """For pairs of tiles, which pairs of their points are neighbours with different keys."""
     offsets = xp.take(coordinates, left, axis=0)[:, :, :, None] - xp.take(coordinates, right, axis=0)[:, :, None, :]
@@ -66,7 +65,7 @@ class Sweep:
         self.left, self.right = tiling.left, tiling.right
         self.done, self.total = 0, self.left.shape[0]
         # Decided by the shape alone, so that a new radius never brings a compile.
-        self.compiles = count * count * dimensions >= _COMPILE_FROM_WORK
+        self.compiles = _new_neighbours.compiles(count * count * dimensions)
         fused = self.compiles and fuses_reductions(squared_radius.device)
         pairs = _BLOCK_PAIRS if fused else min(_BLOCK_PAIRS, BLOCK_ELEMENTS // (4 * dimensions))
         self.height = max(1, pairs // slots**2)
@@ -78,7 +77,7 @@ class Sweep:
         if not self.compiles:
             return _new_neighbours.eager(coordinates, keys, left, right, self.squared_radius)
         # A short block is filled up with its last pair: one shape is traced once.
-        a, b = (extra.pad(x, (0, self.height - x.size), "edge") for x in (left, right))
+        a, b = lengthened(left, self.height), lengthened(right, self.height)
         return _new_neighbours.compiled(coordinates, keys, a, b, self.squared_radius)[: left.size, ...]
 
     def run(self, visitor: Visitor, present: Array) -> bool:

@@ -9,8 +9,9 @@ from typing import Literal, NamedTuple
 import xparray as xp
 from xparray import Array, Device, DType, extra
 from xparray._portable import checks
+from xparray._portable.compiling import Kernel
 
-from ._kernels import Kernel, along
+from ._kernels import along
 
 Pick = Callable[[Array, Array], Array]
 PadMode = Literal["constant", "edge", "reflect", "symmetric", "wrap"]

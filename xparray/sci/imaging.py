@@ -8,8 +8,9 @@ import xparray as xp
 from xparray import Array, DType, extra
 from xparray._portable import checks
 from xparray._portable.checks import Parameter
+from xparray._portable.compiling import Kernel
 
-from ._kernels import Kernel, along, by_rows, ratio, root
+from ._kernels import along, by_rows, ratio, root
 
 __all__ = ["flat_field", "gaussian_heatmap", "image_gradient", "normalize", "offset_map"]
 
@@ -81,11 +82,11 @@ def _normalize_into(out: Array, *args: Any) -> None:
     out[...] = _normalized(*args)
 
 
-def _per_channel(name: str, value: Any, like: Array, channels: int, sign: checks.Sign) -> Array:
+def _per_channel(name: str, value: Any, like: Array, channels: int, sign: checks.Range) -> Array:
     if isinstance(value, Array):
         checks.on_device("normalize", name, checks.array("normalize", name, value), like.device, "images")
         values = xp.astype(value, like.dtype)
-        checks.require_sign("normalize", name, values, sign)
+        checks.within("normalize", name, values, sign)
     else:
         listed = value if isinstance(value, (list, tuple)) or getattr(value, "ndim", 0) > 0 else [value]
         numbers = [checks.fitting("normalize", name, each, like.dtype, sign) for each in listed]

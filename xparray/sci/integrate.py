@@ -104,7 +104,7 @@ def _times(t: Array, y0: State) -> Array:
     checks.on_device("odeint", "t", checks.array("odeint", "t", t, ndim=1), y0[0].device, "y0")
     (t,) = checks.floats("odeint", t=t)
     t = xp.astype(t, xp.result_type(t.dtype, *[xp.finfo(part.dtype).dtype for part in y0]), copy=False)
-    checks.require_sign("odeint", "t", t, "finite")
+    checks.within("odeint", "t", t, "finite")
     if t.shape[0] > 1:
         ordered = xp.all(t[1:] > t[:-1]) | xp.all(t[1:] < t[:-1])
         extra.check(ordered, "odeint: t must be strictly increasing or strictly decreasing.")

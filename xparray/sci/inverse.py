@@ -7,8 +7,9 @@ import xparray as xp
 from xparray import Array, extra
 from xparray._portable import checks
 from xparray._portable.checks import Parameter, Progress
+from xparray._portable.compiling import Kernel
 
-from ._kernels import Kernel, ratio, root, unit_of
+from ._kernels import ratio, root, unit_of
 
 __all__ = ["LandweberResult", "landweber"]
 
@@ -33,18 +34,14 @@ def _weighted(x: Array, weights: Array | None) -> Array:
 
 
 def _conjugate(x: Array) -> Array:
-    return xp.conj(x) if xp.isdtype(x.dtype, "complex floating") else x
+    return xp.conj(x) if checks.is_complex(x) else x
 
 
 @Kernel
-def _norm_of(x: Array, weights: Array | None) -> Array:
+def _norm(x: Array, weights: Array | None) -> Array:
     sizes = xp.abs(x)
     unit = unit_of(sizes, None)
     return unit * root(xp.sum(_weighted(xp.square(sizes / unit), weights)))
-
-
-def _norm(x: Array, weights: Array | None) -> Array:
-    return _norm_of.sized(x.size)(x, weights)
 
 
 @Kernel
@@ -158,7 +155,7 @@ def landweber(
     if weights is not None:
         weights = checks.weights("landweber", "weights", weights, x.shape, y)
     if x0 is not None:
-        kinds = checks.NUMBERS if xp.isdtype(x.dtype, "complex floating") else checks.REAL
+        kinds = checks.NUMBERS if checks.is_complex(x) else checks.REAL
         checks.has_shape("landweber", "x0", checks.array("landweber", "x0", x0, kinds=kinds), x.shape)
         checks.same_device("landweber", y=y, x0=x0)
         x = xp.astype(x0, x.dtype)
@@ -177,7 +174,7 @@ def landweber(
         checks.require_values("landweber with noise_level", _norm(residual, data_weights) - target, remedy)
     done = 0
     while done < iterations and (target is None or bool(_norm(residual, data_weights) > target)):
-        x = _advance.sized(x.size)(x, step, pull_back(residual))
+        x = _advance(x, step, pull_back(residual))
         residual = y - forward(_weighted(x, weights))
         done += 1
         report(done, iterations)

@@ -6,8 +6,9 @@ import xparray as xp
 from xparray import Array
 from xparray._portable import checks
 from xparray._portable.checks import Parameter, Progress
+from xparray._portable.compiling import Kernel
 
-from ._kernels import Kernel, by_rows
+from ._kernels import by_rows
 
 __all__ = ["State", "accelerations", "energy", "leapfrog"]
 

@@ -4,14 +4,14 @@ import itertools
 import math
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import xparray as xp
 from xparray import Array, DType, extra
 from xparray._portable import checks
 from xparray._portable.checks import Parameter
+from xparray._portable.compiling import Kernel
 
-from ._kernels import Kernel
 from ._windows import PadMode, Position, Span, Window, converted, extreme_filter
 
 __all__ = [
@@ -63,22 +63,6 @@ class _Element(NamedTuple):
 
     def close(self, x: Array, dtype: DType) -> Array:
         return self.erode(self.dilate(x, self.halfway_dtype(x)), dtype)
-
-    def white_tophat(self, x: Array, dtype: DType) -> Array:
-        return _difference.sized(x.size)(x, self.open(x, dtype), dtype)
-
-    def black_tophat(self, x: Array, dtype: DType) -> Array:
-        return _difference.sized(x.size)(self.close(x, dtype), x, dtype)
-
-    def gradient(self, x: Array, dtype: DType) -> Array:
-        return _difference.sized(x.size)(self.dilate(x, x.dtype), self.erode(x, dtype), dtype)
-
-    def laplace(self, x: Array, dtype: DType) -> Array:
-        if dtype == xp.bool:
-            raise TypeError(
-                "morphological_laplace: output cannot be boolean, as the result is -1, 0 or 1.\nPass output=xp.int8."
-            )
-        return _laplace.sized(x.size)(self.dilate(x, x.dtype), self.erode(x, dtype), x)
 
 
 def _combined(operation: Callable[[Array, Array], Array], a: Array, b: Array, dtype: DType) -> Array:
@@ -178,7 +162,7 @@ def _window(
     ]
     cval = _outside_value(function, cval, x)
     if size is not None and footprint is not None:
-        warnings.warn(f"{function}: size is ignored because footprint is given.", UserWarning, stacklevel=4)
+        warnings.warn(f"{function}: size is ignored because footprint is given.", UserWarning, stacklevel=3)
 
     positions = mask = None
     if structure is not None:
@@ -209,36 +193,58 @@ def _window(
     return Window(_spans(function, axes, sizes, origins, modes), cval, positions, mask, structure)
 
 
-def _apply(
-    function: str, operation: Callable[[_Element, Array, DType], Array], input: Array, output: Output, *window: Any
-) -> Array:
-    x = checks.array(function, "input", input)
-    if isinstance(output, Array):
-        checks.has_shape(function, "output", output, x.shape)
-        checks.on_device(function, "output", output, x.device, "input")
-    dtype = x.dtype if output is None else output.dtype if isinstance(output, Array) else output
-    if not isinstance(dtype, DType) or not xp.isdtype(dtype, checks.REAL):
-        raise TypeError(f"{function}: output must be a real xparray array or dtype, got {dtype!r}.")
-    eroding = _window(function, x, *window)
-    result = operation(_Element(eroding, _mirrored(eroding)), x, dtype)
-    if not isinstance(output, Array):
-        return result
-    output[...] = result
-    return output
+class _Filter(Protocol):
+    def __call__(
+        self,
+        input: Array,
+        size: Integers | None = None,
+        footprint: Any = None,
+        structure: Any = None,
+        output: Output = None,
+        mode: Modes = "reflect",
+        cval: Parameter = 0.0,
+        origin: Integers = 0,
+        *,
+        axes: Integers | None = None,
+    ) -> Array: ...
 
 
-def grey_erosion(
-    input: Array,
-    size: Integers | None = None,
-    footprint: Any = None,
-    structure: Any = None,
-    output: Output = None,
-    mode: Modes = "reflect",
-    cval: Parameter = 0.0,
-    origin: Integers = 0,
-    *,
-    axes: Integers | None = None,
-) -> Array:
+def _filter(operation: Callable[[_Element, Array, DType], Array]) -> _Filter:
+    """The public function for an operation. It has the operation's name and docstring, and SciPy's arguments."""
+    function = operation.__name__
+
+    def apply(
+        input: Array,
+        size: Integers | None = None,
+        footprint: Any = None,
+        structure: Any = None,
+        output: Output = None,
+        mode: Modes = "reflect",
+        cval: Parameter = 0.0,
+        origin: Integers = 0,
+        *,
+        axes: Integers | None = None,
+    ) -> Array:
+        x = checks.array(function, "input", input)
+        if isinstance(output, Array):
+            checks.has_shape(function, "output", output, x.shape)
+            checks.on_device(function, "output", output, x.device, "input")
+        dtype = x.dtype if output is None else output.dtype if isinstance(output, Array) else output
+        if not isinstance(dtype, DType) or not xp.isdtype(dtype, checks.REAL):
+            raise TypeError(f"{function}: output must be a real xparray array or dtype, got {dtype!r}.")
+        eroding = _window(function, x, size, footprint, structure, mode, cval, origin, axes)
+        result = operation(_Element(eroding, _mirrored(eroding)), x, dtype)
+        if not isinstance(output, Array):
+            return result
+        output[...] = result
+        return output
+
+    apply.__name__, apply.__qualname__, apply.__doc__ = function, function, operation.__doc__
+    return apply
+
+
+@_filter
+def grey_erosion(element: _Element, x: Array, dtype: DType) -> Array:
     """The minimum of `input` (less `structure`) under a window at each element.
 
     Parameters
@@ -270,146 +276,72 @@ def grey_erosion(
     >>> ndimage.grey_erosion(xp.asarray([5, 3, 8, 9, 7]), size=3)
     Array([3, 3, 3, 7, 7], dtype=int64)
     """
-    window = size, footprint, structure, mode, cval, origin, axes
-    return _apply("grey_erosion", _Element.erode, input, output, *window)
+    return element.erode(x, dtype)
 
 
-def grey_dilation(
-    input: Array,
-    size: Integers | None = None,
-    footprint: Any = None,
-    structure: Any = None,
-    output: Output = None,
-    mode: Modes = "reflect",
-    cval: Parameter = 0.0,
-    origin: Integers = 0,
-    *,
-    axes: Integers | None = None,
-) -> Array:
+@_filter
+def grey_dilation(element: _Element, x: Array, dtype: DType) -> Array:
     """The maximum of `input` (plus `structure`) under the mirrored window at each element.
 
     The arguments are those of `grey_erosion`.
     """
-    window = size, footprint, structure, mode, cval, origin, axes
-    return _apply("grey_dilation", _Element.dilate, input, output, *window)
+    return element.dilate(x, dtype)
 
 
-def grey_opening(
-    input: Array,
-    size: Integers | None = None,
-    footprint: Any = None,
-    structure: Any = None,
-    output: Output = None,
-    mode: Modes = "reflect",
-    cval: Parameter = 0.0,
-    origin: Integers = 0,
-    *,
-    axes: Integers | None = None,
-) -> Array:
+@_filter
+def grey_opening(element: _Element, x: Array, dtype: DType) -> Array:
     """An erosion and then a dilation, which removes bright details smaller than the window.
 
     The arguments are those of `grey_erosion`.
     """
-    window = size, footprint, structure, mode, cval, origin, axes
-    return _apply("grey_opening", _Element.open, input, output, *window)
+    return element.open(x, dtype)
 
 
-def grey_closing(
-    input: Array,
-    size: Integers | None = None,
-    footprint: Any = None,
-    structure: Any = None,
-    output: Output = None,
-    mode: Modes = "reflect",
-    cval: Parameter = 0.0,
-    origin: Integers = 0,
-    *,
-    axes: Integers | None = None,
-) -> Array:
+@_filter
+def grey_closing(element: _Element, x: Array, dtype: DType) -> Array:
     """A dilation and then an erosion, which fills dark details smaller than the window.
 
     The arguments are those of `grey_erosion`.
     """
-    window = size, footprint, structure, mode, cval, origin, axes
-    return _apply("grey_closing", _Element.close, input, output, *window)
+    return element.close(x, dtype)
 
 
-def white_tophat(
-    input: Array,
-    size: Integers | None = None,
-    footprint: Any = None,
-    structure: Any = None,
-    output: Output = None,
-    mode: Modes = "reflect",
-    cval: Parameter = 0.0,
-    origin: Integers = 0,
-    *,
-    axes: Integers | None = None,
-) -> Array:
+@_filter
+def white_tophat(element: _Element, x: Array, dtype: DType) -> Array:
     """`input` less its opening: the small bright details, without their background.
 
     The arguments are those of `grey_erosion`.
     """
-    window = size, footprint, structure, mode, cval, origin, axes
-    return _apply("white_tophat", _Element.white_tophat, input, output, *window)
+    return _difference(x, element.open(x, dtype), dtype)
 
 
-def black_tophat(
-    input: Array,
-    size: Integers | None = None,
-    footprint: Any = None,
-    structure: Any = None,
-    output: Output = None,
-    mode: Modes = "reflect",
-    cval: Parameter = 0.0,
-    origin: Integers = 0,
-    *,
-    axes: Integers | None = None,
-) -> Array:
+@_filter
+def black_tophat(element: _Element, x: Array, dtype: DType) -> Array:
     """The closing less `input`: the small dark details, without their background.
 
     The arguments are those of `grey_erosion`.
     """
-    window = size, footprint, structure, mode, cval, origin, axes
-    return _apply("black_tophat", _Element.black_tophat, input, output, *window)
+    return _difference(element.close(x, dtype), x, dtype)
 
 
-def morphological_gradient(
-    input: Array,
-    size: Integers | None = None,
-    footprint: Any = None,
-    structure: Any = None,
-    output: Output = None,
-    mode: Modes = "reflect",
-    cval: Parameter = 0.0,
-    origin: Integers = 0,
-    *,
-    axes: Integers | None = None,
-) -> Array:
+@_filter
+def morphological_gradient(element: _Element, x: Array, dtype: DType) -> Array:
     """The dilation less the erosion, which is large at edges.
 
     The arguments are those of `grey_erosion`.
     """
-    window = size, footprint, structure, mode, cval, origin, axes
-    return _apply("morphological_gradient", _Element.gradient, input, output, *window)
+    return _difference(element.dilate(x, x.dtype), element.erode(x, dtype), dtype)
 
 
-def morphological_laplace(
-    input: Array,
-    size: Integers | None = None,
-    footprint: Any = None,
-    structure: Any = None,
-    output: Output = None,
-    mode: Modes = "reflect",
-    cval: Parameter = 0.0,
-    origin: Integers = 0,
-    *,
-    axes: Integers | None = None,
-) -> Array:
+@_filter
+def morphological_laplace(element: _Element, x: Array, dtype: DType) -> Array:
     """The dilation plus the erosion less twice `input`.
 
     The arguments are those of `grey_erosion`. The result has either sign: give unsigned or boolean input a signed
     `output`.
     """
-    window = size, footprint, structure, mode, cval, origin, axes
-    return _apply("morphological_laplace", _Element.laplace, input, output, *window)
+    if dtype == xp.bool:
+        raise TypeError(
+            "morphological_laplace: output cannot be boolean, as the result is -1, 0 or 1.\nPass output=xp.int8."
+        )
+    return _laplace(element.dilate(x, x.dtype), element.erode(x, dtype), x)

@@ -7,8 +7,9 @@ import xparray as xp
 from xparray import Array, extra
 from xparray._portable import checks
 from xparray._portable.checks import Parameter, Progress
+from xparray._portable.compiling import Kernel
 
-from ._kernels import Kernel, by_rows, even_blocks, largest, ratio, root, unit_of
+from ._kernels import by_rows, even_blocks, largest, ratio, root, unit_of
 
 __all__ = ["Neighbors", "cdist", "haversine", "nearest", "rbf_kernel", "weighted_l2"]
 
@@ -212,7 +213,7 @@ def weighted_l2(x: Array, y: Array, weights: Array) -> Array:
         checks.array("weighted_l2", name, value, min_ndim=1)
     size = math.prod(checks.broadcast("weighted_l2", **given))
     x, y, weights = checks.floats("weighted_l2", **given)
-    checks.require_sign("weighted_l2", "weights", weights, "finite and not negative")
+    checks.within("weighted_l2", "weights", weights, "finite and not negative")
     return _weighted_l2.sized(size)(x, y, weights)
 
 

@@ -8,8 +8,9 @@ import xparray as xp
 from xparray import Array, random
 from xparray._portable import checks
 from xparray._portable.checks import Parameter
+from xparray._portable.compiling import Kernel
 
-from ._kernels import Kernel, ratio, root
+from ._kernels import ratio, root
 
 __all__ = ["jitter", "mse", "standardize"]
 

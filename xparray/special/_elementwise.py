@@ -8,8 +8,9 @@ import math
 from typing import Any
 
 import xparray as xp
+from xparray._portable.checks import is_complex
 
-from ._calling import floating, fused_when_large, is_complex, stored
+from ._calling import floating, fused_when_large, stored
 
 
 def _decay(x: xp.Array) -> xp.Array:

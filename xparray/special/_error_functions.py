@@ -7,8 +7,9 @@ from typing import Any
 
 import xparray as xp
 from xparray import extra
+from xparray._portable.checks import is_complex
 
-from ._calling import floating, fused_when_large, is_complex, stored
+from ._calling import floating, fused_when_large, stored
 
 _ROOT_HALF = math.sqrt(0.5)
 # The true root as a sum. The first part has so few bits that its products with short numbers are exact.

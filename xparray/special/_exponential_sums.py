@@ -4,8 +4,9 @@ import math
 from typing import Any, Literal, overload
 
 import xparray as xp
+from xparray._portable.checks import is_complex
 
-from ._calling import floating, fused_when_large, is_complex
+from ._calling import floating, fused_when_large
 
 Axis = int | tuple[int, ...] | None
 
