@@ -23,10 +23,12 @@ import mpmath
 import numpy as np
 import scipy.special
 
-from xparray._compiler.llvm import vecmath
+import xparray as xp
+from xparray._compiler.llvm import arithmetic, vecmath
 
+FORMULAS = {op.name: row.formula for op, row in arithmetic.LOWERINGS.items() if row.formula}
 EXACT = ("floor_divide", "nextafter", "remainder")
-APPROXIMATE = tuple(sorted(vecmath.NAMES - set(EXACT)))
+APPROXIMATE = tuple(sorted(FORMULAS.keys() - EXACT))
 BINARY = (*EXACT, "atan2", "hypot", "logaddexp", "pow")
 # Where timings draw their arguments, if not from -4 to 4. Later ranges reach underflow or a rare path.
 SPEED_DOMAINS = {
@@ -41,11 +43,15 @@ PEER_NAMES = ("asin", "cos", "erf", "exp", "log", "sin", "tanh")
 HAS_LONG_DOUBLE = np.finfo(np.longdouble).nmant >= 63
 
 
+def routine_for(name, bits, lanes, fma):
+    return vecmath.routine(FORMULAS[name], xp.DType(f"float{bits}"), lanes, fma)
+
+
 def module_text(specs):
     """A module with a loop `run_<symbol>(out, x, y, n)` for each (name, bits, lanes, fma)."""
     definitions = {}
     for name, bits, lanes, fma in specs:
-        routine = vecmath.routine(name, bits, lanes, fma)
+        routine = routine_for(name, bits, lanes, fma)
         definitions.update(routine.definitions)
         element = "float" if bits == 32 else "double"
         vector = element if lanes == 1 else f"<{lanes} x {element}>"
@@ -99,7 +105,7 @@ class Kernel:
         self.lanes, self.dtype = lanes, np.dtype(f"float{bits}")
         self.engine = llvm.create_mcjit_compiler(parse(module_text([(name, bits, lanes, fma)]), machine), machine)
         self.engine.finalize_object()
-        address = self.engine.get_function_address(f"run_{vecmath.routine(name, bits, lanes, fma).symbol}")
+        address = self.engine.get_function_address(f"run_{routine_for(name, bits, lanes, fma).symbol}")
         self.loop = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3, ctypes.c_int64)(address)
 
     def __call__(self, *arguments):
@@ -333,7 +339,7 @@ def main():
     parser.add_argument("--speed", action="store_true")
     parser.add_argument("--peers", action="store_true")
     options = parser.parse_args()
-    known = PEER_NAMES if options.peers else sorted(vecmath.NAMES) if options.speed else APPROXIMATE
+    known = PEER_NAMES if options.peers else sorted(FORMULAS) if options.speed else APPROXIMATE
     if unknown := set(options.names) - set(known):
         parser.error(f"cannot measure {', '.join(sorted(unknown))}; choose from {', '.join(known)}")
     if options.speed or options.peers:

@@ -9,12 +9,12 @@ import pytest
 import xparray as xp
 from tests.compiler.random_programs import assert_identical, check_program
 from tests.compiler.support import counts
-from xparray._compiler.llvm import vecmath
+from xparray._compiler.llvm.arithmetic import LOWERINGS
 from xparray._core.ops import OPS, Elementwise
 
 REAL = ["bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64", "float32", "float64"]
 FUNCTIONS = [name for name, op in OPS.items() if type(op) is Elementwise and name != "where" and hasattr(xp, name)]
-APPROXIMATE = vecmath.NAMES - {"nextafter", "remainder", "floor_divide"}
+APPROXIMATE = {op.name for op, row in LOWERINGS.items() if row.formula} - {"nextafter", "remainder", "floor_divide"}
 
 
 def hard_values(dtype):

@@ -11,9 +11,8 @@ import numpy as np
 import pytest
 
 from benchmarks import ulp
-from xparray._compiler.llvm import vecmath
 
-NAMES = sorted(vecmath.NAMES)
+NAMES = sorted(ulp.FORMULAS)
 inf, nan, pi = math.inf, math.nan, math.pi
 # Fused multiply-add is emulated by libm where the processor lacks it, so both settings run everywhere.
 both_fma = pytest.mark.parametrize("fma", [True, False], ids=["fma", "plain"])
@@ -200,7 +199,7 @@ def test_all_routines_merge_into_one_portable_module():
     merged, symbols = {}, set()
     variants = list(itertools.product(NAMES, (32, 64), (1, 2, 32), (True, False)))
     for name, bits, lanes, fma in variants:
-        routine = vecmath.routine(name, bits, lanes, fma)
+        routine = ulp.routine_for(name, bits, lanes, fma)
         symbols.add(routine.symbol)
         for symbol, text in routine.definitions.items():
             assert merged.setdefault(symbol, text) == text
@@ -209,12 +208,3 @@ def test_all_routines_merge_into_one_portable_module():
     text = "\n".join([*merged.values(), "attributes #0 = { nounwind }", "attributes #1 = { cold }"])
     assert not re.search(r"\b(frem|fast|reassoc|contract|nnan|ninf|nsz|arcp|afn)\b", text)
     llvm.parse_assembly(text).verify()
-
-
-@pytest.mark.parametrize(
-    ("arguments", "message"),
-    [(("cbrt", 32, 4), "no routine 'cbrt'"), (("exp", 16, 4), "16 bits"), (("exp", 32, 3), "3 lanes")],
-)
-def test_unknown_routines_are_refused(arguments, message):
-    with pytest.raises(ValueError, match=message):
-        vecmath.routine(*arguments, True)
