@@ -30,7 +30,6 @@ def run_session(text, names, title):
 
 
 def python_blocks(page):
-    """Those marked ``python notest`` need a GPU, or several processes."""
     return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
@@ -72,3 +71,12 @@ def test_links(page):
 
 def test_the_readme_lists_every_page():
     assert not [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()]
+
+
+def test_the_pages_and_examples_that_are_named_exist():
+    sources = [
+        path for folder in ("xparray", "benchmarks", "conformance", "tests") for path in (ROOT / folder).rglob("*.py")
+    ]
+    for path in [*PAGES, *sources]:
+        for name in re.findall(r"\b(?:docs|examples|benchmarks)/[\w/-]+\.(?:md|py)\b", path.read_text()):
+            assert (ROOT / name).exists(), f"{path.name} names {name}"

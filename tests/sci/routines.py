@@ -1,4 +1,4 @@
-"""One small call of each routine, named as in the support table of docs/sci.md."""
+"""One small call of each routine, named as docs/sci.md names its exceptions."""
 
 from collections.abc import Callable
 from typing import NamedTuple

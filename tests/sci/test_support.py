@@ -1,4 +1,4 @@
-"""The support table in docs/sci.md, cell by cell, and the promises that all the routines share."""
+"""What docs/sci.md says that each routine works with, and the promises that all the routines share."""
 
 import itertools
 import re
@@ -18,14 +18,19 @@ from xparray._compiler import pipeline
 ROOT = Path(__file__).parents[2]
 
 
-def documented_support():
+def documented_exceptions():
+    """For each routine in the table, what it does not work with."""
     lines = (ROOT / "docs" / "sci.md").read_text(encoding="utf-8").splitlines()
-    table = itertools.takewhile(bool, itertools.dropwhile(lambda line: not line.startswith("| Routine | jit"), lines))
-    header, _, *rows = ([cell.strip() for cell in line.strip("|").split("|")] for line in table)
-    return {name: dict(zip(header[1:], cells)) for name, *cells in rows}
+    _, _, *rows = itertools.takewhile(bool, lines[lines.index("| Routine | Does not work with |") :])
+    cells = (row.strip("|").split("|") for row in rows)
+    return {name.strip(): set(re.findall(r"`(.+?)`", unsupported)) for name, unsupported in cells}
 
 
-SUPPORT = documented_support()
+def supports(name, feature):
+    return feature not in EXCEPTIONS.get(name, ())
+
+
+EXCEPTIONS = documented_exceptions()
 each_routine = pytest.mark.parametrize("name", ROUTINES)
 
 
@@ -38,18 +43,18 @@ def floating(result):
     return [leaf for leaf in xp.tree.leaves(result) if xp.isdtype(leaf.dtype, "real floating")]
 
 
-def test_the_table_lists_every_routine():
-    assert set(SUPPORT) == set(ROUTINES)
+def test_every_routine_and_every_exception_is_checked():
+    assert set(EXCEPTIONS) <= set(ROUTINES)
     public = {name for module in sci.__all__ for name in getattr(sci, module).__all__}
-    assert {re.match(r"`(\w+)`", name)[1] for name in SUPPORT} == public - {"LandweberResult", "Neighbors", "State"}
-    assert {cell for row in SUPPORT.values() for cell in row.values()} == {"yes", "no"}
+    assert {re.match(r"`(\w+)`", name)[1] for name in ROUTINES} == public - {"LandweberResult", "Neighbors", "State"}
+    assert set().union(*EXCEPTIONS.values()) <= {"jit", "grad", "sim:lazy"}
 
 
 @each_routine
 def test_jit(name):
     routine = ROUTINES[name]
     jitted = xp.jit(lambda *arrays: routine(*arrays))
-    if SUPPORT[name]["jit"] == "yes":
+    if supports(name, "jit"):
         assert_same(jitted(*routine.arrays()), routine(*routine.arrays()), 1e-12)
     else:
         with pytest.raises(TypeError, match="loops on values"):
@@ -59,7 +64,7 @@ def test_jit(name):
 @each_routine
 def test_grad(name):
     routine = ROUTINES[name]
-    if SUPPORT[name]["grad"] == "yes":
+    if supports(name, "grad"):
         xp.testing.check_grads(
             lambda *arrays: floating(routine(*arrays)), *routine.arrays(), rtol=1e-3 if "odeint" in name else 1e-6
         )
@@ -71,7 +76,7 @@ def test_grad(name):
 def test_jit_of_grad(name):
     routine = ROUTINES[name]
     gradient = xp.grad(lambda arrays: sum(xp.sum(xp.sin(leaf)) for leaf in floating(routine(*arrays))))
-    if SUPPORT[name]["jit of grad"] == "yes":
+    if supports(name, "jit") and supports(name, "grad"):
         assert_same(xp.jit(gradient)(routine.arrays()), gradient(routine.arrays()), 1e-10)
     else:
         with pytest.raises(TypeError, match="loops on values"):
@@ -83,7 +88,7 @@ def test_jit_of_grad(name):
 def test_devices(name, device):
     routine = ROUTINES[name]
     arrays = routine.arrays(xp.float32, device)
-    if SUPPORT[name][f"`{device}`"] == "yes":
+    if supports(name, device):
         result = routine(*arrays)
         assert {leaf.device for leaf in xp.tree.leaves(result)} == {xp.Device(device)}
         assert_same(xp.tree.map(lambda leaf: leaf.to_device("cpu"), result), routine(*routine.arrays()), 1e-4)
