@@ -109,7 +109,8 @@ class CpuTarget(Target):
         bits = machine.host().vector_bits
         lanes = choose_lanes(nest, bits)
         (*copies, nest), scratch = packed(nest, lanes)
-        return [*copies, *tiled(nest, choose_lanes(nest, bits) if copies else lanes, bits)], scratch
+        nest.lanes = choose_lanes(nest, bits) if copies else lanes
+        return [*copies, *tiled(nest, nest.lanes, bits)], scratch
 
     def compile(self, batches: Sequence[Sequence[Nest]]) -> list[Launcher]:
         kernels = [[kernel_for(nest, machine.host()) for nest in batch] for batch in batches]

@@ -54,12 +54,12 @@ def tiled(nest: Nest, lanes: dict[Var, int], vector_bits: int) -> list[Nest]:
     reductions = [expr for expr in counts if expr.op is Form.REDUCE]
     if not vectors:
         # Each step of a cumulative op waits for the one before, but those of other rows need not.
-        return _jammed(replace(nest, lanes=lanes), outers[-1]) if nest.ordered and not reductions else [nest]
+        return _jammed(nest, outers[-1]) if nest.ordered and not reductions else [nest]
     (inner,) = vectors
     for outer in reversed(outers):
         if len(reductions) == 1 and _shares_operand(reductions[0], outer, inner):
             width = min(lanes[inner], 2 * vector_bits // reductions[0].dtype._bits)
             return _jammed(replace(nest, lanes={inner: width}), outer)
         if not reductions and any(expr.op is Form.LOAD and _is_transposed(expr, outer, inner) for expr in counts):
-            return _jammed(replace(nest, lanes=lanes), outer)
+            return _jammed(nest, outer)
     return [nest]

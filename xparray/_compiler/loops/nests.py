@@ -65,7 +65,7 @@ class Nest:
     stores: list[Store]
     in_place: bool = False  # a store overwrites what a load reads, so no element may be computed twice
     ordered: Var | None = None  # a loop whose iterations each read what the one before stored
-    lanes: dict[Var, int] | None = None  # the vector loops, once a pass depends on the choice
+    lanes: dict[Var, int] | None = None  # the vector loops, once they are chosen
 
     @property
     def values(self) -> list[Expr]:
