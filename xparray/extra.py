@@ -1,15 +1,63 @@
 """What the array API standard lacks and programs need. It works on every device, and under `jit` and `grad`."""
 
-from ._api.extra.beyond import check, erf, erfc, is_tracing
+import numpy as np
+
+from ._api.extra.beyond import check, is_tracing
 from ._api.extra.einsum import einsum
 from ._api.extra.padding import pad
 from ._api.extra.scatter import bincount, index_add, index_set
-from ._compiler.eager_kernels import accelerate as _accelerate
-from ._core.names import publish as _publish
+from ._array.arithmetic import unary
+from ._array.array import Array
+from ._array.tracing import from_native
+from ._compiler.eager_kernels import HostKernel
+from ._core import primitives
+from ._core.backend import Native
+from ._core.devices import Device
+from ._core.dtypes import FROM_NUMPY
+from ._core.names import publish
+from ._core.ops import Elementwise
+from ._portable.compiling import compiled_from, pieces
 
 __all__ = ["bincount", "check", "einsum", "erf", "erfc", "index_add", "index_set", "is_tracing", "pad"]
 
-_publish(globals())
+# NumPy has no error functions. Large arrays go through in blocks of this size, so that one kernel serves every shape.
+_BLOCK = 1 << 14
 
-_accelerate(erf)
-_accelerate(erfc)
+
+def _in_blocks(op: Elementwise) -> HostKernel:
+    @compiled_from(1 << 11)
+    def kernel(x: Array) -> Array:
+        return unary(op, x)
+
+    def run(vector: Native) -> Native:
+        size = vector.size
+        if size < _BLOCK:
+            return run(np.concatenate([vector, np.zeros(_BLOCK - size, vector.dtype)]))[:size].copy()
+        out, dtype, cpu = np.empty_like(vector), FROM_NUMPY[vector.dtype], Device("cpu")
+        for block in pieces(size, [_BLOCK]):
+            out[block] = kernel.compiled(from_native(vector[block], dtype, cpu))._data
+        return out
+
+    return HostKernel(op, run, kernel.compile_from)
+
+
+_erf, _erfc = _in_blocks(primitives.ERF), _in_blocks(primitives.ERFC)
+
+
+def erf(x: Array, /) -> Array:
+    """The error function of a real floating-point array. `xparray.special.erf` also takes integers and scalars.
+
+    Examples
+    --------
+    >>> xp.extra.erf(xp.asarray([0.0, 1.0]))
+    Array([0.        , 0.84270079], dtype=float64)
+    """
+    return _erf(x)
+
+
+def erfc(x: Array, /) -> Array:
+    """``1 - erf(x)`` for a real floating-point array, accurate where it is tiny."""
+    return _erfc(x)
+
+
+publish(globals())

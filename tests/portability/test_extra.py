@@ -7,7 +7,7 @@ import pytest
 
 import xparray as xp
 from xparray import extra
-from xparray._compiler.eager_kernels import BLOCK
+from xparray.extra import _BLOCK as BLOCK
 
 MODES = ["constant", "edge", "reflect", "symmetric", "wrap"]
 
@@ -179,3 +179,25 @@ def test_error_functions(name, dtype, rows):
     expected = np.vectorize(getattr(math, name))(x.astype(float)).astype(dtype)
     result = xp.to_numpy(getattr(extra, name)(lazy(x)))
     np.testing.assert_allclose(result, expected, rtol=5 * np.finfo(dtype).eps, strict=True)
+
+
+@pytest.mark.parametrize("device", ["cpu", "sim:gpu", "sim:lazy"])
+def test_large_error_functions_never_go_element_by_element(device, monkeypatch):
+    values = np.linspace(-3, 3, BLOCK + 7)
+    expected = np.vectorize(math.erf)(values)
+    x = xp.asarray(values, device=device)
+    monkeypatch.setattr(math, "erf", None)
+    result, pull_back = xp.vjp(extra.erf, x)
+    for each in (result, extra.erf(x)):
+        assert each.device == x.device
+        np.testing.assert_allclose(xp.to_numpy(each), expected, rtol=1e-14)
+    slope = 2 / math.sqrt(math.pi) * np.exp(-values * values)
+    np.testing.assert_allclose(xp.to_numpy(pull_back(xp.ones_like(x))[0]), slope)
+    second = xp.grad(lambda x: xp.sum(xp.grad(lambda x: xp.sum(extra.erf(x)))(x)))(x)
+    np.testing.assert_allclose(xp.to_numpy(second), -2 * values * slope)
+
+
+def test_where_keeps_nan_out_of_the_gradient_of_a_large_error_function():
+    x = xp.concat([xp.asarray([xp.nan]), xp.zeros(BLOCK)])
+    gradient = xp.grad(lambda x: xp.sum(xp.where(xp.isnan(x), 0.0, extra.erfc(x))))(x)
+    assert gradient[0] == 0 and xp.all(gradient[1:] < -1)

@@ -98,7 +98,7 @@ class NumpyNatives(Natives):
     def min(self, x: Native, axes: Axes, keepdims: bool) -> Native:
         return _minimum_reduce(x, axes, None, None, keepdims)
 
-    # NumPy has neither. `xparray.extra` puts compiled kernels in front of these for large arrays.
+    # NumPy has neither. `xparray.extra` runs compiled kernels instead on large arrays.
     def erf(self, x: Native) -> Native:
         return _by_element(math.erf, x)
 

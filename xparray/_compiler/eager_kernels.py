@@ -1,52 +1,42 @@
-"""Compiled code behind the eager CPU functions that NumPy lacks."""
+"""Lets a compiled kernel stand in for a native function that is slow on the host."""
 
-import threading
 from collections.abc import Callable
-from functools import partial
+from typing import Any
 
 import numpy as np
 
 from .._array import tracing
+from .._array.arithmetic import unary
 from .._array.array import Array
 from .._core.backend import Native
 from .._core.devices import Device
-from .._core.dtypes import FROM_NUMPY
+from .._core.ops import Elementwise, Op
+from .._core.values import EAGER, Concrete, Interpreter, Value, bind, this_thread
 from .._tracing.stack import run_under
-from .jit import jit
-
-# Arrays go through in blocks of this many elements, so that one kernel serves every shape.
-BLOCK = 1 << 14
-# Smaller arrays are not worth the wait for a compiler.
-_SMALLEST = 1 << 11
 
 
-class _ThreadState(threading.local):
-    in_kernel = False
+class HostKernel(Interpreter):
+    """Applies a unary op, by ``kernel(vector)`` for large arrays in host memory.
 
+    It takes the place of native execution, beneath every transform, so that `grad` records the op as it always does.
+    """
 
-def accelerate(function: Callable[[Array], Array]) -> None:
-    """Make the host's native function for a unary primitive run a compiled kernel on large arrays."""
-    cpu = Device("cpu")
-    by_element = cpu._ops[function.__name__]
-    kernel = jit(function)
-    state = _ThreadState()
+    def __init__(self, op: Elementwise, kernel: Callable[[Native], Native], smallest: float) -> None:
+        self.op, self.kernel, self.smallest, self.level = op, kernel, smallest, EAGER.level
 
-    def native(x: Native) -> Native:
-        # A kernel that could not be compiled runs natively, and so comes back here.
-        if x.size < _SMALLEST or state.in_kernel:
-            return by_element(x)
-        flat = np.require(x, requirements=["C", "A"]).reshape(-1)
-        if flat.size < BLOCK:
-            flat = np.concatenate([flat, np.zeros(BLOCK - flat.size, flat.dtype)])
-        result, dtype = np.empty_like(flat), FROM_NUMPY[x.dtype]
-        state.in_kernel = True
-        try:
-            for start in (*range(0, flat.size - BLOCK, BLOCK), flat.size - BLOCK):
-                block = slice(start, start + BLOCK)
-                call = partial(kernel, tracing.from_native(flat[block], dtype, cpu))
-                result[block] = run_under(None, None, call)._data
-        finally:
-            state.in_kernel = False
-        return (result[: x.size].copy() if x.size < BLOCK else result).reshape(x.shape)
+    def __call__(self, x: Array) -> Array:
+        is_large = type(x) is Array and x.size >= self.smallest and x._dtype in self.op.results
+        if not is_large or x._device._array_type is not np.ndarray or this_thread.recorder is not None:
+            return unary(self.op, x)
+        if tracing.active() is None:
+            return tracing.from_native(self._native(tracing.read(x, self.op.name)), x._dtype, x._device)
+        value = tracing.unwrap(x)
+        return tracing.wrap(run_under(tracing.active(), self, lambda: bind(self.op, (value,), (), x._device)))
 
-    cpu._ops[function.__name__] = native
+    def process(self, op: Op, args: tuple[Value, ...], params: tuple[Any, ...], device: Device) -> Any:
+        if op is not self.op or type(x := args[0]) is not Concrete:
+            return super().process(op, args, params, device)
+        return Concrete(run_under(None, None, lambda: self._native(x.data)), x.dtype, device)
+
+    def _native(self, data: Native) -> Native:
+        return self.kernel(np.require(data, requirements=["C", "A"]).reshape(-1)).reshape(data.shape)

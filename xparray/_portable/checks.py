@@ -32,7 +32,7 @@ def array(
     if not _is_of_kind(x.dtype, kinds):
         wanted = kinds if isinstance(kinds, str) else " or ".join(kinds)
         raise TypeError(f"{function}: {name} must be {wanted}, got {x.dtype}.\nCast it first with xp.astype.")
-    if x.ndim < min_ndim or ndim not in (None, x.ndim):
+    if (min_ndim and x.ndim < min_ndim) or (ndim is not None and x.ndim != ndim):
         wanted = f"at least {min_ndim}" if ndim is None else str(ndim)
         raise ValueError(f"{function}: {name} must be an array of {wanted} dimensions, got shape {x.shape}.")
     return x
@@ -119,11 +119,17 @@ def flag(function: str, name: str, value: Any) -> bool:
     return bool(value)
 
 
-def _is_within(value: Any, allowed: Range) -> Any:
+@functools.cache
+def _limits(allowed: Range) -> tuple[float, float, bool, bool]:
+    """The two ends, and whether each is included."""
     interval = _NAMED_RANGES.get(allowed, allowed)
     low, high = map(float, interval[1:-1].split(","))
-    above = value >= low if interval[0] == "[" else value > low
-    return above & (value <= high if interval[-1] == "]" else value < high)
+    return low, high, interval[0] == "[", interval[-1] == "]"
+
+
+def _is_within(value: Any, allowed: Range) -> Any:
+    low, high, has_low, has_high = _limits(allowed)
+    return (value >= low if has_low else value > low) & (value <= high if has_high else value < high)
 
 
 def _must_be(function: str, name: str, allowed: Range) -> str:

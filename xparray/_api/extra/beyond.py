@@ -1,29 +1,12 @@
 """Primitive ops that the standard lacks. `xparray.extra` publishes them."""
 
 from ..._array import tracing
-from ..._array.arithmetic import unary
 from ..._array.array import Array
 from ..._array.dispatch import apply
 from ..._array.operands import accepted
 from ..._core import primitives
 from ..._core.dtypes import BOOLEAN, bool_
 from ..._core.strictness import AUDITS, report
-
-
-def erf(x: Array, /) -> Array:
-    """The error function of a real floating-point array. `xparray.special.erf` also takes integers and scalars.
-
-    Examples
-    --------
-    >>> xp.extra.erf(xp.asarray([0.0, 1.0]))
-    Array([0.        , 0.84270079], dtype=float64)
-    """
-    return unary(primitives.ERF, x)
-
-
-def erfc(x: Array, /) -> Array:
-    """``1 - erf(x)`` for a real floating-point array, accurate where it is tiny."""
-    return unary(primitives.ERFC, x)
 
 
 def check(cond: Array | bool, message: str) -> None:
