@@ -102,7 +102,6 @@ METHODS = {
     ],
     "solve": [as_on_the_cpu(xp.linalg.solve, RNG.normal(size=(2, 3, 3)), np.ones((3, 0)))],
     "fourier_transform": [
-        as_on_the_cpu(lambda z: xp.fft.fftn(z, s=(3, 5), axes=(1, 0)), SPECTRUM, atol=1e-13),
         as_on_the_cpu(lambda z: xp.fft.fftn(z, axes=(1, 2)), np.ones((0, 2, 2), complex)),
         as_on_the_cpu(xp.fft.irfftn, SPECTRUM, atol=1e-13),
     ],

@@ -309,7 +309,7 @@ def _triangle(op: Op, x: Array, k: int) -> Array:
     require_array(op.name, x)
     if x.ndim < 2:
         raise ValueError(f"{op.name}: expected a matrix or a stack of them, got shape {x.shape}.")
-    return apply(op, x, x._dtype, _clamped(op.name, k, x.shape[-2], x.shape[-1]))
+    return apply(op, x, _clamped(op.name, k, x.shape[-2], x.shape[-1]))
 
 
 TRIL = Composite("tril", lambda x, k: _kept(x, _diagonal_offsets(x.shape[-2], x.shape[-1], x._device) <= k))

@@ -41,7 +41,7 @@ def astype(x: Array, dtype: DType, /, *, copy: bool = True, device: Device | str
         )
     if target is x._device and dtype is not x._dtype:
         if TRACING or type(x._data) is not target._array_type:
-            return apply(primitives.ASTYPE, x, dtype, dtype._numpy)
+            return apply(primitives.ASTYPE, x, dtype._numpy)
         return native_result(target._ops["astype"](x._data, dtype._numpy), dtype, target)
     return asarray(x, dtype=dtype, device=target, copy=True if copy else None)
 

@@ -12,7 +12,7 @@ from .._array.dispatch import apply, apply_many, apply_multi, cast, scalar_array
 from .._array.operands import accepted, promoted, same_device
 from .._array.views import broadcasted, reshaped
 from .._core import primitives
-from .._core.dtypes import COMPLEX_OF, FLOATING, REAL_FLOATING, REAL_OF, Category
+from .._core.dtypes import FLOATING, REAL_FLOATING, REAL_OF, Category
 from .._core.promotion import plain_number
 from .._core.shapes import broadcast, broadcasts_to
 from .data_types import finfo
@@ -83,31 +83,31 @@ def cholesky(x: Array, /, *, upper: bool = False) -> Array:
     """
     x = square_matrices("cholesky", x)
     # The transpose of x is its conjugate, whose lower factor is the transpose of the upper factor of x.
-    return apply(primitives.CHOLESKY, x.mT, x._dtype).mT if upper else apply(primitives.CHOLESKY, x, x._dtype)
+    return apply(primitives.CHOLESKY, x.mT).mT if upper else apply(primitives.CHOLESKY, x)
 
 
 def det(x: Array, /) -> Array:
     """The determinant of each square matrix. See `slogdet` for those that would overflow."""
     x = square_matrices("det", x)
-    return apply(primitives.DET, x, x._dtype)
+    return apply(primitives.DET, x)
 
 
 def slogdet(x: Array, /) -> SlogdetResult:
     """The `sign` of each determinant and `logabsdet`, the logarithm of its magnitude: 0 and -inf where it is 0."""
     x = square_matrices("slogdet", x)
-    return SlogdetResult(*apply_multi(primitives.SLOGDET, (x,), (x._dtype, REAL_OF[x._dtype])))
+    return SlogdetResult(*apply_multi(primitives.SLOGDET, (x,)))
 
 
 def eig(x: Array, /) -> EigResult:
     """The `eigenvalues` of each square matrix, in no set order, and unit `eigenvectors` as columns, all complex."""
     x = square_matrices("eig", x)
-    return EigResult(*apply_multi(primitives.EIG, (x,), (COMPLEX_OF[x._dtype],) * 2))
+    return EigResult(*apply_multi(primitives.EIG, (x,)))
 
 
 def eigvals(x: Array, /) -> Array:
     """The eigenvalues of each square matrix, in no set order. They have a complex dtype whatever their values."""
     x = square_matrices("eigvals", x)
-    return apply(primitives.EIGVALS, x, COMPLEX_OF[x._dtype])
+    return apply(primitives.EIGVALS, x)
 
 
 def eigh(x: Array, /) -> EighResult:
@@ -116,19 +116,19 @@ def eigh(x: Array, /) -> EighResult:
     Only the lower triangle is read.
     """
     x = square_matrices("eigh", x)
-    return EighResult(*apply_multi(primitives.EIGH, (x,), (REAL_OF[x._dtype], x._dtype)))
+    return EighResult(*apply_multi(primitives.EIGH, (x,)))
 
 
 def eigvalsh(x: Array, /) -> Array:
     """The real, ascending eigenvalues of each Hermitian matrix. Only the lower triangle is read."""
     x = square_matrices("eigvalsh", x)
-    return apply(primitives.EIGVALSH, x, REAL_OF[x._dtype])
+    return apply(primitives.EIGVALSH, x)
 
 
 def inv(x: Array, /) -> Array:
     """The inverse of each square matrix. An exactly singular one raises ValueError. To apply it, prefer `solve`."""
     x = square_matrices("inv", x)
-    return apply(primitives.INV, x, x._dtype)
+    return apply(primitives.INV, x)
 
 
 def solve(x1: Array, x2: Array, /) -> Array:
@@ -153,9 +153,7 @@ def solve(x1: Array, x2: Array, /) -> Array:
         stack = broadcast(a.shape[:-2], columns.shape[:-2])
     except ValueError as error:
         raise ValueError(f"solve: the stacks' {error}") from None
-    solution = apply_many(
-        primitives.SOLVE, [broadcasted(each, stack + each.shape[-2:]) for each in (a, columns)], a._dtype
-    )
+    solution = apply_many(primitives.SOLVE, [broadcasted(each, stack + each.shape[-2:]) for each in (a, columns)])
     return reshaped(solution, (*stack, size)) if b.ndim == 1 else solution
 
 
@@ -167,7 +165,7 @@ def qr(x: Array, /, *, mode: Literal["reduced", "complete"] = "reduced") -> QRRe
     x = matrices("qr", x)
     if mode not in ("reduced", "complete"):
         raise ValueError(f"qr: mode must be 'reduced' or 'complete', got {mode!r}.")
-    return QRResult(*apply_multi(primitives.QR, (x,), (x._dtype, x._dtype), mode))
+    return QRResult(*apply_multi(primitives.QR, (x,), mode))
 
 
 def svd(x: Array, /, *, full_matrices: bool = True) -> SVDResult:
@@ -176,13 +174,13 @@ def svd(x: Array, /, *, full_matrices: bool = True) -> SVDResult:
     `U` and `Vh` are square, unless `full_matrices` is False: then ``(U * S[..., None, :]) @ Vh == x``.
     """
     x = matrices("svd", x)
-    return SVDResult(*apply_multi(primitives.SVD, (x,), (x._dtype, REAL_OF[x._dtype], x._dtype), bool(full_matrices)))
+    return SVDResult(*apply_multi(primitives.SVD, (x,), bool(full_matrices)))
 
 
 def svdvals(x: Array, /) -> Array:
     """The singular values of each matrix, in descending order."""
     x = matrices("svdvals", x)
-    return apply(primitives.SVDVALS, x, REAL_OF[x._dtype])
+    return apply(primitives.SVDVALS, x)
 
 
 def _tolerances(function: str, x: Array, rtol: float | Array | None) -> Array:
@@ -206,7 +204,7 @@ def pinv(x: Array, /, *, rtol: float | Array | None = None) -> Array:
     ``max(M, N)`` times the dtype's epsilon.
     """
     x = matrices("pinv", x)
-    return apply_many(primitives.PINV, (x, _tolerances("pinv", x, rtol)), x._dtype)
+    return apply_many(primitives.PINV, (x, _tolerances("pinv", x, rtol)))
 
 
 def matrix_rank(x: Array, /, *, rtol: float | Array | None = None) -> Array:

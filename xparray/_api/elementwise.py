@@ -11,7 +11,7 @@ from .._array.operands import accepted, as_operand, operand_array, plain_operand
 from .._array.transfer import copy_of
 from .._core import primitives
 from .._core.devices import within_precision
-from .._core.dtypes import COMPLEX_FLOATING, NUMERIC, REAL, REAL_FLOATING, REAL_OF
+from .._core.dtypes import COMPLEX_FLOATING, NUMERIC, REAL, REAL_FLOATING
 from .._core.ops import Composite
 from .._core.promotion import PROMOTED, admit, fit_scalar, plain_number, promote, promote_scalar
 from .._core.shapes import broadcast, common_shape
@@ -147,13 +147,13 @@ def round(x: Array, /) -> Array:
 def real(x: Array, /) -> Array:
     """The real part of a numeric array, sharing its memory."""
     x = accepted("real", x, NUMERIC)
-    return apply(primitives.REAL_PART, x, REAL_OF[x._dtype]) if x._dtype._kind == "c" else x
+    return apply(primitives.REAL_PART, x) if x._dtype._kind == "c" else x
 
 
 def imag(x: Array, /) -> Array:
     """The imaginary part of a complex array, sharing its memory."""
     x = accepted("imag", x, COMPLEX_FLOATING)
-    return apply(primitives.IMAG_PART, x, REAL_OF[x._dtype])
+    return apply(primitives.IMAG_PART, x)
 
 
 # Its bounds are Python scalars.
@@ -179,7 +179,7 @@ def clip(x: Array, /, min: RealOperand | None = None, max: RealOperand | None = 
             lowest, highest = plain_operand(min, x._dtype), plain_operand(max, x._dtype)
         if lowest is not None and highest is not None and lowest <= highest:
             if TRACING:
-                return apply(CLIP, x, x._dtype, lowest, highest)
+                return apply(CLIP, x, lowest, highest)
             return native_result(x._device._ops["clip"](x._data, lowest, highest), x._dtype, x._device)
     require_array("clip", x)
     dtype = admit("clip", x._dtype, REAL)
@@ -211,9 +211,7 @@ def _clip_between(x: Array, low: Any, high: Any) -> Array:
     if high is None:
         return maximum(x, low)
     if plain_number(low) is None or plain_number(high) is None:
-        return apply_many(
-            CLIP_BY_ARRAYS, [operand_array(each, x._dtype, x._device) for each in (x, low, high)], x._dtype
-        )
+        return apply_many(CLIP_BY_ARRAYS, [operand_array(each, x._dtype, x._device) for each in (x, low, high)])
     if low > high:
         raise ValueError(f"clip: min ({low}) is greater than max ({high}), which the standard leaves unspecified.")
-    return apply(CLIP, x, x._dtype, low, high)
+    return apply(CLIP, x, low, high)

@@ -12,9 +12,9 @@ from .._array.views import along, iota
 from .._core import primitives
 from .._core.devices import Device, as_device, dtype_on
 from .._core.dtypes import COMPLEX_OF, FLOATING, REAL_FLOATING, DType
-from .._core.ops import OPS, Composite, Op
+from .._core.ops import Op
 from .._core.promotion import plain_number
-from .._core.shapes import Shape, as_axes, as_axis, as_int, as_ints, with_size
+from .._core.shapes import as_axes, as_axis, as_int, as_ints, with_size
 from .creation import zeros
 from .elementwise import conj
 from .manipulation import concat, roll
@@ -24,23 +24,12 @@ Axes = tuple[int, ...]
 _OPPOSITE: dict[str, Norm] = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
 
 
-def _result_dtype(op: Op, x: Array) -> DType:
-    return op.results[x._dtype]  # type: ignore[no-any-return]
-
-
-def _resize_and_transform(x: Array, name: str, sizes: Shape, axes: Axes, norm: Norm) -> Array:
-    op = OPS[name]
-    for axis, size in zip(axes, (*sizes[:-1], sizes[-1] // 2 + 1) if op is primitives.IRFFTN else sizes):
-        missing = size - x.shape[axis]
-        if missing > 0:
-            x = concat([x, zeros(with_size(x.shape, axis, missing), dtype=x._dtype, device=x._device)], axis=axis)
-        else:
-            x = along(x, axis, slice(size))
-    return apply(op, x, _result_dtype(op, x), sizes, axes, norm)
-
-
-# One of the four, by name, on an operand that may need trimming or padding.
-TRANSFORM = Composite("fourier_transform", _resize_and_transform)
+def _resized(x: Array, axis: int, size: int) -> Array:
+    """`x` trimmed, or padded with zeros, at the end of `axis`."""
+    missing = size - x.shape[axis]
+    if missing > 0:
+        return concat([x, zeros(with_size(x.shape, axis, missing), dtype=x._dtype, device=x._device)], axis=axis)
+    return along(x, axis, slice(size))
 
 
 def _checked(function: str, op: Op, x: Array, norm: Norm) -> Array:
@@ -64,9 +53,10 @@ def _transform(function: str, op: Op, x: Array, given: Sequence[int | None], axe
         raise ValueError(
             f"{function}: a transform needs at least one point, got sizes {sizes} along axes {axes} of shape {x.shape}."
         )
-    if not x.size:
-        return _resize_and_transform(x, op.name, sizes, axes, norm)
-    return apply(TRANSFORM, x, _result_dtype(op, x), op.name, sizes, axes, norm)
+    for axis, size in zip(axes, (*sizes[:-1], sizes[-1] // 2 + 1) if op is primitives.IRFFTN else sizes):
+        if size != x.shape[axis]:
+            x = _resized(x, axis, size)
+    return apply(op, x, sizes, axes, norm)
 
 
 def _along_one(function: str, op: Op, x: Array, n: int | None, axis: int, norm: Norm) -> Array:

@@ -25,7 +25,7 @@ def required_axis(function: str, axis: int | None, ndim: int) -> int:
 
 
 def _take(x: Array, indices: Array, axis: int) -> Array:
-    return moved(apply_many(primitives.GATHER, (moved(x, (axis,), (0,)), indices), x._dtype), (0,), (axis,))
+    return moved(apply_many(primitives.GATHER, (moved(x, (axis,), (0,)), indices)), (0,), (axis,))
 
 
 TAKE = Composite("take", _take)

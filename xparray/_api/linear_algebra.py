@@ -11,7 +11,7 @@ from .._array.dispatch import apply, apply_many
 from .._array.operands import promoted, require_array
 from .._array.views import permuted, reshaped, transposed
 from .._core import primitives
-from .._core.dtypes import FLOATING, NUMERIC
+from .._core.dtypes import NUMERIC
 from .._core.ops import Composite
 from .._core.shapes import as_axes, as_count, as_int, common_shape
 from .elementwise import conj
@@ -64,7 +64,7 @@ def tensordot(x1: Array, x2: Array, /, *, axes: int | tuple[Sequence[int], Seque
         pairs = tuple(range(x1.ndim - count, x1.ndim)), tuple(range(count))
     if [x1.shape[axis] for axis in pairs[0]] != [x2.shape[axis] for axis in pairs[1]]:
         raise ValueError(f"tensordot: axes {pairs[0]} of shape {x1.shape} do not match axes {pairs[1]} of {x2.shape}.")
-    return apply_many(TENSORDOT, (x1, x2), x1._dtype, pairs)
+    return apply_many(TENSORDOT, (x1, x2), pairs)
 
 
 def vector_axis(function: str, x1: Array, x2: Array, axis: int) -> int:
@@ -88,10 +88,10 @@ def vector_axis(function: str, x1: Array, x2: Array, axis: int) -> int:
 
 def _vecdot(x1: Array, x2: Array, axis: int) -> Array:
     products = (conj(x1) if x1._dtype._kind == "c" else x1) * x2
-    return apply(primitives.SUM, products, x1._dtype, (axis + products.ndim,), False)
+    return apply(primitives.SUM, products, (axis + products.ndim,), False)
 
 
-VECDOT = Composite("vecdot", _vecdot, accepts=FLOATING)
+VECDOT = Composite("vecdot", _vecdot, accepts=NUMERIC)
 
 
 def vecdot(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:
@@ -100,4 +100,4 @@ def vecdot(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:
     The other axes broadcast.
     """
     x1, x2 = promoted("vecdot", x1, x2, NUMERIC)
-    return apply_many(VECDOT, (x1, x2), x1._dtype, vector_axis("vecdot", x1, x2, axis))
+    return apply_many(VECDOT, (x1, x2), vector_axis("vecdot", x1, x2, axis))

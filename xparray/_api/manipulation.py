@@ -9,7 +9,15 @@ from typing import Any
 from .._array import tracing
 from .._array.array import Array
 from .._array.dispatch import apply, apply_many, cast, native_result
-from .._array.operands import accepted, for_promotion, not_an_array, require_array, require_values, same_device
+from .._array.operands import (
+    accepted,
+    apply_promoting,
+    for_promotion,
+    not_an_array,
+    require_array,
+    require_values,
+    same_device,
+)
 from .._array.transfer import copy_of, fresh
 from .._array.views import along, broadcasted, iota, moved, permuted, reshaped, sliced, whole
 from .._core import primitives
@@ -46,7 +54,7 @@ def broadcast_arrays(*arrays: Array) -> tuple[Array, ...]:
 def broadcast_to(x: Array, /, shape: tuple[int, ...]) -> Array:
     """A read-only view of `x`, repeated along new leading axes and axes of size 1 to fill `shape`."""
     require_array("broadcast_to", x)
-    return apply(primitives.BROADCAST_TO, x, x._dtype, as_shape("broadcast_to", shape))
+    return apply(primitives.BROADCAST_TO, x, as_shape("broadcast_to", shape))
 
 
 def joinable(
@@ -74,7 +82,7 @@ def concat(arrays: tuple[Array, ...] | list[Array], /, *, axis: int | None = 0) 
     parts, dtype = joinable("concat", arrays, for_promotion)
     if axis is None:
         parts, axis = [reshaped(part, (part.size,)) for part in parts], 0
-    return apply_many(primitives.CONCAT, parts, dtype, as_axis("concat", axis, parts[0]._data.ndim))
+    return apply_promoting(primitives.CONCAT, parts, dtype, as_axis("concat", axis, parts[0]._data.ndim))
 
 
 def _stack_shape(*arguments: Any) -> Shape:
@@ -126,7 +134,7 @@ def stack(arrays: tuple[Array, ...] | list[Array], /, *, axis: int = 0) -> Array
     for part in parts:
         if part._data.shape != shape:
             STACK.result_shape(shape, part._data.shape, axis)
-    return apply_many(STACK, parts, dtype, axis)
+    return apply_promoting(STACK, parts, dtype, axis)
 
 
 def unstack(x: Array, /, *, axis: int = 0) -> tuple[Array, ...]:
@@ -143,7 +151,7 @@ def expand_dims(x: Array, /, axis: int | tuple[int, ...]) -> Array:
     shape = list(x._data.shape)
     for position in sorted(as_axes("expand_dims", given, len(shape) + len(given))):
         shape.insert(position, 1)
-    return apply(primitives.RESHAPE, x, x._dtype, tuple(shape))
+    return apply(primitives.RESHAPE, x, tuple(shape))
 
 
 def squeeze(x: Array, /, axis: int | tuple[int, ...]) -> Array:
@@ -220,7 +228,7 @@ def reshape(x: Array, /, shape: tuple[int, ...], *, copy: bool | None = None) ->
         if size < 0:
             shape = _resolved(x._data.shape, shape)
             break
-    result = apply(primitives.RESHAPE, x, x._dtype, shape)
+    result = apply(primitives.RESHAPE, x, shape)
     if copy is None:
         return result
     if tracing.active() is not None:
@@ -239,7 +247,7 @@ def _repeat(x: Array, count: int, axis: int) -> Array:
 
 
 def _repeat_by_counts(x: Array, counts: Array, axis: int) -> Array:
-    return take(x, apply_many(primitives.REPEAT_EACH, (iota(x.shape[axis], x._device), counts), int64, 0), axis=axis)
+    return take(x, apply_many(primitives.REPEAT_EACH, (iota(x.shape[axis], x._device), counts), 0), axis=axis)
 
 
 REPEAT = Composite("repeat", _repeat)
@@ -262,13 +270,13 @@ def repeat(x: Array, repeats: int | Array, /, *, axis: int | None = None) -> Arr
         x, axis = reshaped(x, (x.size,)), 0
     axis = as_axis("repeat", axis, x.ndim)
     if not isinstance(repeats, Array):
-        return apply(REPEAT, x, x._dtype, as_count("repeat", "repeats", repeats), axis)
+        return apply(REPEAT, x, as_count("repeat", "repeats", repeats), axis)
     counts = cast(accepted("repeat", repeats, INTEGER, "repeats"), int64)
     same_device("repeat", (x, counts))
     if counts.shape not in ((), (1,), (x.shape[axis],)):
         raise ValueError(f"repeat: repeats must have shape (1,) or ({x.shape[axis]},), got {counts.shape}.")
     require_values("repeat", x)
-    return apply_many(REPEAT_BY_COUNTS, (x, broadcasted(counts, (x.shape[axis],))), x._dtype, axis)
+    return apply_many(REPEAT_BY_COUNTS, (x, broadcasted(counts, (x.shape[axis],))), axis)
 
 
 def _roll(x: Array, shifts: tuple[int, ...], axes: tuple[int, ...]) -> Array:
@@ -298,7 +306,7 @@ def roll(x: Array, /, shift: int | tuple[int, ...], *, axis: int | tuple[int, ..
     if not axes or not x.size:
         return copy_of(x)
     shifts = tuple(each % source.shape[at] for each, at in zip(shifts * len(axes), axes))
-    return fresh(reshaped(apply(ROLL, source, x._dtype, shifts, axes), x.shape))
+    return fresh(reshaped(apply(ROLL, source, shifts, axes), x.shape))
 
 
 def _tile(x: Array, repetitions: tuple[int, ...]) -> Array:
@@ -315,4 +323,4 @@ def tile(x: Array, repetitions: tuple[int, ...], /) -> Array:
     require_array("tile", x)
     counts = as_shape("tile", repetitions, "repetitions")
     ndim = max(len(counts), x.ndim)
-    return apply(TILE, reshaped(x, (1,) * (ndim - x.ndim) + x.shape), x._dtype, (1,) * (ndim - len(counts)) + counts)
+    return apply(TILE, reshaped(x, (1,) * (ndim - x.ndim) + x.shape), (1,) * (ndim - len(counts)) + counts)

@@ -56,7 +56,7 @@ DIAGONAL = Composite("diagonal", _diagonal)
 
 def _diagonal_of(function: str, x: Array, offset: int) -> Array:
     rows, columns = matrices(function, x, ANY).shape[-2:]
-    return apply(DIAGONAL, x, x._dtype, max(-rows, min(as_int(function, "offset", offset), columns)))
+    return apply(DIAGONAL, x, max(-rows, min(as_int(function, "offset", offset), columns)))
 
 
 def diagonal(x: Array, /, *, offset: int = 0) -> Array:
@@ -74,7 +74,7 @@ def trace(x: Array, /, *, offset: int = 0, dtype: DType | None = None) -> Array:
     """The sum of one diagonal of each matrix. `offset` is as for `diagonal`, and `dtype` as for `sum`."""
     dtype = accumulator("trace", x, dtype)
     entries = _diagonal_of("trace", x, offset)
-    return apply(SUM_AS, entries, dtype, (entries.ndim - 1,), False, dtype._numpy)
+    return apply(SUM_AS, entries, (entries.ndim - 1,), False, dtype._numpy)
 
 
 def matrix_power(x: Array, n: int, /) -> Array:

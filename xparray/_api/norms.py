@@ -30,14 +30,14 @@ def _root_sum_of_squares(x: Array, axes: Axes, keepdims: bool) -> Array:
     return unary(primitives.NORM_ROOT, sum(squares, axis=axes, keepdims=keepdims))
 
 
-EUCLIDEAN_NORM = Composite("euclidean_norm", _root_sum_of_squares, accepts=FLOATING)
+EUCLIDEAN_NORM = Composite("euclidean_norm", _root_sum_of_squares, accepts=FLOATING, dtype=REAL_OF.__getitem__)
 
 
 def _extreme(function: str, sizes: Array, axes: Axes, keepdims: bool, largest: bool) -> Array:
     if largest and not sizes.size:
         return zeros(reduced(sizes.shape, axes, keepdims), dtype=sizes._dtype, device=sizes._device)
     require_elements(function, sizes.shape, axes)
-    return apply(primitives.MAX if largest else primitives.MIN, sizes, sizes._dtype, axes, keepdims)
+    return apply(primitives.MAX if largest else primitives.MIN, sizes, axes, keepdims)
 
 
 def _power(sizes: Array, exponent: float) -> Array:
@@ -73,7 +73,7 @@ def vector_norm(
     axes, keepdims = as_axes("vector_norm", axis, x._data.ndim), bool(keepdims)
     order = ord if type(ord) is int else _as_order(ord)
     if order == 2:
-        return apply(EUCLIDEAN_NORM, x, REAL_OF[x._dtype], axes, keepdims)
+        return apply(EUCLIDEAN_NORM, x, axes, keepdims)
     if order is None or math.isnan(order):
         raise ValueError(f"vector_norm: ord must be a real number or an infinity, got {ord!r}.")
     if order == 0:
@@ -100,7 +100,7 @@ def matrix_norm(
     axes, order = (x.ndim - 2, x.ndim - 1), _as_order(ord)
     name = ord if isinstance(ord, str) else None
     if ord is None or name == "fro":
-        return apply(EUCLIDEAN_NORM, x, REAL_OF[x._dtype], axes, bool(keepdims))
+        return apply(EUCLIDEAN_NORM, x, axes, bool(keepdims))
     if name == "nuc":
         norm = sum(svdvals(x), axis=-1)
     elif order is not None and abs(order) in (1, 2, math.inf):

@@ -8,6 +8,7 @@ from .._array.array import Array, Operand, RealOperand
 from .._array.dispatch import apply, apply_many, apply_multi, cast, native_result, scalar_array
 from .._array.operands import (
     accepted,
+    apply_promoting,
     for_promotion,
     operand_array,
     operand_pair,
@@ -29,11 +30,11 @@ def _extreme_position(op: Op, x: Array, axis: int | None, keepdims: bool) -> Arr
     x = accepted(op.name, x, op.accepts)
     if axis is None:
         require_elements(op.name, x.shape, range(x.ndim))
-        position = apply(op, reshaped(x, (x.size,)), int64, 0, False)
+        position = apply(op, reshaped(x, (x.size,)), 0, False)
         return reshaped(position, (1,) * x.ndim) if keepdims else position
     axis = as_axis(op.name, axis, x.ndim)
     require_elements(op.name, x.shape, (axis,))
-    return apply(op, x, int64, axis, bool(keepdims))
+    return apply(op, x, axis, bool(keepdims))
 
 
 def argmax(x: Array, /, *, axis: int | None = None, keepdims: bool = False) -> Array:
@@ -47,14 +48,16 @@ def argmin(x: Array, /, *, axis: int | None = None, keepdims: bool = False) -> A
 
 
 COUNT_NONZERO = Composite(
-    "count_nonzero", lambda x, axes, keepdims: apply(primitives.SUM, cast(cast(x, bool_), int64), int64, axes, keepdims)
+    "count_nonzero",
+    lambda x, axes, keepdims: apply(primitives.SUM, cast(cast(x, bool_), int64), axes, keepdims),
+    dtype=lambda _: int64,
 )
 
 
 def count_nonzero(x: Array, /, *, axis: int | tuple[int, ...] | None = None, keepdims: bool = False) -> Array:
     """The number of elements that are not zero or False, over `axis` or the whole array."""
     require_array("count_nonzero", x)
-    return apply(COUNT_NONZERO, x, int64, as_axes("count_nonzero", axis, x.ndim), bool(keepdims))
+    return apply(COUNT_NONZERO, x, as_axes("count_nonzero", axis, x.ndim), bool(keepdims))
 
 
 def nonzero(x: Array, /) -> tuple[Array, ...]:
@@ -71,7 +74,7 @@ def nonzero(x: Array, /) -> tuple[Array, ...]:
     if not x.ndim:
         raise ValueError("nonzero: x must have at least one dimension, got a 0-d array.\nUse xp.reshape(x, (1,)).")
     require_values("nonzero", x)
-    return apply_multi(primitives.NONZERO, (x,), (int64,) * x.ndim)
+    return apply_multi(primitives.NONZERO, (x,))
 
 
 def searchsorted(
@@ -98,7 +101,7 @@ def searchsorted(
         if sorter.shape != x1.shape:
             raise ValueError(f"searchsorted: sorter must have the shape of x1, {x1.shape}, got {sorter.shape}.")
         x1 = picked("searchsorted", primitives.GATHER, (x1, as_indices(sorter)))
-    return apply_many(primitives.SEARCHSORTED, (cast(x1, dtype), operand_array(needles, dtype, device)), int64, side)
+    return apply_many(primitives.SEARCHSORTED, (cast(x1, dtype), operand_array(needles, dtype, device)), side)
 
 
 def where(condition: Array, x1: Operand, x2: Operand, /) -> Array:
@@ -120,14 +123,14 @@ def where(condition: Array, x1: Operand, x2: Operand, /) -> Array:
             except ValueError:
                 primitives.WHERE.result_shape(condition.shape, x1.shape, x2.shape)
                 raise
-        return apply_many(primitives.WHERE, (condition, x1, x2), x1._dtype)
+        return apply_many(primitives.WHERE, (condition, x1, x2))
     if type(x1) is Array and (number := plain_operand(x2, x1._dtype)) is not None:
-        return apply_many(primitives.WHERE, (condition, x1, scalar_array(number, x1._dtype, x1._device)), x1._dtype)
+        return apply_many(primitives.WHERE, (condition, x1, scalar_array(number, x1._dtype, x1._device)))
     if type(x2) is Array and (number := plain_operand(x1, x2._dtype)) is not None:
-        return apply_many(primitives.WHERE, (condition, scalar_array(number, x2._dtype, x2._device), x2), x2._dtype)
+        return apply_many(primitives.WHERE, (condition, scalar_array(number, x2._dtype, x2._device), x2))
     first, second, dtype, device = operand_pair("where", x1, x2, ANY)
     choices = [
         for_promotion(each, dtype) if type(each) is Array else scalar_array(each, dtype, device)
         for each in (first, second)
     ]
-    return apply_many(primitives.WHERE, (condition, *choices), dtype)
+    return apply_promoting(primitives.WHERE, (condition, *choices), dtype)

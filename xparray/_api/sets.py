@@ -9,7 +9,7 @@ from .._array.dispatch import apply, apply_many, apply_multi
 from .._array.operands import operand_array, operand_pair, require_array, require_values
 from .._array.views import reshaped
 from .._core import primitives
-from .._core.dtypes import INTEGER, bool_, int64
+from .._core.dtypes import INTEGER, int64
 from .._core.ops import Composite
 from .logic import logical_not
 
@@ -46,17 +46,13 @@ def isin(x1: IntegerOperand, x2: IntegerOperand, /, *, invert: bool = False) -> 
     Array([ True, False], dtype=bool)
     """
     first, second, dtype, device = operand_pair("isin", x1, x2, INTEGER)
-    found = apply_many(
-        primitives.ISIN, (operand_array(first, dtype, device), operand_array(second, dtype, device)), bool_
-    )
+    found = apply_many(primitives.ISIN, (operand_array(first, dtype, device), operand_array(second, dtype, device)))
     return logical_not(found) if invert else found
 
 
 def _unique_all(x: Array) -> UniqueAllResult:
-    indices, inverse, counts = apply_multi(primitives.UNIQUE, (x,), (int64,) * 3)
-    return UniqueAllResult(
-        apply_many(primitives.GATHER, (reshaped(x, (x.size,)), indices), x._dtype), indices, inverse, counts
-    )
+    indices, inverse, counts = apply_multi(primitives.UNIQUE, (x,))
+    return UniqueAllResult(apply_many(primitives.GATHER, (reshaped(x, (x.size,)), indices)), indices, inverse, counts)
 
 
 def _unique_counts(x: Array) -> tuple[Array, Array]:
@@ -65,7 +61,7 @@ def _unique_counts(x: Array) -> tuple[Array, Array]:
 
 
 # Eagerly these two need only sort the values, which is much quicker than sorting indices.
-UNIQUE_COUNTS = Composite("unique_counts", _unique_counts)
+UNIQUE_COUNTS = Composite("unique_counts", _unique_counts, dtype=lambda dtype: (dtype, int64))
 UNIQUE_VALUES = Composite("unique_values", lambda x: _unique_all(x).values)
 
 
@@ -86,7 +82,7 @@ def unique_all(x: Array, /) -> UniqueAllResult:
 def unique_counts(x: Array, /) -> UniqueCountsResult:
     """The distinct `values` of `x`, as `unique_values` gives them, and the `counts` of each."""
     _check("unique_counts", x)
-    return UniqueCountsResult(*apply_multi(UNIQUE_COUNTS, (x,), (x._dtype, int64)))
+    return UniqueCountsResult(*apply_multi(UNIQUE_COUNTS, (x,)))
 
 
 def unique_inverse(x: Array, /) -> UniqueInverseResult:
@@ -107,4 +103,4 @@ def unique_values(x: Array, /) -> Array:
     Array([1, 2, 3], dtype=int64)
     """
     _check("unique_values", x)
-    return apply(UNIQUE_VALUES, x, x._dtype)
+    return apply(UNIQUE_VALUES, x)

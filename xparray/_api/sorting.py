@@ -6,7 +6,7 @@ from .._array.array import Array
 from .._array.dispatch import apply, native_result
 from .._array.operands import accepted
 from .._core import primitives
-from .._core.dtypes import REAL, int64
+from .._core.dtypes import REAL
 from .._core.shapes import as_axis
 from .._core.values import TRACING
 
@@ -22,7 +22,7 @@ def argsort(x: Array, /, *, axis: int = -1, descending: bool = False, stable: bo
     Array([3, 0, 2, 1], dtype=int64)
     """
     x = accepted("argsort", x, REAL)
-    return apply(primitives.ARGSORT, x, int64, as_axis("argsort", axis, x._data.ndim), bool(descending), bool(stable))
+    return apply(primitives.ARGSORT, x, as_axis("argsort", axis, x._data.ndim), bool(descending), bool(stable))
 
 
 def sort(x: Array, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Array:
@@ -34,4 +34,4 @@ def sort(x: Array, /, *, axis: int = -1, descending: bool = False, stable: bool 
         x = accepted("sort", x, REAL)
     if type(axis) is int and axis == -1 and descending is False and not TRACING and (ndim := x._data.ndim):
         return native_result(x._device._ops["sort"](x._data, ndim - 1, False, bool(stable)), x._dtype, x._device)
-    return apply(primitives.SORT, x, x._dtype, as_axis("sort", axis, x._data.ndim), bool(descending), bool(stable))
+    return apply(primitives.SORT, x, as_axis("sort", axis, x._data.ndim), bool(descending), bool(stable))

@@ -54,9 +54,9 @@ def _widening(op: Op) -> Op:
     """The form of a reduction that casts as it goes, so that eagerly no wide copy is made."""
 
     def decompose(x: Array, axes: tuple[int, ...], keepdims: bool, native: Any) -> Array:
-        return apply(op, cast(x, FROM_NUMPY[native]), FROM_NUMPY[native], axes, keepdims)
+        return apply(op, cast(x, FROM_NUMPY[native]), axes, keepdims)
 
-    return Composite(f"{op.name}_as", decompose, accepts=op.accepts)
+    return Composite(f"{op.name}_as", decompose, accepts=op.accepts, params="axes keepdims dtype")
 
 
 SUM_AS = _widening(primitives.SUM)
@@ -77,7 +77,7 @@ def sum(x: Array, /, *, axis: Axis = None, dtype: DType | None = None, keepdims:
         total = device._ops["sum"](data, as_axes("sum", axis, data.ndim), bool(keepdims))
         return native_result(total, x._dtype, device)
     dtype = accumulator("sum", x, dtype)
-    return apply(SUM_AS, x, dtype, as_axes("sum", axis, x._data.ndim), bool(keepdims), dtype._numpy)
+    return apply(SUM_AS, x, as_axes("sum", axis, x._data.ndim), bool(keepdims), dtype._numpy)
 
 
 PROD_AS = _widening(primitives.PROD)
@@ -86,14 +86,14 @@ PROD_AS = _widening(primitives.PROD)
 def prod(x: Array, /, *, axis: Axis = None, dtype: DType | None = None, keepdims: bool = False) -> Array:
     """The product of a numeric array over `axis`, or over all of it. The arguments are those of `sum`."""
     dtype = accumulator("prod", x, dtype)
-    return apply(PROD_AS, x, dtype, as_axes("prod", axis, x._data.ndim), bool(keepdims), dtype._numpy)
+    return apply(PROD_AS, x, as_axes("prod", axis, x._data.ndim), bool(keepdims), dtype._numpy)
 
 
 def _extreme(op: Op, x: Array, axis: Axis, keepdims: bool) -> Array:
     x = accepted(op.name, x, op.accepts)
     axes = as_axes(op.name, axis, x._data.ndim)
     require_elements(op.name, x._data.shape, axes)
-    return apply(op, x, x._dtype, axes, bool(keepdims))
+    return apply(op, x, axes, bool(keepdims))
 
 
 def max(x: Array, /, *, axis: Axis = None, keepdims: bool = False) -> Array:
@@ -118,7 +118,7 @@ def _all_nan(x: Array, axes: tuple[int, ...], keepdims: bool) -> Array:
 
 
 def _mean(x: Array, axes: tuple[int, ...], keepdims: bool, count: int) -> Array:
-    total = apply(primitives.SUM, x, x._dtype, axes, keepdims)
+    total = apply(primitives.SUM, x, axes, keepdims)
     return _from_parts(real(total) / count, imag(total) / count) if x._dtype._kind == "c" else total / count
 
 
@@ -152,12 +152,12 @@ def mean(x: Array, /, *, axis: Axis = None, keepdims: bool = False) -> Array:
     shape = x._data.shape
     axes = as_axes("mean", axis, len(shape))
     count = _count(shape, axes)
-    return apply(MEAN, x, x._dtype, axes, bool(keepdims), count) if count else _all_nan(x, axes, keepdims)
+    return apply(MEAN, x, axes, bool(keepdims), count) if count else _all_nan(x, axes, keepdims)
 
 
 def _var(x: Array, axes: tuple[int, ...], keepdims: bool, count: int, divisor: float) -> Array:
     deviations = x - _mean(x, axes, True, count)
-    return apply(primitives.SUM, deviations * deviations, x._dtype, axes, keepdims) / divisor
+    return apply(primitives.SUM, deviations * deviations, axes, keepdims) / divisor
 
 
 VAR = Composite("var", _var, accepts=REAL_FLOATING)
@@ -171,7 +171,7 @@ def _variance(function: str, x: Array, axis: Axis, correction: float, keepdims: 
     count = _count(x.shape, axes)
     if not count or not count > correction:
         return _all_nan(x, axes, keepdims)
-    return apply(VAR, x, x._dtype, axes, bool(keepdims), count, count - float(correction))
+    return apply(VAR, x, axes, bool(keepdims), count, count - float(correction))
 
 
 def var(x: Array, /, *, axis: Axis = None, correction: int | float = 0.0, keepdims: bool = False) -> Array:
@@ -195,11 +195,11 @@ def std(x: Array, /, *, axis: Axis = None, correction: int | float = 0.0, keepdi
 def _scan(op: Op, identity: int, x: Array, axis: int | None, dtype: DType | None, include_initial: bool) -> Array:
     dtype = accumulator(op.name, x, dtype)
     axis = required_axis(op.name, axis, x.ndim)
-    running = apply(op, cast(x, dtype), dtype, axis)
+    running = apply(op, cast(x, dtype), axis)
     if not include_initial:
         return running
     initial = broadcasted(scalar_array(identity, dtype, x._device), with_size(x.shape, axis, 1))
-    return apply_many(primitives.CONCAT, (initial, running), dtype, axis)
+    return apply_many(primitives.CONCAT, (initial, running), axis)
 
 
 def cumulative_sum(

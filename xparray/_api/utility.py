@@ -8,7 +8,7 @@ from .._array.operands import accepted, require_array, same_device
 from .._array.transfer import copy_of
 from .._array.views import along
 from .._core import primitives
-from .._core.dtypes import NUMERIC, bool_
+from .._core.dtypes import NUMERIC
 from .._core.shapes import as_axes, as_axis, as_count, with_size
 from .manipulation import concat
 
@@ -16,13 +16,13 @@ from .manipulation import concat
 def all(x: Array, /, *, axis: int | tuple[int, ...] | None = None, keepdims: bool = False) -> Array:
     """Whether every element over `axis`, or of the whole array, is nonzero. NaN is nonzero; no elements give True."""
     require_array("all", x)
-    return apply(primitives.ALL, x, bool_, as_axes("all", axis, x.ndim), bool(keepdims))
+    return apply(primitives.ALL, x, as_axes("all", axis, x.ndim), bool(keepdims))
 
 
 def any(x: Array, /, *, axis: int | tuple[int, ...] | None = None, keepdims: bool = False) -> Array:
     """Whether some element over `axis`, or of the whole array, is nonzero. NaN is nonzero; no elements give False."""
     require_array("any", x)
-    return apply(primitives.ANY, x, bool_, as_axes("any", axis, x.ndim), bool(keepdims))
+    return apply(primitives.ANY, x, as_axes("any", axis, x.ndim), bool(keepdims))
 
 
 def diff(

@@ -175,4 +175,4 @@ def overwrite(function: str, x: Array, new: Array) -> Array:
 def matrix_product(x1: Array, x2: Array) -> Array:
     if type(x1) is not Array or type(x2) is not Array or x1._dtype is not x2._dtype or x1._dtype._kind == "b":
         x1, x2 = promoted("matmul", x1, x2, NUMERIC)
-    return apply_many(primitives.MATMUL, (x1, x2), x1._dtype)
+    return apply_many(primitives.MATMUL, (x1, x2))

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 from .._core import primitives
 from .._core.devices import Device, mixed_devices
-from .._core.dtypes import DType
+from .._core.dtypes import FROM_NUMPY, DType
 from .._core.ops import Composite, Op
 from .._core.promotion import Number
 from .._core.values import TRACING, Scalar, this_thread
@@ -24,7 +24,7 @@ _new = object.__new__
 
 def cast(x: Array, dtype: DType) -> Array:
     """`x` itself if it has `dtype`, else a converted copy."""
-    return x if x._dtype is dtype else apply(primitives.ASTYPE, x, dtype, dtype._numpy)
+    return x if x._dtype is dtype else apply(primitives.ASTYPE, x, dtype._numpy)
 
 
 def scalar_array(number: Number, dtype: DType, device: Device) -> Array:
@@ -51,23 +51,23 @@ def native_result(data: Any, dtype: DType, device: Device) -> Array:
     return result
 
 
-def apply(op: Op, x: Array, dtype: DType, *params: Any) -> Array:
+def apply(op: Op, x: Array, *params: Any) -> Array:
     """Apply a one-operand op whose arguments have been checked."""
     device = x._device
     if TRACING and this_thread.trace is not None:
-        return this_thread.trace.apply(op, (x,), dtype, device, params)  # type: ignore[no-any-return]
+        return this_thread.trace.apply(op, (x,), device, params)  # type: ignore[no-any-return]
     try:
         data = device._ops[op.name](x._data, *params)
     except Exception as error:
         explain(op, (x,), params, error)
     result = _new(Array)
     result._data = data if type(data) is device._array_type else device._backend.adopt(data)
-    result._dtype = dtype
+    result._dtype = FROM_NUMPY[params[-1]] if op.casts else op.results[x._dtype]
     result._device = device
     return result
 
 
-def apply_many(op: Op, arrays: Sequence[Array], dtype: DType, *params: Any) -> Array:
+def apply_many(op: Op, arrays: Sequence[Array], *params: Any) -> Array:
     """Apply an op to several checked arrays. Their devices are checked here."""
     device = arrays[0]._device
     natives = []
@@ -76,24 +76,27 @@ def apply_many(op: Op, arrays: Sequence[Array], dtype: DType, *params: Any) -> A
             raise mixed_devices(op.name, device, array._device)
         natives.append(array._data)
     if TRACING and this_thread.trace is not None:
-        return this_thread.trace.apply(op, arrays, dtype, device, params)  # type: ignore[no-any-return]
+        return this_thread.trace.apply(op, arrays, device, params)  # type: ignore[no-any-return]
     natives += params
     try:
         data = device._ops[op.name](*natives)
     except Exception as error:
         explain(op, arrays, params, error)
-    return native_result(data, dtype, device)
+    return native_result(data, op.results[arrays[op.lead]._dtype], device)
 
 
-def apply_multi(op: Op, arrays: Sequence[Array], dtypes: tuple[DType, ...], *params: Any) -> tuple[Array, ...]:
-    """Apply an op that has one result for each of `dtypes`."""
+def apply_multi(op: Op, arrays: Sequence[Array], *params: Any) -> tuple[Array, ...]:
+    """Apply an op that has several results."""
     device = arrays[0]._device
     if TRACING and this_thread.trace is not None:
-        return this_thread.trace.apply(op, arrays, dtypes, device, params)  # type: ignore[no-any-return]
+        return this_thread.trace.apply(op, arrays, device, params)  # type: ignore[no-any-return]
     try:
         parts = device._ops[op.name](*[array._data for array in arrays], *params)
     except Exception as error:
         explain(op, arrays, params, error)
+    dtypes = op.results[arrays[0]._dtype]
+    if type(dtypes) is not tuple:
+        dtypes = (dtypes,) * len(parts)
     return tuple(from_native(device._backend.adopt(part), dtype, device) for part, dtype in zip(parts, dtypes))
 
 
@@ -102,7 +105,7 @@ def create(op: Op, dtype: DType, device: Device, *params: Any) -> Array:
     if TRACING and (trace := this_thread.trace) is not None:
         if isinstance(op, Composite):
             return wrap(unwrap(op.decompose(device, *params)))
-        return trace.apply(op, (), dtype, device, params)  # type: ignore[no-any-return]
+        return trace.apply(op, (), device, params)  # type: ignore[no-any-return]
     result = _new(Array)
     result._data = device._ops[op.name](*params)
     result._dtype = dtype

@@ -9,12 +9,13 @@ import numpy as np
 
 from .._core.devices import Device, mixed_devices, within_precision
 from .._core.dtypes import FROM_NUMPY, Category, DType, float32
+from .._core.ops import Op
 from .._core.promotion import PROMOTED, Number, admit, fit_scalar, plain_number, promote, promote_scalar
 from .._core.shapes import Shape
 from .._core.strictness import AUDITS, device_refuses, non_portable, report
 from .._core.values import TRACING
 from .array import Array
-from .dispatch import cast, scalar_array
+from .dispatch import apply_many, cast, scalar_array
 from .tracing import Slot, escaped, read_only
 
 # Python ints that plainly fit each dtype. Small bounds keep the test quick.
@@ -145,6 +146,13 @@ def for_promotion(x: Array, dtype: DType) -> Array:
     if x._dtype is dtype or (x._device._is_cpu and not TRACING and dtype in PROMOTED[x._dtype]):
         return x
     return cast(x, dtype)
+
+
+def apply_promoting(op: Op, arrays: Sequence[Array], dtype: DType, *params: Any) -> Array:
+    """Apply an op that chooses among operands that `for_promotion` has made ready for `dtype`."""
+    result = apply_many(op, arrays, *params)
+    result._dtype = dtype
+    return result
 
 
 def require_writable(function: str, x: Array) -> None:

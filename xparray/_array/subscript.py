@@ -30,12 +30,12 @@ def _mask_positions(x: Array, mask: Array) -> tuple[Array, tuple[Array, ...]]:
     """`x`, with a leading axis added for a 0-d mask, and the indices where `mask` is True."""
     if not mask.ndim:
         x, mask = reshaped(x, (1, *x.shape)), reshaped(mask, (1,))
-    return x, apply_multi(primitives.NONZERO, (mask,), (int64,) * mask.ndim)
+    return x, apply_multi(primitives.NONZERO, (mask,))
 
 
 def _gather_masked(x: Array, mask: Array) -> Array:
     x, indices = _mask_positions(x, mask)
-    return apply_many(primitives.GATHER, (x, *indices), x._dtype)
+    return apply_many(primitives.GATHER, (x, *indices))
 
 
 MASKED = Composite("masked", _gather_masked)
@@ -55,7 +55,7 @@ def _basic_view(x: Array, items: list[Any]) -> Array:
     if tracing.active() is None:
         return tracing.from_native(x._data[_native_key(items)], x._dtype, x._device)
     selected, shape = _selection(items)
-    return reshaped(apply(primitives.SLICE, x, x._dtype, selected), shape)
+    return reshaped(apply(primitives.SLICE, x, selected), shape)
 
 
 def indexed_view(function: str, x: Array, key: Key) -> tuple[Array, list[Array], Shape, int]:
@@ -108,7 +108,7 @@ def _get_in_general(x: Array, key: Any) -> Array:
         require_values("__getitem__", x)
         if mask.shape != x.shape[: mask.ndim]:
             return _gather_masked(x, mask)
-        return apply_many(MASKED, (x, mask), x._dtype)
+        return apply_many(MASKED, (x, mask))
     checked = parse("__getitem__", x, key)
     if checked.has_arrays:
         view, indices, common, place = indexed_view("__getitem__", x, checked)
@@ -181,7 +181,7 @@ def _store(x: Array, key: Any, value: Any) -> None:
 def _scatter(view: Array, value: Array, indices: list[Array] | tuple[Array, ...]) -> None:
     trace = tracing.active()
     if trace is not None:
-        trace.write(view, trace.value(apply_many(primitives.SCATTER_SET, (view, value, *indices), view._dtype)))
+        trace.write(view, trace.value(apply_many(primitives.SCATTER_SET, (view, value, *indices))))
         return
     require_writable("__setitem__", view)
     view._device._ops["scatter_set_into"](*[tracing.read(each, "__setitem__") for each in (view, value, *indices)])
@@ -198,7 +198,7 @@ def _assign_masked(x: Array, mask: Array, value: Any) -> None:
         value = operand_array(value, x._dtype, x._device)
         trace = tracing.active()
         if trace is not None:
-            trace.write(x, trace.value(apply_many(primitives.WHERE, (chosen, value, x), x._dtype)))
+            trace.write(x, trace.value(apply_many(primitives.WHERE, (chosen, value, x))))
         else:
             require_writable("__setitem__", x)
             if x._dtype is mask._dtype:  # the mask may be a view of x, and must be read before x changes

@@ -30,7 +30,7 @@ def as_indices(indices: Array) -> Array:
 def picked(function: str, op: Op, arrays: Sequence[Array], *params: Any) -> Array:
     """Apply an op that reads its first operand at the indices in the others."""
     try:
-        return apply_many(op, arrays, arrays[0]._dtype, *params)
+        return apply_many(op, arrays, *params)
     except IndexError as error:
         raise IndexError(f"{function}: {error}\nBring the indices into range first, with xp.clip or %.") from None
 
@@ -44,22 +44,22 @@ def iota(size: int, device: Device, axis: int = 0, ndim: int = 1) -> Array:
 
 
 def reshaped(x: Array, shape: Shape) -> Array:
-    return x if x._data.shape == shape else apply(primitives.RESHAPE, x, x._dtype, shape)
+    return x if x._data.shape == shape else apply(primitives.RESHAPE, x, shape)
 
 
 def broadcasted(x: Array, shape: Shape) -> Array:
-    return x if x._data.shape == shape else apply(primitives.BROADCAST_TO, x, x._dtype, shape)
+    return x if x._data.shape == shape else apply(primitives.BROADCAST_TO, x, shape)
 
 
 def permuted(x: Array, axes: Sequence[int]) -> Array:
-    return x if list(axes) == list(range(len(axes))) else apply(primitives.PERMUTE_DIMS, x, x._dtype, tuple(axes))
+    return x if list(axes) == list(range(len(axes))) else apply(primitives.PERMUTE_DIMS, x, tuple(axes))
 
 
 def transposed(x: Array) -> Array:
     ndim = x._data.ndim
     if ndim < 2:
         raise ValueError(f"matrix_transpose: expected a matrix or a stack of them, got shape {x.shape}.")
-    return apply(primitives.PERMUTE_DIMS, x, x._dtype, (*range(ndim - 2), ndim - 1, ndim - 2))
+    return apply(primitives.PERMUTE_DIMS, x, (*range(ndim - 2), ndim - 1, ndim - 2))
 
 
 def moved(x: Array, source: Sequence[int], destination: Sequence[int]) -> Array:
@@ -71,7 +71,7 @@ def moved(x: Array, source: Sequence[int], destination: Sequence[int]) -> Array:
 
 
 def sliced(x: Array, selected: Selection) -> Array:
-    return x if selected == whole(x._data.shape) else apply(primitives.SLICE, x, x._dtype, selected)
+    return x if selected == whole(x._data.shape) else apply(primitives.SLICE, x, selected)
 
 
 def along(x: Array, axis: int, part: slice) -> Array:
@@ -82,9 +82,7 @@ def along(x: Array, axis: int, part: slice) -> Array:
 
 def with_slice(x: Array, value: Array, selected: Selection) -> Array:
     """`x` with the selected part replaced. May return `value` itself."""
-    return (
-        value if selected == whole(x._data.shape) else apply_many(primitives.SLICE_SET, (x, value), x._dtype, selected)
-    )
+    return value if selected == whole(x._data.shape) else apply_many(primitives.SLICE_SET, (x, value), selected)
 
 
 def put_back(op: Op, base: Array, view: Array, params: tuple[Any, ...]) -> Array | None:

@@ -66,7 +66,7 @@ class Op:
         nothing uses its result.
     """
 
-    __slots__ = ("name", "family", "params", "shape", "accepts", "results", "lead", "raises", "is_view")
+    __slots__ = ("name", "family", "params", "shape", "accepts", "results", "lead", "raises", "is_view", "casts")
 
     def __init__(
         self,
@@ -84,6 +84,7 @@ class Op:
         self.accepts, self.lead, self.raises = accepts, lead, raises
         self.results: dict[DType, Any] = {each: dtype(each) for each in accepts.members}
         self.is_view = family is Family.VIEW or family is Family.COMPONENT
+        self.casts = params.endswith("dtype")
         if family not in _WITHOUT_NATIVE and OPS.setdefault(name, self) is not self:
             raise ValueError(f"There is already an op named {name!r}.")
 
@@ -103,7 +104,7 @@ class Op:
 
     def result_dtype(self, operands: Sequence[Any], params: Sequence[Any]) -> Any:
         """The dtype of the result, or a tuple of them, for operands that have a `dtype`."""
-        if self.params.endswith("dtype"):
+        if self.casts:
             return FROM_NUMPY[params[-1]]
         return self.results[operands[self.lead].dtype]
 
@@ -150,6 +151,9 @@ class Composite(Op):
         decompose: Callable[..., Any],
         shape: Callable[..., Any] | None = None,
         accepts: Category = ANY,
+        dtype: Callable[[DType], DTypes] = lambda dtype: dtype,
+        *,
+        params: str = "",
     ) -> None:
-        super().__init__(name, Family.COMPOSITE, "", shape, accepts)
+        super().__init__(name, Family.COMPOSITE, params, shape, accepts, dtype)
         self.decompose = decompose

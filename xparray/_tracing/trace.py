@@ -18,7 +18,7 @@ from .._array.tracing import Slot, escaped
 from .._array.views import put_back
 from .._core import primitives
 from .._core.devices import Device
-from .._core.ops import Composite, DTypes, Op
+from .._core.ops import Composite, Op
 from .._core.overlap import check_writes
 from .._core.values import Concrete, Scalar, Value, bind
 
@@ -106,12 +106,12 @@ class Trace:
         slot.parent, slot.op, slot.params, slot.seen = parent, op, params, slot.root.clock
         return array
 
-    def apply(self, op: Op, arrays: Sequence[Array], dtype: DTypes, device: Device, params: tuple[Any, ...]) -> Any:
+    def apply(self, op: Op, arrays: Sequence[Array], device: Device, params: tuple[Any, ...]) -> Any:
         if isinstance(op, Composite):
             if op.shape is not None:
                 op.result_shape(*[array.shape for array in arrays], *params)
             result = op.decompose(*arrays, *params)
-            if isinstance(dtype, tuple):
+            if isinstance(result, tuple):
                 return tuple(self.wrap(self.value(part)) for part in result)
             return self.wrap(self.value(result))
         value = bind(op, tuple([self.value(array) for array in arrays]), params, device)

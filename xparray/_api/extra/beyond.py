@@ -5,7 +5,7 @@ from ..._array.array import Array
 from ..._array.dispatch import apply
 from ..._array.operands import accepted
 from ..._core import primitives
-from ..._core.dtypes import BOOLEAN, bool_
+from ..._core.dtypes import BOOLEAN
 from ..._core.strictness import AUDITS, report
 
 
@@ -29,7 +29,7 @@ def check(cond: Array | bool, message: str) -> None:
         cond = accepted("check", cond, BOOLEAN, "cond")
         if AUDITS:
             report("sync", "check", "waits for the condition.", "", cond._device)
-        apply(primitives.CHECK, cond, bool_, message)
+        apply(primitives.CHECK, cond, message)
 
 
 def is_tracing() -> bool:

@@ -164,13 +164,13 @@ def _plan(subscripts: str, shapes: tuple[Shape, ...]) -> _Plan:
 
 
 def _summed(x: Array, axes: Axes) -> Array:
-    return apply(primitives.SUM, x, x._dtype, axes, False) if axes else x
+    return apply(primitives.SUM, x, axes, False) if axes else x
 
 
 def _tidied(x: Array, tidying: _Tidying) -> Array:
     for axes in tidying.diagonals:
         positions = [iota(x.shape[axes[0]], x._device)] * len(axes)
-        x = apply_many(primitives.GATHER, (moved(x, axes, range(len(axes))), *positions), x._dtype)
+        x = apply_many(primitives.GATHER, (moved(x, axes, range(len(axes))), *positions))
     return reshaped(_summed(x, tidying.summed), tidying.shape)
 
 
@@ -220,9 +220,7 @@ def einsum(subscripts: str | Array, /, *operands: Any) -> Array:
     for (first, second), orders, shapes, by_matmul, summed, shape in plan.products:
         b = reshaped(permuted(parts.pop(second), orders[1]), shapes[1])
         a = reshaped(permuted(parts.pop(first), orders[0]), shapes[0])
-        parts.append(
-            reshaped(apply_many(primitives.MATMUL, (a, b), a._dtype) if by_matmul else _summed(a * b, summed), shape)
-        )
+        parts.append(reshaped(apply_many(primitives.MATMUL, (a, b)) if by_matmul else _summed(a * b, summed), shape))
     contracted = reshaped(permuted(parts[0], plan.order), plan.shape)
     is_new = plan.products or plan.tidyings[0].diagonals or plan.tidyings[0].summed
     return fresh(contracted) if is_new else copy_of(contracted)

@@ -49,7 +49,7 @@ def _widths(pad_width: Any, ndim: int) -> list[tuple[int, int]]:
 
 
 def _joined(parts: Sequence[Array], axis: int) -> Array:
-    return apply_many(primitives.CONCAT, [part for part in parts if part.shape[axis]], parts[0]._dtype, axis)
+    return apply_many(primitives.CONCAT, [part for part in parts if part.shape[axis]], axis)
 
 
 def _continuation(x: Array, axis: int, width: int, mode: Mode) -> Array:

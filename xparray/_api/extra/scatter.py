@@ -13,7 +13,7 @@ from ..._array.transfer import fresh
 from ..._array.views import broadcasted, moved
 from ..._core import primitives
 from ..._core.devices import within_precision
-from ..._core.dtypes import ANY, INTEGER, NUMERIC, bool_, complex128, float64, int64, uint64
+from ..._core.dtypes import ANY, INTEGER, NUMERIC, complex128, float64, int64, uint64
 from ..._core.ops import Op
 from ..._core.shapes import as_axis, as_count, broadcast
 from ..._core.values import this_thread
@@ -38,7 +38,7 @@ def _updated(function: str, op: Op, x: Array, indices: Indices, values: Any, axi
     view = moved(x, axes, front)
     value = scattered_value(function, view, stored_value(function, x, values), positions, first)
     try:
-        return fresh(moved(apply_many(op, (view, value, *positions), x._dtype), front, axes))
+        return fresh(moved(apply_many(op, (view, value, *positions)), front, axes))
     except IndexError:
         raise IndexError(
             f"{function}: an index is out of bounds for shape {x.shape}, indexed from axis {first}."
@@ -125,13 +125,13 @@ def bincount(x: Array, /, weights: Array | None = None, minlength: int = 0, *, l
     if bins < minlength:
         raise ValueError(f"bincount: length={bins} is less than minlength={minlength}.\nGive only one of them.")
     if x.size:
-        apply(primitives.CHECK, smallest(x) >= 0, bool_, "bincount: x must not be negative.")
+        apply(primitives.CHECK, smallest(x) >= 0, "bincount: x must not be negative.")
         if length is not None:
             message = f"bincount: x must be less than length={bins}.\nClip it, or give more bins."
-            apply(primitives.CHECK, largest(x) < bins, bool_, message)
+            apply(primitives.CHECK, largest(x) < bins, message)
     # Bins are filled one element at a time, and a single-precision one would stop growing at 2**24 times the weight.
     kind = weights._dtype._kind
     wide = within_precision({"i": int64, "u": uint64, "f": float64, "c": complex128}[kind], device)
     empty = broadcasted(scalar_array(0, wide, device), (bins,))
-    totals = apply_many(primitives.SCATTER_ADD, (empty, cast(weights, wide), x), wide)
+    totals = apply_many(primitives.SCATTER_ADD, (empty, cast(weights, wide), x))
     return cast(totals, weights._dtype if kind in "fc" else wide)

@@ -165,11 +165,6 @@ class CupyNatives(PlainNatives):
     # Fourier transforms
 
     def fourier_transform(self, x: Native, name: str, sizes: Shape, axes: Axes, norm: str) -> Native:
-        needed = dict(zip(axes, sizes))
-        if name == "irfftn":
-            needed[axes[-1]] = sizes[-1] // 2 + 1
-        # CuPy skips its own resizing whenever `sizes` equals the shape, whatever the axes.
-        x = self._resized(x, tuple(needed.get(axis, size) for axis, size in enumerate(x.shape)))
         if len(axes) > 1 and not x.size:
             # CuPy refuses an empty batch over several axes. The last alone gives the same shape and dtype.
             return super().fourier_transform(x, name, sizes[-1:], axes[-1:], norm)
@@ -180,12 +175,3 @@ class CupyNatives(PlainNatives):
         unpaired = slice(0, 1) if sizes[-1] % 2 else slice(None, None, sizes[-1] // 2)
         x.imag[(slice(None),) * axes[-1] + (unpaired,)] = 0
         return super().fourier_transform(x, name, sizes[-1:], axes[-1:], norm)
-
-    def _resized(self, x: Native, shape: Shape) -> Native:
-        """`x` cut, or padded with zeros, at the end of each axis."""
-        kept = tuple(slice(min(old, new)) for old, new in zip(x.shape, shape))
-        if all(new <= old for old, new in zip(x.shape, shape)):
-            return x if shape == x.shape else x[kept]
-        result = self.lib.zeros(shape, x.dtype)
-        result[kept] = x[kept]
-        return result

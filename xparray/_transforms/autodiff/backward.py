@@ -25,7 +25,7 @@ _MANY_MATMULS = 5
 
 
 def _any(mask: Array, axes: tuple[int, ...]) -> Array:
-    return apply(primitives.ANY, mask, mask._dtype, axes, True)
+    return apply(primitives.ANY, mask, axes, True)
 
 
 def _reduced_to(reduce: Callable[[Array, tuple[int, ...]], Array], x: Array, shape: Shape) -> Array:

@@ -97,7 +97,7 @@ def summed(g: Array, axes: tuple[int, ...]) -> Array:
             return reshaped(unit @ reshaped(g, (before, count, after)), with_size(g.shape, axis, 1))
         if count <= _SHORT_ROW:  # a longer row needs NumPy's pairwise sum
             return reshaped(reshaped(g, (before, count)) @ unit, with_size(g.shape, axis, 1))
-    return apply(primitives.SUM, g, g._dtype, axes, True)
+    return apply(primitives.SUM, g, axes, True)
 
 
 def _is_large_on_host(g: Array) -> bool:
@@ -219,7 +219,7 @@ class Total:
     def _add_scatters(self) -> None:
         total = self._buffer()
         for g, indices in self.scatters if _updates_in_place() else _merged(self.scatters):
-            total = apply_many(primitives.SCATTER_ADD, (total, g, *indices), total._dtype)
+            total = apply_many(primitives.SCATTER_ADD, (total, g, *indices))
         self.dense = total
 
     def _add_slices(self) -> None:

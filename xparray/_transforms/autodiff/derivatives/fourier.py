@@ -6,7 +6,7 @@ from ...._array.array import Array
 from ...._array.dispatch import apply, cast
 from ...._array.views import iota
 from ...._core import primitives
-from ...._core.dtypes import COMPLEX_OF, REAL_OF
+from ...._core.dtypes import REAL_OF
 from ...._core.shapes import Shape
 from ..rules import Step, rule
 
@@ -22,21 +22,21 @@ def _has_twin(spectrum: Array, size: int, axis: int) -> Array:
 
 @rule(primitives.FFTN)
 def _fftn(g: Array, step: Step, sizes: Shape, axes: Axes, norm: str) -> list[Array]:
-    return [apply(primitives.IFFTN, g, g._dtype, sizes, axes, _ADJOINT_NORM[norm])]
+    return [apply(primitives.IFFTN, g, sizes, axes, _ADJOINT_NORM[norm])]
 
 
 @rule(primitives.IFFTN)
 def _ifftn(g: Array, step: Step, sizes: Shape, axes: Axes, norm: str) -> list[Array]:
-    return [apply(primitives.FFTN, g, g._dtype, sizes, axes, _ADJOINT_NORM[norm])]
+    return [apply(primitives.FFTN, g, sizes, axes, _ADJOINT_NORM[norm])]
 
 
 @rule(primitives.RFFTN)
 def _rfftn(g: Array, step: Step, sizes: Shape, axes: Axes, norm: str) -> list[Array]:
     halved = g * (1.0 - 0.5 * _has_twin(g, sizes[-1], axes[-1]))
-    return [apply(primitives.IRFFTN, halved, REAL_OF[g._dtype], sizes, axes, _ADJOINT_NORM[norm])]
+    return [apply(primitives.IRFFTN, halved, sizes, axes, _ADJOINT_NORM[norm])]
 
 
 @rule(primitives.IRFFTN)
 def _irfftn(g: Array, step: Step, sizes: Shape, axes: Axes, norm: str) -> list[Array]:
-    spectrum = apply(primitives.RFFTN, g, COMPLEX_OF[g._dtype], sizes, axes, _ADJOINT_NORM[norm])
+    spectrum = apply(primitives.RFFTN, g, sizes, axes, _ADJOINT_NORM[norm])
     return [spectrum * (1.0 + _has_twin(spectrum, sizes[-1], axes[-1]))]

@@ -61,7 +61,7 @@ def _gather(g: Array, step: Step) -> list[Scattered]:
 
 @rule(primitives.SCATTER_ADD)
 def _scatter_add(g: Array, step: Step) -> list[Array | None]:
-    return [g, apply_many(primitives.GATHER, (g, *step.operands_from(2)), g._dtype) if step.wants(1) else None]
+    return [g, apply_many(primitives.GATHER, (g, *step.operands_from(2))) if step.wants(1) else None]
 
 
 @rule(primitives.SCATTER_SET)
@@ -69,17 +69,15 @@ def _scatter_set(g: Array, step: Step) -> list[Array | None]:
     indices = step.operands_from(2)
     to_base = to_value = None
     if step.wants(0):
-        to_base = apply_many(primitives.SCATTER_SET, (g, _zeros(step.shapes[1], g), *indices), g._dtype)
+        to_base = apply_many(primitives.SCATTER_SET, (g, _zeros(step.shapes[1], g), *indices))
     if step.wants(1):
         # Of the values written to one place only one stays. Writing their numbers in the same way shows which.
         common = broadcast(*[index.shape for index in indices])
         numbers = reshaped(iota(math.prod(common), g._device), common)
-        written = apply_many(
-            primitives.SCATTER_SET, (_zeros(g.shape[: len(indices)], numbers), numbers, *indices), numbers._dtype
-        )
-        stayed = apply_many(primitives.GATHER, (written, *indices), numbers._dtype) == numbers
+        written = apply_many(primitives.SCATTER_SET, (_zeros(g.shape[: len(indices)], numbers), numbers, *indices))
+        stayed = apply_many(primitives.GATHER, (written, *indices)) == numbers
         stayed = reshaped(stayed, common + (1,) * (g.ndim - len(indices)))
-        to_value = only_where(stayed, apply_many(primitives.GATHER, (g, *indices), g._dtype))
+        to_value = only_where(stayed, apply_many(primitives.GATHER, (g, *indices)))
     return [to_base, to_value]
 
 
