@@ -1,13 +1,16 @@
 """What xparray costs over NumPy without `jit`: per call, on whole workloads, and to import.
 
-    python -m benchmarks.eager [calls] [workloads] [import]
+    python -m benchmarks.eager [calls] [workloads] [import] [--only TEXT ...] [--all]
 
-array-api-strict is timed too, if it is installed.
+array-api-strict is timed too, if it is installed, on the calls that it can run.
 """
 
 import argparse
+import ast
+import contextlib
 import importlib
 import importlib.util
+import math
 import os
 import statistics
 import subprocess
@@ -19,12 +22,15 @@ from functools import partial
 import numpy as np
 
 import xparray
+from benchmarks.calls import CALLS, in_numpy, operands
 from benchmarks.timing import geometric_mean, medians, print_table
-from benchmarks.workloads import SMALL_CALLS, WORKLOADS
+from benchmarks.workloads import WORKLOADS
 
-# Common in real programs, and not part of the target.
-OTHER_CALLS = ["x * 2", "x ** 2", "x[3]", "a[:, 1:3]", "x += y", "x[3] = 1.0", "xp.where(mask, x, 0.0)"]
-BATCH = 200  # calls in one timed loop, so that the timer's own call is not measured
+ROUNDS = 25
+TURN = 0.0005  # seconds in one timed loop: short enough that most are not interrupted
+WORST = 15
+# Their values are not set, or are objects or words of each library's own.
+UNCOMPARED = ("empty", "repr(", "__array_namespace_", "__dlpack__")
 
 
 def namespaces():
@@ -35,31 +41,61 @@ def namespaces():
 
 
 def check(label, actual, expected):
-    for got, right in zip(*(each if isinstance(each, tuple) else (each,) for each in (actual, expected)), strict=True):
-        got = got if isinstance(got, np.generic) else np.from_dlpack(got)
-        np.testing.assert_allclose(got, right, rtol=1e-6, err_msg=label, strict=True)
-
-
-def small_operands(xp):
-    rng = np.random.default_rng(0)
-    values = {"x": rng.random(16), "y": rng.random(16), "a": rng.random((4, 4)), "mask": rng.random(16) < 0.5}
-    return {"xp": xp} | {name: xp.asarray(value) for name, value in values.items()}
+    if isinstance(expected, tuple | list):
+        for got, right in zip(actual, expected, strict=True):
+            check(label, got, right)
+    elif isinstance(expected, np.dtype):
+        assert repr(actual).endswith(f".{expected}"), label
+    elif isinstance(actual, xparray.Device):
+        assert str(actual) == expected, label
+    elif hasattr(actual, "__dlpack__"):
+        np.testing.assert_allclose(np.from_dlpack(actual), expected, rtol=1e-6, atol=1e-12, err_msg=label, strict=True)
+    else:
+        assert actual == expected, label
 
 
 def outcome(call, xp):
-    """The value of an expression, or `x` after a statement."""
-    scope = small_operands(xp)
-    exec(call if "= " in call else f"x = {call}", scope)
-    return scope["x"]
+    """The value of an expression, or of the array that a statement writes to."""
+    scope = operands(xp)
+    if isinstance(ast.parse(call).body[0], ast.Expr):
+        return eval(call, scope)
+    exec(call, scope)
+    return scope[call[0]]
 
 
-def time_call(call):
+def check_call(call):
+    actual, expected = outcome(call, xparray), outcome(in_numpy(call), np)
+    if "unique_values" in call:
+        expected.sort()  # NumPy's come in no set order
+    if "linalg.eig(" in call or "linalg.eigvals(" in call:
+        expected = np.complex128(expected) if "vals" in call else [np.complex128(part) for part in expected]
+    if not any(word in call for word in UNCOMPARED):
+        check(call, actual, expected)
+
+
+def timed_loop(call, xp):
+    """A function that gives the seconds per call in one short loop. The operands are its local variables."""
+    scope = operands(xp)
+    timer = timeit.Timer(call, f"{', '.join(scope)} = operands", globals={"operands": scope.values()})
+    count = max(5, math.ceil(TURN * 5 / min(timer.repeat(3, 5))))
+    return lambda: timer.timeit(count) / count
+
+
+def time_calls(chosen):
+    """Seconds per call in each namespace: the least of many turns, which are spread over the whole run."""
     loops = {}
-    for name, xp in namespaces().items():
-        check(call, outcome(call, xp), outcome(call, np))
-        setup = "xp, x, y, a, mask = operands.values()"
-        loops[name] = partial(timeit.Timer(call, setup, globals={"operands": small_operands(xp)}).timeit, BATCH)
-    return {name: seconds / BATCH for name, seconds in medians(loops, rounds=9, seconds=0.004).items()}
+    for call in chosen:
+        check_call(call)
+        loops[call] = {"NumPy": timed_loop(in_numpy(call), np), "xparray": timed_loop(call, xparray)}
+        if strict := namespaces().get("strict"):
+            with contextlib.suppress(AttributeError, IndexError, TypeError, ValueError):
+                loops[call]["strict"] = timed_loop(call, strict)
+    times = {call: dict.fromkeys(peers, math.inf) for call, peers in loops.items()}
+    for _ in range(ROUNDS):
+        for call, peers in loops.items():
+            for name, loop in peers.items():
+                times[call][name] = min(times[call][name], loop())
+    return times
 
 
 def time_workload(label):
@@ -82,9 +118,36 @@ def report(title, unit, scale, times):
     print()
 
 
-def calls():
-    for title, chosen in (("Call", SMALL_CALLS), ("Other call", OTHER_CALLS)):
-        report(title, "µs", 1e6, {f"`{call}`": time_call(call) for call in chosen})
+def calls(only=(), every_row=False):
+    families = {
+        family: [call for call in members if not only or family in only or any(text in call for text in only)]
+        for family, members in CALLS.items()
+    }
+    times = time_calls([call for members in families.values() for call in members])
+    if not times:
+        sys.exit(f"No family or call matches {only}. The families are: {', '.join(CALLS)}.")
+
+    def ratios(members, peer):
+        return [times[call][peer] / times[call]["NumPy"] for call in members if peer in times[call]]
+
+    def summary(title, members):
+        ours, strict = ratios(members, "xparray"), ratios(members, "strict")
+        return [title, len(members), geometric_mean(ours), max(ours), geometric_mean(strict) if strict else ""]
+
+    worst = sorted(times, key=lambda call: ratios([call], "xparray"), reverse=True)
+    print_table(
+        ["Call", "NumPy, µs", "xparray / NumPy"],
+        [
+            [f"`{call}`".replace("|", r"\|"), times[call]["NumPy"] * 1e6, *ratios([call], "xparray")]
+            for call in (times if every_row else worst[:WORST])
+        ],
+    )
+    print()
+    print_table(
+        ["Family", "Calls", "xparray / NumPy, geometric mean", "Worst", "array-api-strict / NumPy"],
+        [summary(title, members) for title, members in (families | {"all": list(times)}).items() if members],
+    )
+    print()
 
 
 def workloads():
@@ -106,10 +169,13 @@ def imports():
 
 
 def main():
-    parts = {"calls": calls, "workloads": workloads, "import": imports}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("parts", nargs="*", metavar="part", help=f"any of {', '.join(parts)}; by default all")
-    chosen = parser.parse_args().parts or list(parts)
+    parser.add_argument("parts", nargs="*", metavar="part", help="any of calls, workloads and import; by default all")
+    parser.add_argument("--only", nargs="+", default=(), metavar="TEXT", help="families, or text that calls contain")
+    parser.add_argument("--all", action="store_true", help="list every call, and not only the slowest")
+    options = parser.parse_args()
+    parts = {"calls": partial(calls, options.only, options.all), "workloads": workloads, "import": imports}
+    chosen = options.parts or (["calls"] if options.only else list(parts))
     if unknown := set(chosen) - set(parts):
         parser.error(f"unknown part {unknown.pop()!r}")
     for name in chosen:

@@ -14,7 +14,7 @@ import numpy as np
 
 import xparray as xp
 from benchmarks.timing import medians, print_table
-from benchmarks.workloads import SMALL_CALLS, WORKLOADS
+from benchmarks.workloads import WORKLOADS
 from xparray._backends.cupy import describe_cuda, find_gpus
 
 # xparray's eager time over CuPy's, at most.
@@ -28,6 +28,26 @@ SUITES = {
     "conformance under jit": ("conformance", {"XPARRAY_DEVICE": "cuda", "CONFORMANCE_JIT": "1"}),
     "GPU against CPU": ("tests/cuda", {"XPARRAY_DEVICE": "cpu", "XPARRAY_TEST_GPU": "1"}),
 }
+
+# x and y are float64 of shape (16,), a is float64 of shape (4, 4), and mask is bool of shape (16,).
+SMALL_CALLS = [
+    "x + y",
+    "x * 2.0",
+    "x < y",
+    "xp.exp(x)",
+    "xp.where(mask, x, y)",
+    "xp.clip(x, 0.2, 0.8)",
+    "xp.sum(a, axis=0)",
+    "xp.mean(x)",
+    "a @ a",
+    "x[2:9]",
+    "xp.reshape(x, (4, 4))",
+    "xp.stack([x, y])",
+    "xp.astype(x, xp.float32)",
+    "xp.zeros((4, 4))",
+    "xp.linalg.vector_norm(x)",
+    "xp.sort(x)",
+]
 
 
 def failed_suites():
