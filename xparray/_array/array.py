@@ -13,7 +13,7 @@ import numpy as np
 
 from .._backends.numpy import NumpyBackend
 from .._core import primitives
-from .._core.backend import HostArray, HostType
+from .._core.backend import HostArray, HostType, NativeTable
 from .._core.devices import Device
 from .._core.dtypes import DType
 from .._core.ops import OPS, Elementwise
@@ -473,7 +473,9 @@ IntegerOperand: TypeAlias = Array | int
 Index: TypeAlias = SupportsIndex | slice | EllipsisType | Array | None
 
 # These need `Array`, and its methods need them.
-from . import arithmetic, subscript, tracing, transfer, views  # noqa: E402
+from . import arithmetic, decomposition, subscript, tracing, transfer, views  # noqa: E402
+
+NativeTable.decomposed = decomposition.decomposed
 
 for _name, _results in _RESULTS.items():
     _results.update(cast(Elementwise, OPS[_name]).results)

@@ -111,10 +111,5 @@ def read(array: Array, function: str, keeps_magnitude: bool = True) -> Native:
         if type(array._data) is Slot:
             raise escaped()
         return array._data
-    data = trace.value(array).read(function, keeps_magnitude)
     # A write through the result would change what the trace has recorded.
-    if type(data) is not np.ndarray:
-        return array._device._ops["copy"](data)
-    data = data.view()
-    data.flags.writeable = False
-    return data
+    return array._device._backend.frozen(trace.value(array).read(function, keeps_magnitude))

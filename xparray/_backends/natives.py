@@ -1,14 +1,16 @@
 """Native functions in the spelling that NumPy and CuPy share.
 
-A method's name is an op's name. An op without a method is the library's function of that name.
+A method's name is an op's name. An elementwise op needs no method if the library has a ufunc of its name.
 """
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from .._core.backend import Native
+from .._core.ops import OPS, Elementwise
 from .._core.shapes import Shape, as_slice
 from .corrections import CorrectedNatives
 from .fourier import FourierNatives
@@ -17,6 +19,12 @@ from .ordering import OrderingNatives
 
 Axes = tuple[int, ...]
 
+# The library's function of the same name is right as it stands.
+_AS_IN_LIBRARY = (
+    "zeros", "ones", "empty", "full", "broadcast_to", "real", "imag", "repeat", "roll", "tile", "tril", "triu",
+    "matmul", "tensordot", "searchsorted", "isin", "nonzero",
+)  # fmt: skip
+
 
 class Natives(CorrectedNatives, FourierNatives, LinalgNatives, OrderingNatives):
     """Creation, shape, indexing and reduction functions over the array library `lib`."""
@@ -24,9 +32,9 @@ class Natives(CorrectedNatives, FourierNatives, LinalgNatives, OrderingNatives):
     def __init__(self, lib: Any) -> None:
         self.lib = lib
 
-    def find(self, name: str) -> Callable[..., Any]:
-        function: Callable[..., Any] = getattr(self, name, None) or getattr(self.lib, name)
-        return function
+    def find(self, name: str) -> Callable[..., Any] | None:
+        in_library = name in _AS_IN_LIBRARY or type(OPS.get(name)) is Elementwise
+        return getattr(self, name, None) or (getattr(self.lib, name, None) if in_library else None)
 
     # Creation
 
@@ -97,6 +105,8 @@ class Natives(CorrectedNatives, FourierNatives, LinalgNatives, OrderingNatives):
 
     # Indexing. Integer arrays index the leading axes. Names that end in `_into` write to `x`.
 
+    index = staticmethod(operator.getitem)
+
     def gather(self, x: Native, *indices: Native) -> Native:
         return x[indices]
 
@@ -106,32 +116,36 @@ class Natives(CorrectedNatives, FourierNatives, LinalgNatives, OrderingNatives):
     def masked(self, x: Native, mask: Native) -> Native:
         return x[mask]
 
-    def assign_into(self, x: Native, key: Any, value: Native) -> None:
+    def assign_into(self, x: Native, key: Any, value: Native) -> Native:
         x[key] = value
+        return x
 
-    def where_into(self, x: Native, value: Native, mask: Native) -> None:
+    def where_into(self, x: Native, value: Native, mask: Native) -> Native:
         self.lib.copyto(x, value, where=mask)
+        return x
 
-    def scatter_set_into(self, x: Native, value: Native, *indices: Native) -> None:
-        x[indices] = value
+    def scatter_set_into(self, x: Native, value: Native, *indices: Native) -> Native:
+        # Of several values for one place, NumPy keeps the last in memory order, and we the last in row-major order.
+        index_shape = value.shape[: value.ndim - x.ndim + len(indices)]
+        flat = tuple(
+            (index if index.shape == index_shape else self.lib.broadcast_to(index, index_shape)).ravel()
+            for index in indices
+        )
+        x[flat] = value.reshape(flat[0].shape + x.shape[len(indices) :])
+        return x
 
-    def scatter_add_into(self, x: Native, value: Native, *indices: Native) -> None:
+    def scatter_add_into(self, x: Native, value: Native, *indices: Native) -> Native:
         self.lib.add.at(x, indices, value)
+        return x
 
     def slice_set(self, x: Native, value: Native, selected: tuple[range, ...]) -> Native:
-        result = x.copy()
-        result[(*map(as_slice, selected), ...)] = value
-        return result
+        return self.assign_into(x.copy(), (*map(as_slice, selected), ...), value)
 
     def scatter_set(self, x: Native, value: Native, *indices: Native) -> Native:
-        result = x.copy()
-        self.scatter_set_into(result, value, *indices)
-        return result
+        return self.scatter_set_into(x.copy(), value, *indices)
 
     def scatter_add(self, x: Native, value: Native, *indices: Native) -> Native:
-        result = x.copy()
-        self.scatter_add_into(result, value, *indices)
-        return result
+        return self.scatter_add_into(x.copy(), value, *indices)
 
     def check(self, condition: Native, message: str) -> Native:
         holds = condition.all()

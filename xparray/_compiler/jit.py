@@ -58,7 +58,7 @@ def _described(leaves: Sequence[Any], context: list[Any]) -> tuple[Key, dict[int
             arrays[id(leaf)] = leaf
             data = leaf._data
             payloads.append(data)
-            key.append((leaf._dtype, leaf._device, data.shape, data.strides))
+            key.append((leaf._dtype, leaf._device, data.shape, leaf._device._backend.strides(data)))
     return tuple(key), arrays, payloads
 
 
@@ -76,7 +76,7 @@ class _Compiled:
 
         self.recording = recording
         arrays = arguments + recording.captured
-        self.program = compile_recording(recording, [array._data.strides for array in arrays])
+        self.program = compile_recording(recording, [array._device._backend.strides(array._data) for array in arrays])
         self.run = self.program.run
         self.captured = [array._data for array in recording.captured]
         self.devices = [array._device for array in arrays]
@@ -130,7 +130,7 @@ class Jitted(Wrapper, Generic[P, R]):
             if type(arg) is not Array:
                 break
             payloads.append(data := arg._data)
-            key += ((arg._dtype, arg._device, data.shape, data.strides),)
+            key += ((arg._dtype, arg._device, data.shape, arg._device._backend.strides(data)),)
         else:
             found = not kwargs and self._compiled.get(key)
             if found and found[0].always_fits and (len(args) < 2 or len(set(map(id, args))) == len(args)):
@@ -220,7 +220,7 @@ class Jitted(Wrapper, Generic[P, R]):
 def _inlined_result(array: Array, as_native: bool) -> Any:
     if as_native:
         try:
-            return tracing.read(array, "jit").copy()
+            return array._device._ops["copy"](tracing.read(array, "jit"))
         except (TypeError, ValueError):
             pass  # It depends on a traced array that the function closed over.
     return copy_of(array)

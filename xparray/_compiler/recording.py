@@ -13,7 +13,7 @@ from .._core.backend import Native
 from .._core.devices import Device
 from .._core.dtypes import DType
 from .._core.values import Value
-from .._tracing.boundary import Boundary, _memory
+from .._tracing.boundary import Boundary
 from .._tracing.graph import INPUT, Node
 from .._tracing.recorder import Recorder
 from .._tracing.trace import Trace
@@ -81,7 +81,7 @@ class _Outermost(Recorder):
         while self._borrowed:
             source, node, slot = self._borrowed.pop()
             if slot.clock:
-                written.append(weakref.ref(_memory(tracing.from_native(source, node.dtype, node.device))))
+                written.append(weakref.ref(node.device._backend.memory_of(source)))
             elif _same_contents(source, node.data):
                 if node in self.graph.read_constants:
                     self.recording.snapshots.append((source, node.data))

@@ -1,31 +1,66 @@
-"""What a device needs from the library that holds its arrays."""
+"""What a device needs from the library that holds its arrays. This file is the whole of that contract.
+
+A payload is one of the library's arrays. Layers above the backends read its `shape` and `ndim`, and nothing else,
+unless the backend says that it is `in_host_memory`. So it may be immutable, and need have no strides.
+
+A backend owes the abstract methods of `Backend`, and in its `ops`:
+
+- a native for each op of `primitives`. It takes the op's operands, then its parameters, all by position, and returns
+  memory of its own unless the op is a view. It may return whatever `adopt` takes. One operand of an elementwise op may
+  be a Python or NumPy scalar, and two may have different dtypes that the standard promotes;
+- each of `OWED_NATIVES`.
+
+A native for a `Composite` is optional: without one, its decomposition runs.
+
+A native that writes returns the updated payload, to which the caller rebinds its array. A `mutable` backend returns the
+very payload that it was given. The native of a binary operator's op is such a one when it gets a third argument, `out`.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from . import dtypes
 from .dtypes import DType
+from .ops import OPS, Composite
 
-Native = Any  # a NumPy or CuPy array
+Native = Any  # a payload
+NativeFunction = Callable[..., Any]
 HostArray = np.ndarray[Any, Any]
 HostType = np.ndarray  # for `type(data) is HostType`
 
+# A key holds in-range ints and slices, None and an ellipsis. A value is a payload that broadcasts to the selection.
+OWED_NATIVES = (
+    "copy",  # (x)
+    "full",  # (shape, number, NumPy dtype)
+    "index",  # (x, key): a view, if the backend is mutable, unless the key is an int for each axis
+    "assign_into",  # (x, key, value or Python scalar)
+    "where_into",  # (x, value or Python scalar, mask that broadcasts to x)
+    "scatter_set_into",  # as `scatter_set`
+    "scatter_add_into",  # as `scatter_add`
+)
 
-class NativeTable(dict[str, Callable[..., Any]]):
-    """Native functions by op name, found on first use.
 
-    Each takes the op's operands, then its parameters, all by position. It returns new memory unless the op is a view.
-    """
+class NativeTable(dict[str, NativeFunction]):
+    """One backend's natives by name, found on first use. `find` gives None for one that it lacks."""
 
-    def __init__(self, find: Callable[[str], Callable[..., Any]]) -> None:
-        self._find = find
+    # Makes a native of a composite's decomposition. That is written with arrays, so `_array` supplies this.
+    decomposed: ClassVar[Callable[[Composite, str], NativeFunction]]
 
-    def __missing__(self, name: str) -> Callable[..., Any]:
-        function = self[name] = self._find(name)
+    def __init__(self, device_name: str, find: Callable[[str], NativeFunction | None]) -> None:
+        self.device_name, self.find = device_name, find
+
+    def __missing__(self, name: str) -> NativeFunction:
+        function = self.find(name)
+        if function is None:
+            op = OPS.get(name)
+            if not isinstance(op, Composite) or name in OWED_NATIVES:
+                raise NotImplementedError(f"{name}: device '{self.device_name}' has no native function for this.")
+            function = NativeTable.decomposed(op, self.device_name)
+        self[name] = function
         return function
 
 
@@ -34,8 +69,9 @@ class Backend(ABC):
 
     name: str
     ops: NativeTable
-    array_type: type
-    in_host_memory = True  # payloads are NumPy arrays
+    array_type: type  # of payloads
+    mutable = False  # a write changes the payload, and so shows in its views
+    in_host_memory = False  # payloads are NumPy arrays
     exposes_buffer = False  # `numpy.asarray` may see them
     lazy = False  # values cannot be read into Python, or decide a shape
     supported: frozenset[DType] = dtypes.ANY.members
@@ -51,29 +87,56 @@ class Backend(ABC):
         """`data` as a NumPy array. Copies only to move it."""
 
     @abstractmethod
-    def byte_bounds(self, data: Native) -> tuple[int, int]:
-        """The half-open range of addresses that `data` spans."""
-
-    @abstractmethod
-    def share_memory(self, a: Native, b: Native) -> bool:
-        """Whether two arrays whose bounds overlap may have an element in common."""
-
-    @abstractmethod
-    def is_writable(self, data: Native) -> bool: ...
-
-    @abstractmethod
-    def synchronize(self) -> None: ...
-
-    def using_stream(self, stream: Any) -> AbstractContextManager[None]:
-        """A block whose work is queued on `stream`."""
-        raise ValueError(f"to_device: device '{self.name}' has no streams, got stream={stream!r}.\nLeave stream out.")
-
-    def cuda_array_interface(self, data: Native) -> dict[str, Any]:
-        """Called only for a device that is not in host memory."""
-        raise NotImplementedError
+    def dtype_of(self, data: Native) -> DType: ...
 
     @abstractmethod
     def dlpack_device(self) -> tuple[int, int]: ...
 
     @abstractmethod
     def to_dlpack(self, data: Native, stream: Any, max_version: Any, dl_device: Any, copy: bool | None) -> Any: ...
+
+    # Memory. These answers suit immutable payloads, so a `mutable` backend overrides them.
+
+    def strides(self, data: Native) -> tuple[int, ...] | None:
+        """The bytes from one element to the next along each axis, if there is such a thing."""
+        return None
+
+    def is_writable(self, data: Native) -> bool:
+        """Whether the natives that write take `data`."""
+        return True
+
+    def alias(self, data: Native) -> Native:
+        """The same memory, for a receiver who might assign to the attributes of the object that it gets."""
+        return data
+
+    def frozen(self, data: Native) -> Native:
+        """The same contents, through which the receiver cannot write to `data`."""
+        return self.ops["copy"](data)
+
+    def memory_of(self, data: Native) -> object:
+        """The object that owns the memory of `data`, for its identity or a weak reference."""
+        return data
+
+    def fills_own_memory(self, data: Native) -> bool:
+        """Whether `data` is writable, and uses each byte of `memory_of(data)` once."""
+        return True
+
+    def byte_bounds(self, data: Native) -> tuple[int, int]:
+        """The half-open range of addresses that a write to `data` could change."""
+        return 0, 0
+
+    def share_memory(self, a: Native, b: Native) -> bool:
+        """Whether two arrays whose bounds overlap may have an element in common."""
+        return False
+
+    # Queues
+
+    def synchronize(self) -> None:  # noqa: B027
+        """Wait for the work that has been queued."""
+
+    def using_stream(self, stream: Any) -> AbstractContextManager[None]:
+        """A block whose work is queued on `stream`."""
+        raise ValueError(f"to_device: device '{self.name}' has no streams, got stream={stream!r}.\nLeave stream out.")
+
+    def cuda_array_interface(self, data: Native) -> dict[str, Any]:
+        raise AttributeError(f"An array on '{self.name}' has no __cuda_array_interface__.")

@@ -12,7 +12,6 @@ from typing import Any, TypeVar
 from .._array import tracing
 from .._array.array import Array
 from .._core import tree
-from .._core.backend import Native
 from .._core.values import Value, this_thread
 from .stack import run_under
 from .trace import Trace
@@ -109,26 +108,12 @@ def leaf_names(function: Callable[..., Any], structure: tree.Structure) -> list[
 
 def independent(arrays: Sequence[Array], taken: Iterable[Array]) -> list[Array]:
     """Eager `arrays`, with a copy for each that is not the only user of all its memory."""
-    claimed = {id(_memory(array)) for array in taken}
+    claimed = {id(array._device._backend.memory_of(array._data)) for array in taken}
     results = []
     for array in arrays:
-        if id(_memory(array)) in claimed or not _fills_own_memory(array):
-            array = tracing.from_native(array._device._ops["copy"](array._data), array._dtype, array._device)
-        claimed.add(id(_memory(array)))
-        results.append(array)
+        backend, data = array._device._backend, array._data
+        if id(backend.memory_of(data)) in claimed or not backend.fills_own_memory(data):
+            data = backend.ops["copy"](data)
+        claimed.add(id(backend.memory_of(data)))
+        results.append(tracing.from_native(data, array._dtype, array._device))
     return results
-
-
-def _memory(array: Array) -> Native:
-    data = array._data
-    while isinstance(data.base, type(data)):
-        data = data.base
-    return data
-
-
-def _fills_own_memory(array: Array) -> bool:
-    data, owner = array._data, _memory(array)
-    repeats = owner is not data and any(size > 1 and not stride for size, stride in zip(data.shape, data.strides))
-    return (
-        owner.base is None and owner.nbytes == data.nbytes and not repeats and array._device._backend.is_writable(data)
-    )

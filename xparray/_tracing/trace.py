@@ -52,7 +52,7 @@ class Trace:
                 root = slot.root or slot
                 if not root.clock and type(slot.value) in (Concrete, Scalar) and not (root.outside and self.snapshot):
                     data = slot.value.read("grad", True)
-                    array._data = data.copy() if slot.root is None else data
+                    array._data = array._device._ops["copy"](data) if slot.root is None else data
         self._constants.clear()
 
     def slot(self, array: Array) -> Slot:
@@ -177,4 +177,4 @@ class Trace:
             for array, slot in map(entries.__getitem__, written)
         ]
         for array, data in finals:
-            array._device._ops["assign_into"](array._data, ..., data)
+            array._data = array._device._ops["assign_into"](array._data, ..., data)

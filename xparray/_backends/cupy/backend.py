@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from ..._core.backend import Backend, HostArray, Native, NativeTable
+from ..._core.backend import HostArray, Native, NativeTable
+from ..strided import StridedBackend
 from .natives import CupyNatives
 
 _DLPACK_CPU, _DLPACK_CUDA = 1, 2
-_OVERLAP_EFFORT = 10_000
 
 
 def _wait(waiting: Any, stream: Any) -> None:
@@ -23,22 +23,14 @@ def _wait(waiting: Any, stream: Any) -> None:
     waiting.wait_event(stream.record())
 
 
-def _layout(data: Native) -> Any:
-    """Something that shows NumPy the addresses of `data`. They must never be read from the host."""
-    interface = {"version": 3, "shape": data.shape, "strides": data.strides, "typestr": data.dtype.str}
-    return SimpleNamespace(__array_interface__=interface | {"data": (data.data.ptr, True)})
-
-
-class CupyBackend(Backend):
-    in_host_memory = False
-
+class CupyBackend(StridedBackend):
     def __init__(self, cupy: Any, index: int, is_only_gpu: bool) -> None:
         self.cupy, self.index, self.name = cupy, index, f"cuda:{index}"
         self.array_type = cupy.ndarray
         self.gpu = cupy.cuda.Device(index)
         self._is_only_gpu = is_only_gpu
         natives = CupyNatives(cupy)
-        self.ops = NativeTable(lambda name: self.on_this_gpu(natives.find(name)))
+        self.ops = NativeTable(self.name, lambda name: (found := natives.find(name)) and self.on_this_gpu(found))
         self.ops["to_device"] = lambda data, source: self.adopt(data)
 
     def on_this_gpu(self, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -121,9 +113,10 @@ class CupyBackend(Backend):
         backward = sum(reach for reach in reaches if reach < 0)
         return start + backward, start + sum(reaches) - backward + data.itemsize
 
-    def share_memory(self, a: Native, b: Native) -> bool:
-        # CuPy would compare bounds only, or sort every address on the GPU.
-        return np.may_share_memory(_layout(a), _layout(b), _OVERLAP_EFFORT)  # type: ignore[arg-type,call-arg,unused-ignore]
+    def addresses(self, data: Native) -> Any:
+        # CuPy itself would compare bounds only, or sort every address on the GPU.
+        interface = {"version": 3, "shape": data.shape, "strides": data.strides, "typestr": data.dtype.str}
+        return SimpleNamespace(__array_interface__=interface | {"data": (data.data.ptr, True)})
 
     def is_writable(self, data: Native) -> bool:
         # CuPy has no read-only flag, so a broadcast view is known by its repeated elements.

@@ -23,7 +23,7 @@ class PlainNatives(Natives):
         super().__init__(cupy)
         self._power, self._clip = kernels.replaced(cupy, "pow"), kernels.replaced(cupy, "clip")
 
-    def find(self, name: str) -> Callable[..., Any]:
+    def find(self, name: str) -> Callable[..., Any] | None:
         if name in ("erf", "erfc"):
             return getattr(importlib.import_module("cupyx.scipy.special"), name)  # type: ignore[no-any-return]
         if name in ("clip", "clip_by_arrays"):
@@ -77,15 +77,16 @@ class CupyNatives(PlainNatives):
 
     # Writing
 
-    def assign_into(self, x: Native, key: Any, value: Native) -> None:
+    def assign_into(self, x: Native, key: Any, value: Native) -> Native:
         if type(value) is not self.lib.ndarray:
             # `x[key] = -0.0` would clear the memory, and so store 0.0.
             self.lib.copyto(x[key], x.dtype.type(value))
-            return
+            return x
         target = x[key]
         # CuPy would hand contiguous ranges to cudaMemcpy, for which they must not overlap.
         overlaps = self.lib.may_share_memory(target, value) and target.data.ptr != value.data.ptr
         target[...] = value.copy() if overlaps else value
+        return x
 
     # Integer arrays as indices, which CuPy would wrap around
 
@@ -110,10 +111,10 @@ class CupyNatives(PlainNatives):
         self._check_bounds((indices,), x.shape[axis:], axis)
         return x.take(indices, axis)
 
-    def scatter_set_into(self, x: Native, value: Native, *indices: Native) -> None:
+    def scatter_set_into(self, x: Native, value: Native, *indices: Native) -> Native:
         self._check_bounds(indices, x.shape)
         if not value.size:
-            return
+            return x
         places = indices[0] % x.shape[0]
         for index, length in zip(indices[1:], x.shape[1:]):
             places = places * length + index % length
@@ -125,11 +126,12 @@ class CupyNatives(PlainNatives):
         rows = value.reshape((places.size, *x.shape[len(indices) :]))
         own = tuple(index.copy() if self.lib.may_share_memory(index, x) else index for index in indices)
         x[own] = rows[last[places]].reshape(value.shape)
+        return x
 
-    def scatter_add_into(self, x: Native, value: Native, *indices: Native) -> None:
+    def scatter_add_into(self, x: Native, value: Native, *indices: Native) -> Native:
         self._check_bounds(indices, x.shape)
         if not value.size:
-            return
+            return x
         # CUDA adds atomically in 32 and 64 bits only.
         if x.dtype.kind == "c":
             self.lib.add.at(x.real, indices, value.real)
@@ -140,6 +142,7 @@ class CupyNatives(PlainNatives):
             x[...] = wide.astype(x.dtype)
         else:
             self.lib.add.at(x, indices, value)
+        return x
 
     # Linear algebra
 

@@ -1,4 +1,4 @@
-"""The CPU backend: NumPy, reached through ufuncs and methods rather than its Python wrappers."""
+"""The CPU's native functions: NumPy, reached through ufuncs and methods rather than its Python wrappers."""
 
 import math
 from collections.abc import Callable
@@ -6,12 +6,10 @@ from typing import Any
 
 import numpy as np
 from numpy._core.umath import clip as _clip  # type: ignore[attr-defined]
-from numpy.lib.array_utils import byte_bounds
 
-from .._core.backend import Backend, HostArray, Native, NativeTable
-from .._core.devices import unknown_device
-from .._core.shapes import Shape
-from .natives import Axes, Natives
+from ..._core.backend import Native
+from ..._core.shapes import Shape
+from ..natives import Axes, Natives
 
 # Typed loosely, as NumPy's stubs lack the positional forms, which are the quickest to call.
 _Function = Callable[..., Native]
@@ -20,14 +18,7 @@ _maximum_reduce: _Function = np.maximum.reduce
 _minimum_reduce: _Function = np.minimum.reduce
 _vecdot: _Function = np.vecdot
 _matmul, _sqrt = np.matmul, np.sqrt
-_DLPACK_CPU = (1, 0)
 _SHORT = 256  # up to this many elements, the cost of a call matters more than the cost of its loop
-
-
-def may_share_memory(a: HostArray, b: HostArray) -> bool:
-    """Whether two arrays have an element in common, or that would take too long to rule out."""
-    max_work: Any = 10_000
-    return np.may_share_memory(a, b, max_work)
 
 
 def _by_element(function: Callable[[float], float], x: Native) -> Native:
@@ -161,44 +152,3 @@ class NumpyNatives(Natives):
         np.floor_divide(x1, x2, result, where=~infinite)
         np.divide(x1, x2, result, where=infinite)
         return np.positive(result, out)
-
-
-class NumpyBackend(Backend):
-    name = "cpu"
-    array_type = np.ndarray
-    exposes_buffer = True
-    ops = NativeTable(NumpyNatives(np).find)
-
-    adopt: Any = staticmethod(np.asarray)
-
-    def to_host(self, data: Native) -> HostArray:
-        host: HostArray = data
-        return host
-
-    def byte_bounds(self, data: Native) -> tuple[int, int]:
-        return byte_bounds(data)
-
-    def share_memory(self, a: Native, b: Native) -> bool:
-        return may_share_memory(a, b)
-
-    def is_writable(self, data: Native) -> bool:
-        return bool(data.flags.writeable)
-
-    def synchronize(self) -> None:
-        """NumPy's work is finished when its call returns."""
-
-    def dlpack_device(self) -> tuple[int, int]:
-        return _DLPACK_CPU
-
-    def to_dlpack(self, data: Native, stream: Any, max_version: Any, dl_device: Any, copy: bool | None) -> Any:
-        if stream is not None:
-            raise ValueError(f"__dlpack__: device '{self.name}' has no streams, got stream={stream!r}.")
-        if dl_device is not None and tuple(dl_device) != _DLPACK_CPU:
-            raise BufferError(f"__dlpack__: device '{self.name}' exports only to {_DLPACK_CPU}, got {dl_device}.")
-        return data.__dlpack__(max_version=max_version, copy=copy)
-
-
-def open_cpu(name: str) -> Backend:
-    if name != "cpu":
-        raise unknown_device(name)
-    return NumpyBackend()
