@@ -145,7 +145,7 @@ class Jitted(Wrapper, Generic[P, R]):
         """
         if tracing.active() is not None:
             raise RuntimeError("explain: a jitted function is inlined under xp.jit or xp.grad.\nCall explain outside.")
-        return self._look_up(args, kwargs)[0].program.explain()
+        return self._look_up(args, kwargs)[0].program.explanation
 
     def _look_up(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[_Compiled, list[Any], bool]:
         leaves: Sequence[Any] = args

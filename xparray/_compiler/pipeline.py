@@ -40,9 +40,6 @@ class Executable(NamedTuple):
     run: Callable[..., list[Native]]
     explanation: str
 
-    def explain(self) -> str:
-        return self.explanation
-
 
 def _make_target(device: Device) -> Target | None:
     if device._backend.in_host_memory:

@@ -14,20 +14,20 @@ from .llvm.arithmetic import LOWERINGS
 from .loops.nests import Buffer, Nest
 
 
-class Costs(ABC):
+class Costs:
     """What is worth doing on a target. Work is counted in instructions for each element, and sizes in elements.
 
     The defaults here are those of a target that has no special need.
     """
 
-    fuses_reductions: bool
-    cheap: int  # recomputing this much beats a round trip through the nearest memory
-    small_loop: int  # a loop up to this long costs less than its launch
-    large: int  # an array from this size on is slow to store
+    fuses_reductions = False
+    cheap = 8  # recomputing this much beats a round trip through the nearest memory
+    small_loop = 1 << 12  # a loop up to this long costs less than its launch
+    large = 1 << 20  # an array from this size on is slow to store
     # Past the first number of ops a kernel ends where the graph repeats itself, so that an unrolled loop gives
     # identical kernels. Past the second it ends anyway, which keeps compile time linear.
-    kernel_sizes: tuple[int, int]
-    small_kernel_sizes: tuple[int, int]  # the same, for small loops
+    kernel_sizes = (256, 512)
+    small_kernel_sizes = (48, 160)  # the same, for small loops
 
     def of_op(self, op: Op) -> int:
         """The work of an elementwise op."""
@@ -66,9 +66,9 @@ class Costs(ABC):
         """Whether a matrix product with `size` results of `terms` terms each is faster as a sum in a kernel."""
         return False
 
-    @abstractmethod
     def flattens_stack(self, size: int) -> bool:
         """Whether a stack of matrices times one matrix, with `size` results, is faster as one product."""
+        return size >= 1 << 14
 
 
 class Launcher(NamedTuple):

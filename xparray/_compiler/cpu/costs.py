@@ -19,11 +19,6 @@ _BLOCK_ROWS = 32
 
 class CpuCosts(Costs):
     fuses_reductions = True
-    cheap = 8
-    small_loop = 1 << 12
-    large = 1 << 20
-    kernel_sizes = (256, 512)
-    small_kernel_sizes = (48, 160)
 
     def mirrors(self, size: int) -> bool:
         return size >= MIRROR_FROM

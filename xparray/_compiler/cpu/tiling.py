@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from ..llvm.arithmetic import MATH_COST
 from ..llvm.costs import cost_of
-from ..loops.expressions import Expr, Form, Var, affine, dependents, substitution, variable
+from ..loops.expressions import Expr, Form, Var, affine, dependents, variable
 from ..loops.nests import SHORT, Nest, evaluations
 
 TILE_FROM = 1 << 18  # evaluations of the inner loop, below which the longer code does not repay its compile time
@@ -21,8 +21,7 @@ def _is_transposed(load: Expr, outer: Var, inner: Var) -> bool:
 def _jammed(nest: Nest, var: Var) -> list[Nest]:
     def with_loop(extent: int, first: int, rows: int) -> Nest:
         loop = variable(extent, None)
-        copies = [substitution(nest.values, {var: affine(loop).scaled(rows, first + row)}) for row in range(rows)]
-        stores = list(dict.fromkeys(store for copy in copies for store in nest.rewritten(copy)))
+        stores = nest.stores_at(*[{var: affine(loop).scaled(rows, first + row)} for row in range(rows)])
         variables = tuple(loop if each is var else each for each in nest.variables if each is not var or extent > 1)
         return replace(nest, variables=variables, stores=stores)
 

@@ -7,7 +7,6 @@ from ..llvm.arithmetic import MATH_COST
 from ..llvm.costs import cost_of, is_integer_division
 from ..loops.expressions import Affine, Expr, Form, Var, affine, combine, expression, walk
 from ..loops.nests import SHORT, Buffer, Nest, Store, enclosing_loops, evaluations, iterations
-from ..loops.restructure import with_values_mapped
 
 _REUSE_FOR_PACKING = 8
 _MAX_LANES = 32
@@ -64,10 +63,8 @@ def _lanes(var: Var, exprs: Iterable[Expr], stores: list[Store], vector_bits: in
 def choose_lanes(nest: Nest, vector_bits: int) -> dict[Var, int]:
     """The vector loops and their lanes. No expression depends on two of them."""
     exprs = walk(nest.values)
-    candidates = list(
-        dict.fromkeys([*nest.variables[::-1], *[expr.param.var for expr in exprs if expr.op is Form.REDUCE]])
-    )
-    candidates = [var for var in candidates if var is not nest.ordered]
+    reduced = [expr.param.var for expr in exprs if expr.op is Form.REDUCE]
+    candidates = [var for var in dict.fromkeys([*nest.variables[::-1], *reduced]) if var is not nest.ordered]
     lanes = {var: _lanes(var, exprs, nest.stores, vector_bits) for var in candidates}
     if len(candidates) == 1 and not nest.ordered:
         return lanes
@@ -84,9 +81,8 @@ def choose_lanes(nest: Nest, vector_bits: int) -> dict[Var, int]:
             elif var in expr.free and expr.op is Form.LOAD and not _is_worth_packing(expr, var, count):
                 saved += count * (1 - _access_cost(expr.index[0], var, width) / width)
             elif var in places[expr]:
-                saved += (
-                    count * (2 * expr.param.var.extent if expr.op is Form.REDUCE else cost_of(expr)) * (1 - 1 / width)
-                )
+                work = 2 * expr.param.var.extent if expr.op is Form.REDUCE else cost_of(expr)
+                saved += count * work * (1 - 1 / width)
         for store in nest.stores:
             if store.index[0].stride(var) and var in nest.variables:
                 count = math.prod(each.extent for each in store.index[0].free)
@@ -121,5 +117,5 @@ def packed(nest: Nest, lanes: dict[Var, int]) -> tuple[list[Nest], list[Buffer]]
         buffers.append(buffer)
         replacements[load] = expression(Form.LOAD, (), load.dtype, buffer, (address,))
     if replacements:
-        nest = with_values_mapped(nest, lambda expr: replacements.get(expr, expr))
+        nest = nest.mapped(lambda expr: replacements.get(expr, expr))
     return [*copies, nest], buffers

@@ -13,9 +13,8 @@ from ..._core.dtypes import DType
 from ..._core.shapes import Shape
 from ..loops.nests import Buffer, Nest
 from ..loops.restructure import coalesced
-from ..target import Launcher, Target
+from ..target import Costs, Launcher, Target
 from . import ptx as cuda_ptx
-from .costs import CudaCosts
 from .emit import ENTRY, THREADS_PER_BLOCK, Kernel, kernel_for
 
 _CACHE_SIZE = 1024
@@ -25,7 +24,7 @@ Operands = tuple[Native, ...]
 
 
 class CudaTarget(Target):
-    costs = CudaCosts()
+    costs = Costs()  # the defaults, which have not been tuned on a GPU
     uses_arena = False  # CuPy's pool reuses memory, in the order of the stream
 
     def __init__(self, backend: CupyBackend) -> None:

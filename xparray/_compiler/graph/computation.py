@@ -1,7 +1,6 @@
 """What the passes over the graph take and give."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from ..._core.shapes import Shape
 from ..._tracing.graph import Node, ancestors
@@ -19,13 +18,3 @@ class Computation:
 
     def live_nodes(self) -> list[Node]:
         return ancestors([*self.outputs, *self.writes.values(), *self.effects])
-
-    def mapped(self, images: Mapping[Node, Node]) -> "Computation":
-        """The same computation on other nodes."""
-        return replace(
-            self,
-            inputs=[images[node] for node in self.inputs],
-            outputs=[images[node] for node in self.outputs],
-            writes={at: images[node] for at, node in self.writes.items()},
-            effects=[images[node] for node in self.effects],
-        )

@@ -345,12 +345,8 @@ class _Fuser:
             share = node.op is p.CONCAT and len(node.args) <= SHORT and len({arg.shape for arg in node.args}) == 1
             for position, part in enumerate(node.args):
                 at, within = _index_in_part(node, part, index, loops)
-                need(
-                    part,
-                    at,
-                    within,
-                    branch if share or (node.op is p.SLICE_SET and not position) else (node, position, branch),
-                )
+                is_shared = share or (node.op is p.SLICE_SET and not position)
+                need(part, at, within, branch if is_shared else (node, position, branch))
 
 
 def _index_in_part(node: Node, part: Node, index: Index, loops: tuple[Var, ...]) -> tuple[Index, tuple[Var, ...]]:

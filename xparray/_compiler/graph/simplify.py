@@ -46,12 +46,8 @@ class Simplifier:
         self.effects: dict[Node, None] = {}
         self.footprint: dict[Node, int] = {}  # the size of the largest array in memory that a node is computed from
 
-    def added(self, op: Op, args: tuple[Node, ...], *params: Any) -> Node:
-        shape = op.result_shape(*[arg.shape for arg in args], *params)
-        return self.graph.add(op, args, params, shape, op.result_dtype(args, params), args[0].device)
-
     def make(self, op: Op, args: tuple[Node, ...], *params: Any) -> Node:
-        return self.rewritten(self.added(op, args, *params))
+        return self.rewritten(self.graph.apply(op, args, params, args[0].device))
 
     def rewritten(self, node: Node) -> Node:
         if node.op is p.STOP_GRADIENT:
@@ -261,7 +257,7 @@ class Simplifier:
             wanted //= x.shape[axes[first]]
             first -= 1
         block = _block_near(x.shape[axes[first]], wanted)
-        partial = self.added(PARTIAL, (x,), node.op, axes[first:], block)
+        partial = self.graph.apply(PARTIAL, (x,), (node.op, axes[first:], block), x.device)
         self.footprint[partial] = partial.size
         return self.reduce(node.op, partial, axes)
 

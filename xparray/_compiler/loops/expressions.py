@@ -184,8 +184,8 @@ def constant(number: Any, dtype: DType) -> Expr:
     return expression(Form.CONST, (), dtype, dtype._numpy.type(number))
 
 
-def index_value(value: Affine) -> Expr:
-    return expression(Form.INDEX, (), int64, None, (value,)) if value.terms else constant(value.offset, int64)
+def index_value(value: Affine, dtype: DType = int64) -> Expr:
+    return expression(Form.INDEX, (), dtype, None, (value,)) if value.terms else constant(value.offset, dtype)
 
 
 def bounded(op: Form, operand: Expr, param: Any, low: int, high: int) -> Affine:
@@ -222,8 +222,8 @@ def dependents(roots: Iterable[Expr], variables: frozenset[Var]) -> list[Expr]:
 class Rewriter:
     """Rebuilds expressions, children first, with some of them or a variable replaced."""
 
-    def __init__(self) -> None:
-        self.atoms: dict[Any, Affine] = {}
+    def __init__(self, atoms: dict[Any, Affine]) -> None:
+        self.atoms = dict(atoms)
         self.exprs: dict[Expr, Expr] = {}
 
     def affine(self, entry: Affine) -> Affine:
@@ -233,12 +233,7 @@ class Rewriter:
 
     def rebuilt(self, expr: Expr) -> Expr:
         if expr.op is Form.INDEX:
-            entry = self.affine(expr.index[0])
-            return (
-                expression(Form.INDEX, (), expr.dtype, None, (entry,))
-                if entry.terms
-                else constant(entry.offset, expr.dtype)
-            )
+            return index_value(self.affine(expr.index[0]), expr.dtype)
         args = tuple([self.exprs.get(arg, arg) for arg in expr.args])
         return expression(expr.op, args, expr.dtype, expr.param, tuple(map(self.affine, expr.index)))
 
@@ -256,17 +251,7 @@ class Rewriter:
 
 def substitution(roots: Iterable[Expr], values: dict[Var, Affine]) -> Rewriter:
     """Replace variables beneath `roots`. No reduction there may bind a variable of the new values, or only some old."""
-    rewriter = Rewriter()
-    rewriter.atoms.update(values)
+    rewriter = Rewriter(values)
     for expr in dependents(roots, frozenset(values)):
         rewriter.replace(expr, rewriter.rebuilt(expr))
-    return rewriter
-
-
-def mapped(roots: Iterable[Expr], change: Callable[[Expr], Expr]) -> Rewriter:
-    """Apply `change` to everything beneath `roots`, children first."""
-    rewriter = Rewriter()
-    for expr in walk(roots):
-        touched = any(child in rewriter.exprs for child in expr.operands)
-        rewriter.replace(expr, change(rewriter.rebuilt(expr) if touched else expr))
     return rewriter

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Any, NamedTuple
 
 from ..._core.devices import Device
 from ..._core.dtypes import DType
 from ..._core.shapes import Shape
-from .expressions import Expr, Form, Index, Rewriter, Var
+from .expressions import Affine, Expr, Form, Index, Rewriter, Var, substitution, walk
 
 # Loops up to this long are unrolled.
 SHORT = 4
@@ -71,8 +71,21 @@ class Nest:
     def values(self) -> list[Expr]:
         return [store.value for store in self.stores]
 
-    def rewritten(self, rewriter: Rewriter) -> list[Store]:
+    def _rewritten(self, rewriter: Rewriter) -> list[Store]:
         return [Store(target, tuple(map(rewriter.affine, at)), rewriter(value)) for target, at, value in self.stores]
+
+    def stores_at(self, *points: dict[Var, Affine]) -> list[Store]:
+        """The distinct stores of one copy of the body for each way to replace variables."""
+        copies = [self._rewritten(substitution(self.values, point)) for point in points]
+        return list(dict.fromkeys(store for copy in copies for store in copy))
+
+    def mapped(self, change: Callable[[Expr], Expr]) -> Nest:
+        """Apply `change` to every expression, children first."""
+        rewriter = Rewriter({})
+        for expr in walk(self.values):
+            touched = any(child in rewriter.exprs for child in expr.operands)
+            rewriter.replace(expr, change(rewriter.rebuilt(expr) if touched else expr))
+        return replace(self, stores=self._rewritten(rewriter))
 
 
 def iterations(loops: Iterable[Var]) -> int:

@@ -1,33 +1,15 @@
 """Rewrites of nests that any target may use: flat addresses, merged and coalesced loops, and unrolling."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
-from .expressions import (
-    ZERO,
-    Affine,
-    Expr,
-    Form,
-    Reduction,
-    Var,
-    affine,
-    dependents,
-    expression,
-    mapped,
-    substitution,
-    variable,
-    walk,
-)
+from .expressions import ZERO, Affine, Expr, Form, Var, affine, dependents, expression, substitution, variable, walk
 from .indices import flat_address
 from .nests import SHORT, Buffer, Nest, Store
 
 _MAX_UNROLLED = 600
-
-
-def with_values_mapped(nest: Nest, change: Callable[[Expr], Expr]) -> Nest:
-    return replace(nest, stores=nest.rewritten(mapped(nest.values, change)))
 
 
 def with_flat_addresses(nest: Nest, buffers: Mapping[Any, Buffer]) -> Nest:
@@ -41,7 +23,7 @@ def with_flat_addresses(nest: Nest, buffers: Mapping[Any, Buffer]) -> Nest:
 
     stores = [
         Store(buffers[node], (flat_address(index, buffers[node].strides),), value)
-        for node, index, value in with_values_mapped(nest, flatten).stores
+        for node, index, value in nest.mapped(flatten).stores
     ]
     return replace(nest, stores=stores)
 
@@ -78,18 +60,18 @@ def _coalesced_reduction(expr: Expr) -> Expr:
     inner = expr.args[0] if expr.op is Form.REDUCE else expr
     if inner is expr or inner.op is not Form.REDUCE or inner.param.combiner is not expr.param.combiner:
         return expr
-    (combiner, outer_var), inner_var, (body,) = expr.param, inner.param.var, inner.args
+    outer_var, inner_var, (body,) = expr.param.var, inner.param.var, inner.args
     if outer_var is inner_var or not _run_as_one(outer_var, inner_var, [body], ()):
         return expr
     joint = variable(outer_var.extent * inner_var.extent, None)
     body = substitution([body], {outer_var: ZERO, inner_var: affine(joint)})(body)
-    return expression(Form.REDUCE, (body,), expr.dtype, Reduction(combiner, joint))
+    return expression(Form.REDUCE, (body,), expr.dtype, expr.param._replace(var=joint))
 
 
 def coalesced(nest: Nest) -> Nest:
     """Merge neighbouring loops wherever every access is contiguous across them."""
     if any(expr.op is Form.REDUCE and expr.args[0].op is Form.REDUCE for expr in walk(nest.values)):
-        nest = with_values_mapped(nest, _coalesced_reduction)
+        nest = nest.mapped(_coalesced_reduction)
     while True:
         addresses = [store.index[0] for store in nest.stores]
         pair = next((pair for pair in pairwise(nest.variables) if _run_as_one(*pair, nest.values, addresses)), None)
@@ -97,10 +79,8 @@ def coalesced(nest: Nest) -> Nest:
             return nest
         outer, inner = pair
         joint = variable(outer.extent * inner.extent, None)
-        stores = nest.rewritten(substitution(nest.values, {outer: ZERO, inner: affine(joint)}))
-        nest = Nest(
-            tuple(joint if var is inner else var for var in nest.variables if var is not outer), stores, nest.in_place
-        )
+        variables = tuple(joint if var is inner else var for var in nest.variables if var is not outer)
+        nest = Nest(variables, nest.stores_at({outer: ZERO, inner: affine(joint)}), nest.in_place)
 
 
 def unrolled(nest: Nest) -> Nest:
@@ -117,7 +97,6 @@ def unrolled(nest: Nest) -> Nest:
             for expr in walk(nest.values)
         )
         if (shares_work or not inside) and (len(varying) + len(nest.stores)) * var.extent <= _MAX_UNROLLED:
-            copies = [nest.rewritten(substitution(nest.values, {var: Affine((), at)})) for at in range(var.extent)]
-            stores = list(dict.fromkeys(store for copy in copies for store in copy))
+            stores = nest.stores_at(*[{var: Affine((), at)} for at in range(var.extent)])
             nest = Nest(tuple(other for other in nest.variables if other is not var), stores, nest.in_place)
     return nest

@@ -1,17 +1,13 @@
 """Gives each stored node a buffer, reusing an operand's where that is safe."""
 
 from ..._core import primitives as p
-from ..._core.ops import Family, Op
+from ..._core.ops import Family
 from ..._tracing.graph import CONSTANT, Node
 from ..graph.computation import Computation
 from ..graph.fuse import Fusion
 from ..loops.expressions import Expr, Form, Index, free_in, walk
 from ..loops.nests import Buffer, Owner
 from .steps import Step
-
-
-def _is_update(op: Op) -> bool:
-    return op is p.SLICE_SET or op.family is Family.SCATTER
 
 
 def _disjoint(a: Index, b: Index) -> bool:
@@ -30,13 +26,8 @@ def _can_overwrite(step: Step, node: Node, old: Node) -> bool:
             written.append(index)
         exprs = walk(nest.values)
         bound = {expr.param.var for expr in exprs if expr.op is Form.REDUCE}
-        for expr in exprs:
-            if (
-                expr.op is Form.LOAD
-                and expr.param is old
-                and (expr.index != index or not bound.isdisjoint(free_in(index)))
-            ):
-                elsewhere.append(expr.index)
+        reads = [expr.index for expr in exprs if expr.op is Form.LOAD and expr.param is old]
+        elsewhere += [read for read in reads if read != index or not bound.isdisjoint(free_in(index))]
     return all(_disjoint(read, write) for read in elsewhere for write in written)
 
 
@@ -45,8 +36,8 @@ def _is_load(value: Expr, node: Node, index: Index) -> bool:
 
 
 class _Allocator:
-    def __init__(self, computation: Computation, steps: list[Step], in_memory: set[Node]) -> None:
-        self.in_memory = in_memory
+    def __init__(self, computation: Computation, steps: list[Step], fusion: Fusion) -> None:
+        self.fusion = fusion
         self.buffers: dict[Node, Buffer] = {}
         self.tenant: dict[Buffer, Node] = {}
         for node, layout in zip(computation.inputs, computation.strides):
@@ -62,8 +53,10 @@ class _Allocator:
     def updated(self, node: Node) -> Node | None:
         """The array in memory of which `node` is a partly changed copy."""
         base = node
-        while _is_update(base.op) and (base is node or base not in self.in_memory):
+        while base.op is p.SLICE_SET or base.op.family is Family.SCATTER:
             base = base.args[0]
+            if base in self.fusion.in_memory:
+                break
         return None if base is node or base not in self.buffers or base.op is CONSTANT else base
 
     def is_vacant(self, buffer: Buffer, node: Node, time: int) -> bool:
@@ -99,7 +92,7 @@ class _Allocator:
     def overwrites(self, step: Step, node: Node, old: Node) -> bool:
         """Make `step` write `node` over `old`, if it safely can."""
         if step.group is None:
-            reads_old = any(_is_view_of(arg, old, self.in_memory) for arg in node.args[1:])
+            reads_old = old in map(self.fusion.viewed, node.args[1:])
             step.in_place = node.op.family is Family.SCATTER and not reads_old
             return step.in_place
         if not _can_overwrite(step, node, old):
@@ -112,12 +105,6 @@ class _Allocator:
         return True
 
 
-def _is_view_of(node: Node, base: Node, in_memory: set[Node]) -> bool:
-    while node not in in_memory and node.args:
-        node = node.args[0]
-    return node is base
-
-
 def _strided(node: Node, strides: tuple[int, ...], owner: Owner) -> Buffer:
     elements = tuple(stride // (node.dtype._bits // 8) for stride in strides)
     return Buffer(node.shape, node.dtype, node.device, elements, owner)
@@ -125,7 +112,7 @@ def _strided(node: Node, strides: tuple[int, ...], owner: Owner) -> Buffer:
 
 def assign_buffers(steps: list[Step], computation: Computation, fusion: Fusion) -> dict[Node, Buffer]:
     """Also marks the steps that work in place, and drops their stores of what is there already."""
-    allocator = _Allocator(computation, steps, fusion.in_memory)
+    allocator = _Allocator(computation, steps, fusion)
     for time, step in enumerate(steps):
         allocator.assign(step, time)
     return allocator.buffers

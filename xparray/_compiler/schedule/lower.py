@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Generator
+from functools import reduce
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -85,12 +86,8 @@ def _below(value: Affine, boundary: int) -> Expr:
 def _reduced(combiner: Op, var: Var, body: Expr) -> Expr:
     if var.extent > SHORT:
         return expression(Form.REDUCE, (body,), body.dtype, Reduction(combiner, var))
-    total = None
-    for position in range(var.extent):
-        term = substitution([body], {var: Affine((), position)})(body)
-        total = term if total is None else expression(combiner, (total, term), body.dtype)
-    assert total is not None
-    return total
+    terms = (substitution([body], {var: Affine((), position)})(body) for position in range(var.extent))
+    return reduce(lambda total, term: expression(combiner, (total, term), body.dtype), terms)
 
 
 class _Lowerer:
@@ -104,10 +101,9 @@ class _Lowerer:
         stack: list[tuple[Lowering, Any]] = [(lowering, None)]
         answer: Any = None
         while stack:
+            top, _ = stack[-1]
             try:
-                node, index, refine = (
-                    stack[-1][0].throw(answer) if type(answer) is Refine else stack[-1][0].send(answer)
-                )
+                node, index, refine = top.throw(answer) if type(answer) is Refine else top.send(answer)
             except StopIteration as stop:
                 answer = self.known[stack.pop()[1]] = stop.value
             except Refine as request:
@@ -158,8 +154,8 @@ class _Lowerer:
             return (yield node.args[0], view_index(node, index, refine), refine)
         if node.op is p.IOTA:
             # Vectors of 32-bit positions are half the work, and the only ones that AVX2 converts to floats.
-            narrow = index[0].terms and node.size < 2**31
-            return _cast(expression(Form.INDEX, (), int32, None, index), int64) if narrow else index_value(index[0])
+            is_narrow = index[0].terms and node.size < 2**31
+            return _cast(index_value(index[0], int32 if is_narrow else int64), int64)
         if family is Family.REDUCTION:
             return (yield from self.reduction(node, index, refine))
         rules = {p.GATHER: self.gather, p.CONCAT: self.concat, p.SLICE_SET: self.slice_set}
@@ -179,10 +175,9 @@ class _Lowerer:
         def term(inner: Index, refine: bool) -> Lowering:
             return (yield source, reduction_operand_index(node, index, inner), refine)
 
+        boxes = yield from self.over_boxes(tuple(extents), free_in(index), _MAX_REDUCTION_BOXES, refine, term)
         total = None
-        for variables, body in (
-            yield from self.over_boxes(tuple(extents), free_in(index), _MAX_REDUCTION_BOXES, refine, term)
-        ):
+        for variables, body in boxes:
             is_square = body.op is p.SQUARE or (body.op is p.MULTIPLY and body.args[0] is body.args[1])
             for var in reversed(variables):
                 body = _reduced(combiner, var, body)
