@@ -1,63 +1,41 @@
 """The standard's linear algebra extension. A function of matrices takes a stack of them in the last two axes."""
 
 from ._api.decompositions import (
-    EighResult,
-    EigResult,
-    QRResult,
-    SlogdetResult,
-    SVDResult,
-    cholesky,
-    det,
-    eig,
-    eigh,
-    eigvals,
-    eigvalsh,
-    inv,
-    matrix_rank,
-    pinv,
-    qr,
-    slogdet,
-    solve,
-    svd,
-    svdvals,
+    EighResult as EighResult,
+    EigResult as EigResult,
+    QRResult as QRResult,
+    SlogdetResult as SlogdetResult,
+    SVDResult as SVDResult,
+    cholesky as cholesky,
+    det as det,
+    eig as eig,
+    eigh as eigh,
+    eigvals as eigvals,
+    eigvalsh as eigvalsh,
+    inv as inv,
+    matrix_rank as matrix_rank,
+    pinv as pinv,
+    qr as qr,
+    slogdet as slogdet,
+    solve as solve,
+    svd as svd,
+    svdvals as svdvals,
 )
-from ._api.linear_algebra import matmul, matrix_transpose, tensordot, vecdot
-from ._api.matrices import cross, diagonal, matrix_power, outer, trace
-from ._api.norms import matrix_norm, vector_norm
+from ._api.linear_algebra import (
+    matmul as matmul,
+    matrix_transpose as matrix_transpose,
+    tensordot as tensordot,
+    vecdot as vecdot,
+)
+from ._api.matrices import (
+    cross as cross,
+    diagonal as diagonal,
+    matrix_power as matrix_power,
+    outer as outer,
+    trace as trace,
+)
+from ._api.norms import matrix_norm as matrix_norm, vector_norm as vector_norm
 from ._core.names import publish as _publish
-
-__all__ = [
-    "EigResult",
-    "EighResult",
-    "QRResult",
-    "SVDResult",
-    "SlogdetResult",
-    "cholesky",
-    "cross",
-    "det",
-    "diagonal",
-    "eig",
-    "eigh",
-    "eigvals",
-    "eigvalsh",
-    "inv",
-    "matmul",
-    "matrix_norm",
-    "matrix_power",
-    "matrix_rank",
-    "matrix_transpose",
-    "outer",
-    "pinv",
-    "qr",
-    "slogdet",
-    "solve",
-    "svd",
-    "svdvals",
-    "tensordot",
-    "trace",
-    "vecdot",
-    "vector_norm",
-]
 
 # These four belong to the main namespace.
 _publish(globals(), but=("matmul", "matrix_transpose", "tensordot", "vecdot"))

@@ -14,8 +14,7 @@ from conformance.standard import BINARY, FUNCTIONS, UNARY
 from tests.compiler.random_programs import check_program
 from tests.compiler.test_programs import START, iterated, iterated_in_numpy
 from tests.cuda.support import ON_GPU, assert_same, compare, on_gpu, require_double, shrunk
-from xparray._compiler.cuda import emit as cuda_emit
-from xparray._compiler.cuda import ptx as cuda_ptx
+from xparray._compiler.cuda import emit as cuda_emit, ptx as cuda_ptx
 
 ELEMENTWISE_ONLY = ("haversine", "adam", "normalize_images", "gradient_magnitude")
 DTYPES = ("float32", "float64", "int8", "uint16", "int32", "uint64", "int64", "bool")

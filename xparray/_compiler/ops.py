@@ -1,7 +1,6 @@
 """The ops that only the compiler makes, and how reductions are made of elementwise ops."""
 
-from .._core import primitives as p
-from .._core import shape_rules
+from .._core import primitives as p, shape_rules
 from .._core.dtypes import INTEGER, bool_
 from .._core.ops import OPS, Family, Op
 from .._core.shapes import Shape, reduced, with_size

@@ -6,7 +6,7 @@ from types import ModuleType
 from typing import Any
 
 # NumPy's names that the standard spells otherwise.
-_SPELLINGS = {
+SPELLINGS = {
     **{f"arc{name}": f"xp.a{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
     **{name: f"xp.linalg.{name}" for name in ("cross", "diagonal", "outer", "trace")},
     **{name: f"xparray.extra.{name}" for name in ("bincount", "einsum", "pad")},
@@ -38,16 +38,18 @@ _SPELLINGS = {
 
 
 def unknown_name(name: str) -> AttributeError:
-    remedy = f"\nUse {_SPELLINGS[name]}." if name in _SPELLINGS else ""
+    remedy = f"\nUse {SPELLINGS[name]}." if name in SPELLINGS else ""
     return AttributeError(f"xparray has no attribute {name!r}: it is not in the array API standard.{remedy}")
 
 
 def publish(namespace: dict[str, Any], but: tuple[str, ...] = ()) -> None:
     """Make a public module the home of the functions and classes that it exports.
 
-    Pickles name them by their home, so they outlast any rearrangement of the private modules.
+    Pickles name them by their home, so they outlast any rearrangement of the private modules. A module with no
+    `__all__` gets one, of its names with no leading underscore and those of the standard's protocol.
     """
-    for name in namespace["__all__"]:
+    exports = sorted(name for name in namespace if not name.startswith("_") or name.startswith("__array_"))
+    for name in namespace.setdefault("__all__", exports):
         member = namespace[name]
         if name not in but and callable(member) and member.__module__.startswith("xparray._"):
             member.__module__ = namespace["__name__"]

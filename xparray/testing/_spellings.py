@@ -3,49 +3,33 @@
 import xparray as xp
 from xparray import extra
 
+from .._core.names import SPELLINGS
+
 _RENAMED = {
-    **{f"arc{name}": f"xp.a{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
-    "absolute": "xp.abs",
-    "amax": "xp.max",
-    "amin": "xp.min",
+    **SPELLINGS,
     "append": "xp.concat",
     "around": "xp.round",
     "array": "xp.asarray(x, copy=True)",
     "asanyarray": "xp.asarray",
     "ascontiguousarray": "xp.asarray",
-    "bool_": "xp.bool",
     "column_stack": "xp.stack(arrays, axis=1)",
-    "concatenate": "xp.concat",
-    "conjugate": "xp.conj",
-    "copy": "xp.asarray(x, copy=True)",
-    "cumprod": "xp.cumulative_prod",
-    "cumsum": "xp.cumulative_sum",
     "diag": "xp.linalg.diagonal or array_api_extra.create_diagonal",
     "dot": "x1 @ x2, xp.vecdot or xp.tensordot",
     "double": "xp.float64",
     "fabs": "xp.abs",
     "fill": "x[...] = value",
     "flatten": "xp.reshape(x, (-1,), copy=True)",
-    "hstack": "xp.concat",
     "identity": "xp.eye",
     "inner": "xp.vecdot or xp.tensordot",
     "int_": "xp.int64",
     "intp": "xp.int64",
-    "invert": "xp.bitwise_invert",
     "issubdtype": "xp.isdtype",
     "item": "float(x), int(x), bool(x) or complex(x)",
-    "left_shift": "xp.bitwise_left_shift",
-    "mod": "xp.remainder",
     "ndim": "x.ndim",
     "norm": "xp.linalg.vector_norm or xp.linalg.matrix_norm",
-    "power": "xp.pow",
     "ptp": "xp.max(x) - xp.min(x)",
-    "ravel": "xp.reshape(x, (-1,))",
-    "right_shift": "xp.bitwise_right_shift",
-    "rint": "xp.round",
     "shape": "x.shape",
     "size": "x.size",
-    "swapaxes": "xp.permute_dims or xp.moveaxis",
     "tolist": "xp.to_numpy(x).tolist()",
     "transpose": "xp.permute_dims or x.mT",
     "true_divide": "xp.divide",
@@ -67,6 +51,7 @@ _RENAMED = {
 
 def remedy_for(name: str) -> str:
     """What to write in place of NumPy's function, method or attribute of this name."""
-    homes = {"xp": xp.__all__, "xp.linalg": xp.linalg.__all__, "xparray.extra": extra.__all__}
-    spelling = _RENAMED.get(name) or next((f"{home}.{name}" for home, names in homes.items() if name in names), None)
+    homes = {"xp": xp, "xp.linalg": xp.linalg, "xparray.extra": extra}
+    found = (f"{home}.{name}" for home, module in homes.items() if name in module.__all__)
+    spelling = _RENAMED.get(name) or next(found, None)
     return f"Use {spelling}." if spelling else "Write it with the standard's functions."

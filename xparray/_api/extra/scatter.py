@@ -17,8 +17,7 @@ from ..._core.dtypes import ANY, INTEGER, NUMERIC, complex128, float64, int64, u
 from ..._core.ops import Op
 from ..._core.shapes import as_axis, as_count, broadcast
 from ..._core.values import this_thread
-from ..statistical import max as largest
-from ..statistical import min as smallest
+from ..statistical import max as largest, min as smallest
 
 Indices = Array | tuple[Array, ...]
 
