@@ -102,11 +102,6 @@ def require_tolerances(function: str, rtol: float | None, atol: float | None) ->
             raise ValueError(f"{function}: {name} must not be negative, got {value!r}.")
 
 
-def require_function(function: str, f: object) -> None:
-    if not callable(f):
-        raise TypeError(f"{function}: expected a function, got {type(f).__name__}.")
-
-
 def differences(actual: Any, expected: Any, name: str, measure: Measure, scales: Sequence[float] = ()) -> list[str]:
     """One line for each leaf of the tree called `name` that is not as expected. `scales` has one for each leaf."""
     try:

@@ -11,7 +11,8 @@ import xparray as xp
 from .._core import tree
 from .._core.backend import HostArray
 from .._core.shapes import as_count
-from ._closeness import require_function, require_tolerances
+from .._tracing.wrappers import require_function
+from ._closeness import require_tolerances
 
 _SAFETY = 20  # roundings allowed in each value of the function
 _SHRINK = 30

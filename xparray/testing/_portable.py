@@ -16,7 +16,8 @@ from .._core import tree
 from .._core.backend import HostArray
 from .._core.devices import within_precision
 from .._core.strictness import is_own_file
-from ._closeness import Measure, differences, largest_finite, require_function, require_tolerances
+from .._tracing.wrappers import require_function
+from ._closeness import Measure, differences, largest_finite, require_tolerances
 
 _NUDGES = 4
 # A larger change than this many roundings of the largest input is a discontinuity, which excuses nothing.
