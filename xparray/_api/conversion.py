@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,9 @@ from .._array.dispatch import cast
 from .._array.operands import same_device
 from .._array.transfer import copy_of, to_device
 from .._backends import cupy as cuda
-from .._core.backend import HostArray, Native
+from .._core.backend import HostArray, HostType, Native
 from .._core.devices import Device, as_device, dtype_on, within_precision
-from .._core.dtypes import FROM_NUMPY, DType, bool_, float32, float64, int64
+from .._core.dtypes import FROM_NUMPY, DType, bool_, complex128, float64, int64
 from .._core.promotion import fit_scalar
 from .._core.strictness import AUDITS, report
 from .._core.values import TRACING, Concrete, Scalar
@@ -24,6 +25,9 @@ from .foreign import SEQUENCES, needs_copy
 from .manipulation import stack
 
 _PYTHON_NUMBERS = (int, float, complex, range)
+_ON_CPU = {bool: bool_, int: int64, float: float64, complex: complex128}
+_CPU = Device("cpu")
+_new = object.__new__
 _DLPACK_HOST_TYPES = (1, 3)  # plain and pinned host memory
 
 
@@ -43,7 +47,7 @@ def adopted(data: Native, dtype: DType, device: Device, shared: bool) -> Array:
     return array
 
 
-def _from_array(function: str, x: Array, dtype: DType | None, device: Device | str | None, copy: bool | None) -> Array:
+def from_array(function: str, x: Array, dtype: DType | None, device: Device | str | None, copy: bool | None) -> Array:
     device = x._device if device is None else as_device(device)
     dtype = dtype_on(function, x._dtype if dtype is None else dtype, device)
     if dtype is x._dtype and device is x._device:
@@ -87,7 +91,7 @@ def _from_gpu(function: str, data: Native, dtype: DType | None, device: Device |
     """An array from CuPy's, whose memory the caller can still reach."""
     source = Device(f"cuda:{data.data.device_id}")
     if data.dtype in FROM_NUMPY:
-        return _from_array(function, adopted(data, FROM_NUMPY[data.dtype], source, shared=True), dtype, device, copy)
+        return from_array(function, adopted(data, FROM_NUMPY[data.dtype], source, shared=True), dtype, device, copy)
     dtype = foreign.dtype_of(function, data) if dtype is None else dtype_on(function, dtype, device or source)
     if copy is False:
         raise needs_copy(function, "a change of dtype")
@@ -109,13 +113,22 @@ def _from_accelerator(function: str, obj: Any, dtype: DType | None, device: Devi
     return _from_host(function, np.from_dlpack(obj, device="cpu"), dtype, device, None, shared=False)
 
 
+@lru_cache(maxsize=64)
+def _rank(kind: type) -> int | None:
+    if not issubclass(kind, _PYTHON_NUMBERS) or issubclass(kind, np.generic):
+        return None
+    return 0 if kind is bool else 3 if issubclass(kind, complex) else 2 if issubclass(kind, float) else 1
+
+
 def _number_dtype(types: set[type], device: Device) -> DType | None:
     """The standard's dtype for Python numbers of these types, or None if one is anything else."""
     rank = 0 if types else 2
     for each in types:
-        if not issubclass(each, _PYTHON_NUMBERS) or issubclass(each, np.generic):
+        own = _rank(each)
+        if own is None:
             return None
-        rank = max(rank, 0 if each is bool else 3 if issubclass(each, complex) else 2 if issubclass(each, float) else 1)
+        if own > rank:
+            rank = own
     return (bool_, int64, device._backend.default_real, device._backend.default_complex)[rank]
 
 
@@ -180,22 +193,35 @@ def _from_python(obj: Any, dtype: DType | None, device: Device | None) -> Array:
     return _from_host("asarray", host, dtype, target, None, shared=False)
 
 
-def _plainly_on_cpu(obj: Any, dtype: Any, device: Device) -> Array | None:
-    """The shortcut of `asarray`, for an ndarray that can be shared and for a Python float."""
-    if not device._is_cpu or AUDITS:
+def _quickly(obj: Any, dtype: Any, device: Device) -> Array | None:
+    """The quick path from existing data to the CPU: an ndarray that can be shared, or plain Python numbers."""
+    if TRACING or AUDITS or not device._is_cpu:
         return None
-    if type(obj) is np.ndarray:
+    kind = type(obj)
+    if kind is HostType:
         own = FROM_NUMPY.get(obj.dtype)
-        if own is not None and (dtype is None or dtype is own) and obj.flags.aligned:
-            return tracing.from_native(obj.view(), own, device)
-    elif type(obj) is float and (dtype is None or dtype is float64 or dtype is float32):
-        dtype = dtype or float64
-        return tracing.from_native(np.array(obj, dtype._numpy), dtype, device)
-    return None
+        if own is None or (dtype is not None and dtype is not own) or not obj.flags.aligned:
+            return None
+        data = obj.view()
+    else:
+        is_nested = kind is list or kind is tuple
+        own = _number_dtype(foreign.leaf_types(obj), device) if is_nested else _ON_CPU.get(kind)
+        if own is None or (dtype is not None and type(dtype) is not DType):
+            return None
+        own = dtype or own
+        try:
+            data = np.array(obj, own._numpy)
+        except (OverflowError, TypeError, ValueError):
+            return None
+    result = _new(Array)
+    result._data = data
+    result._dtype = own
+    result._device = device
+    return result
 
 
 def _check_copy(function: str, copy: Any) -> bool | None:
-    if not isinstance(copy, bool | np.bool_):
+    if not isinstance(copy, (bool, np.bool_)):
         raise TypeError(f"{function}: copy must be True, False or None, got {copy!r}.")
     return bool(copy)
 
@@ -227,8 +253,8 @@ def asarray(
     if type(obj) is Array:
         if dtype is None and device is None and not copy:
             return obj
-        return _from_array("asarray", obj, dtype, device, copy)
-    if copy is None and not TRACING and (array := _plainly_on_cpu(obj, dtype, as_device(device))) is not None:
+        return from_array("asarray", obj, dtype, device, copy)
+    if copy is None and (array := _quickly(obj, dtype, as_device(device))) is not None:
         return array
     target = None if device is None else as_device(device)
     if isinstance(obj, SEQUENCES + _PYTHON_NUMBERS) and not isinstance(obj, np.generic):
@@ -252,7 +278,7 @@ def from_dlpack(x: object, /, *, device: Device | str | None = None, copy: bool 
     if copy is not None:
         copy = _check_copy("from_dlpack", copy)
     if type(x) is Array:
-        return _from_array("from_dlpack", x, None, device, copy)
+        return from_array("from_dlpack", x, None, device, copy)
     if not hasattr(x, "__dlpack__"):
         raise AttributeError(f"from_dlpack: a {type(x).__name__} has no __dlpack__ method.\nUse xp.asarray(x).")
     target = None if device is None else as_device(device)
@@ -265,4 +291,6 @@ def from_dlpack(x: object, /, *, device: Device | str | None = None, copy: bool 
         if isinstance(error, RuntimeError) and "DLTensor" not in str(error):
             raise
         raise BufferError(f"from_dlpack: the data cannot be shared ({error}).\nTry xp.asarray(x, dtype=...).") from None
-    return _from_host("from_dlpack", host, None, target or Device("cpu"), copy, shared=True)
+    if copy is None and (array := _quickly(host, None, target or _CPU)) is not None:
+        return array
+    return _from_host("from_dlpack", host, None, target or _CPU, copy, shared=True)

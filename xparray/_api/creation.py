@@ -6,15 +6,13 @@ import cmath
 import math
 from typing import Any, Literal
 
-from numpy import zeros as _host_zeros
-
 from .._array.array import Array
 from .._array.dispatch import apply, cast, create, scalar_array
-from .._array.operands import accepted, as_operand, require_array, same_device
+from .._array.operands import accepted, as_operand, not_an_array, require_array, same_device
 from .._array.transfer import copy_of, to_device
 from .._array.views import broadcasted, iota, reshaped
 from .._core import primitives
-from .._core.devices import PROCESS_DEVICE, Device, as_device, chosen_device, dtype_on
+from .._core.devices import Device, as_device, dtype_on
 from .._core.dtypes import FLOATING, FROM_NUMPY, NUMERIC, DType, bool_, complex128, float64, int64
 from .._core.ops import Composite, Op
 from .._core.promotion import WITH_SCALAR, Number, fit_scalar, plain_number
@@ -44,20 +42,35 @@ def _new_shape(function: str, shape: Any) -> Shape:
 
 
 def _filled(op: Op, shape: Any, dtype: DType | None, device: DeviceLike) -> Array:
-    device = as_device(device)
-    dtype = device._backend.default_real if dtype is None else dtype_on(op.name, dtype, device)
-    return create(op, dtype, device, _new_shape(op.name, shape), dtype._numpy)
+    if type(device) is not Device:
+        device = as_device(device)
+    if dtype is None:
+        dtype = device._backend.default_real
+    elif type(dtype) is not DType or dtype not in device._backend.supported:
+        dtype = dtype_on(op.name, dtype, device)
+    # The quick path. NumPy makes a small array in less time than we take to check its shape, and refuses the same.
+    if type(shape) is int:
+        shape = (shape,)
+    if type(shape) is tuple and device._is_cpu and not TRACING:
+        result = _new(Array)
+        try:
+            result._data = device._ops[op.name](shape, dtype._numpy)
+        except (TypeError, ValueError):
+            pass
+        else:
+            result._dtype = dtype
+            result._device = device
+            return result
+    return create(op, device, _new_shape(op.name, shape), dtype._numpy)
 
 
 def _like(function: str, x: Array, dtype: DType | None, device: DeviceLike) -> tuple[Shape, DType, Device]:
-    require_array(function, x)
+    if type(x) is not Array:
+        raise not_an_array(function, x)
+    if dtype is None and device is None:
+        return x._data.shape, x._dtype, x._device
     device = x._device if device is None else as_device(device)
     return x._data.shape, dtype_on(function, x._dtype if dtype is None else dtype, device), device
-
-
-def _filled_like(function: str, op: Op, x: Array, dtype: DType | None, device: DeviceLike) -> Array:
-    shape, dtype, device = _like(function, x, dtype, device)
-    return create(op, dtype, device, shape, dtype._numpy)
 
 
 def empty(shape: int | tuple[int, ...], *, dtype: DType | None = None, device: DeviceLike = None) -> Array:
@@ -67,30 +80,17 @@ def empty(shape: int | tuple[int, ...], *, dtype: DType | None = None, device: D
 
 def empty_like(x: Array, /, *, dtype: DType | None = None, device: DeviceLike = None) -> Array:
     """A new array whose elements are not set, with the shape of `x`, and by default its dtype and device."""
-    return _filled_like("empty_like", EMPTY, x, dtype, device)
+    return _filled(EMPTY, *_like("empty_like", x, dtype, device))
 
 
 def zeros(shape: int | tuple[int, ...], *, dtype: DType | None = None, device: DeviceLike = None) -> Array:
     """A new array of zeros. The dtype defaults to the device's real floating-point one."""
-    # NumPy makes a small array in less time than we take to check its shape, and refuses the same tuples.
-    if type(shape) is tuple and device is None and not TRACING:
-        device = chosen_device() or PROCESS_DEVICE[0]
-        if device is not None and device._is_cpu and (dtype is None or type(dtype) is DType):
-            result = _new(Array)
-            try:
-                result._data = _host_zeros(shape) if dtype is None else _host_zeros(shape, dtype._numpy)
-            except (TypeError, ValueError):
-                pass
-            else:
-                result._dtype = dtype or float64
-                result._device = device
-                return result
     return _filled(ZEROS, shape, dtype, device)
 
 
 def zeros_like(x: Array, /, *, dtype: DType | None = None, device: DeviceLike = None) -> Array:
     """A new array of zeros with the shape of `x`, and by default its dtype and device."""
-    return _filled_like("zeros_like", ZEROS, x, dtype, device)
+    return _filled(ZEROS, *_like("zeros_like", x, dtype, device))
 
 
 def ones(shape: int | tuple[int, ...], *, dtype: DType | None = None, device: DeviceLike = None) -> Array:
@@ -100,12 +100,13 @@ def ones(shape: int | tuple[int, ...], *, dtype: DType | None = None, device: De
 
 def ones_like(x: Array, /, *, dtype: DType | None = None, device: DeviceLike = None) -> Array:
     """A new array of ones with the shape of `x`, and by default its dtype and device."""
-    return _filled_like("ones_like", ONES, x, dtype, device)
+    return _filled(ONES, *_like("ones_like", x, dtype, device))
 
 
-def default_dtype_for(number: Number, device: Device) -> DType:
-    backend = device._backend
-    return {bool: bool_, int: int64, float: backend.default_real, complex: backend.default_complex}[type(number)]
+def _default_dtype(kind: type, device: Device) -> DType:
+    if kind is float or kind is complex:
+        return device._backend.default_real if kind is float else device._backend.default_complex
+    return int64 if kind is int else bool_
 
 
 def _is_exact(value: Number, dtype: DType) -> bool:
@@ -125,7 +126,7 @@ def _full_of(function: str, shape: Shape, fill_value: Any, dtype: DType | None, 
         problem = "fill_value must be a Python scalar in the array API standard, got a 0-d array."
         non_portable(TypeError, function, problem, "Use xp.asarray(xp.broadcast_to(value, shape), copy=True).")
         fill_value = to_device(fill_value, device)
-    elif not isinstance(fill_value, int | float | complex) and getattr(fill_value, "ndim", None) != 0:
+    elif not isinstance(fill_value, (float, int, complex)) and getattr(fill_value, "ndim", None) != 0:
         raise TypeError(
             f"{function}: fill_value must be a Python scalar, got {type(fill_value).__name__}.\n"
             "To repeat several values, use xp.asarray(xp.broadcast_to(xp.asarray(values), shape), copy=True)."
@@ -133,7 +134,7 @@ def _full_of(function: str, shape: Shape, fill_value: Any, dtype: DType | None, 
     value = as_operand(function, fill_value, device)
     if isinstance(value, Array):
         return copy_of(broadcasted(cast(value, dtype or value._dtype), shape))
-    dtype = dtype or default_dtype_for(value, device)
+    dtype = dtype or _default_dtype(type(value), device)
     # The standard leaves a fill value of another kind open in `full_like`. In `full` it need only be kept exactly.
     if WITH_SCALAR[dtype].get(type(value)) is not dtype and not (function == "full" and _is_exact(value, dtype)):
         problem = f"a Python {type(value).__name__} is not a fill value for {dtype._name} in the array API standard."
@@ -141,7 +142,7 @@ def _full_of(function: str, shape: Shape, fill_value: Any, dtype: DType | None, 
         if type(value) is complex:
             raise TypeError(f"{function}: {problem}\n{remedy}")
         non_portable(TypeError, function, problem, remedy)
-    return create(FULL, dtype, device, shape, fit_scalar(function, value, dtype), dtype._numpy)
+    return create(FULL, device, shape, fit_scalar(function, value, dtype), dtype._numpy)
 
 
 def full(
@@ -218,10 +219,10 @@ def arange(
     >>> xp.arange(1, 7, 2)
     Array([1, 3, 5], dtype=int64)
     """
-    if type(start) is int and 0 <= start < 2**62 and stop is None and dtype is None and type(step) is int and step == 1:
-        return create(primitives.IOTA, int64, as_device(device), start, int64._numpy)
-    given = (0, start, step) if stop is None else (start, stop, step)
-    first, end, stride = (_number("arange", *pair, (int, float)) for pair in zip(("start", "stop", "step"), given))
+    first, end, stride = (0, start, step) if stop is None else (start, stop, step)
+    if not {type(first), type(end), type(stride)} <= {int, float}:
+        named = zip(("start", "stop", "step"), (first, end, stride))
+        first, end, stride = (_number("arange", name, value, (int, float)) for name, value in named)
     exact = type(first) is type(end) is type(stride) is int
     if not stride or not (exact or all(map(math.isfinite, (first, end, stride)))):
         raise ValueError(f"arange: needs finite bounds and a step other than 0, got {first}, {end} and {stride}.")
@@ -235,10 +236,11 @@ def arange(
             problem = f"float arguments with dtype {dtype._name} are unspecified in the array API standard."
             non_portable(TypeError, "arange", problem, "Convert them first, with int().")
             first, stride = int(first), int(first + stride) - int(first)
-        for position in {0, size - 1} if size else ():
-            fit_scalar("arange", first + position * stride, dtype)
-        return create(INTEGER_RANGE, dtype, device, first, stride, size, dtype._numpy)
-    return create(ARANGE, dtype, device, float(first), float(stride), size, dtype._numpy)
+        if size and not (dtype._min <= first <= dtype._max and dtype._min <= end <= dtype._max and exact):
+            fit_scalar("arange", first, dtype)
+            fit_scalar("arange", first + (size - 1) * stride, dtype)
+        return create(INTEGER_RANGE, device, first, stride, size, dtype._numpy)
+    return create(ARANGE, device, float(first), float(stride), size, dtype._numpy)
 
 
 def linspace(
@@ -258,22 +260,23 @@ def linspace(
     >>> xp.linspace(0, 1, 3)
     Array([0. , 0.5, 1. ], dtype=float64)
     """
-    ends = [_number("linspace", *pair, (int, float, complex)) for pair in (("start", start), ("stop", stop))]
-    kind = complex if complex in map(type, ends) else float
+    first = _number("linspace", "start", start, (int, float, complex))
+    last = _number("linspace", "stop", stop, (int, float, complex))
+    kind, wide = (complex, complex128) if complex in (type(first), type(last)) else (float, float64)
     device = as_device(device)
-    dtype = default_dtype_for(kind(), device) if dtype is None else dtype_on("linspace", dtype, device)
+    dtype = _default_dtype(kind, device) if dtype is None else dtype_on("linspace", dtype, device)
     if dtype not in FLOATING.members or (kind is complex and dtype._kind != "c"):
         raise TypeError(
             f"linspace: {kind.__name__} values cannot be given as {dtype._name}.\n"
             "Use a floating-point dtype of their kind, and xp.astype afterwards."
         )
     count = as_count("linspace", "num", num)
-    first, last = (fit_scalar("linspace", end, complex128 if kind is complex else float64) for end in ends)
+    first, last = fit_scalar("linspace", first, wide), fit_scalar("linspace", last, wide)
     if cmath.isinf(last - first) and cmath.isfinite(first) and cmath.isfinite(last):
         # Only the distance overflows, and halving is exact.
         halves = linspace(first / 2, last / 2, count, dtype=dtype, device=device, endpoint=endpoint)
         return halves + halves
-    return create(primitives.LINSPACE, dtype, device, first, last, count, bool(endpoint), dtype._numpy)
+    return create(primitives.LINSPACE, device, first, last, count, bool(endpoint), dtype._numpy)
 
 
 def _diagonal_offsets(rows: int, columns: int, device: Device) -> Array:
@@ -281,7 +284,8 @@ def _diagonal_offsets(rows: int, columns: int, device: Device) -> Array:
 
 
 def _clamped(function: str, k: int, rows: int, columns: int) -> int:
-    return max(-rows - 1, min(as_int(function, "k", k), columns + 1))
+    k = as_int(function, "k", k)
+    return k if -rows <= k <= columns else columns + 1 if k > 0 else -rows - 1
 
 
 EYE = Composite(
@@ -298,7 +302,7 @@ def eye(
     columns = rows if n_cols is None else as_count("eye", "n_cols", n_cols)
     device = as_device(device)
     dtype = device._backend.default_real if dtype is None else dtype_on("eye", dtype, device)
-    return create(EYE, dtype, device, rows, columns, _clamped("eye", k, rows, columns), dtype._numpy)
+    return create(EYE, device, rows, columns, _clamped("eye", k, rows, columns), dtype._numpy)
 
 
 def _kept(x: Array, keep: Array) -> Array:
@@ -307,9 +311,10 @@ def _kept(x: Array, keep: Array) -> Array:
 
 def _triangle(op: Op, x: Array, k: int) -> Array:
     require_array(op.name, x)
-    if x.ndim < 2:
-        raise ValueError(f"{op.name}: expected a matrix or a stack of them, got shape {x.shape}.")
-    return apply(op, x, _clamped(op.name, k, x.shape[-2], x.shape[-1]))
+    shape = x._data.shape
+    if len(shape) < 2:
+        raise ValueError(f"{op.name}: expected a matrix or a stack of them, got shape {shape}.")
+    return apply(op, x, _clamped(op.name, k, shape[-2], shape[-1]))
 
 
 TRIL = Composite("tril", lambda x, k: _kept(x, _diagonal_offsets(x.shape[-2], x.shape[-1], x._device) <= k))

@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 
 from .._array.array import Array
-from .._array.dispatch import apply, native_result
-from .._array.operands import not_an_array, same_device
+from .._array.dispatch import apply
+from .._array.operands import not_an_array
 from .._core import primitives
-from .._core.devices import Device, as_device, dtype_on, within_precision
+from .._core.devices import Device, as_device, dtype_on, mixed_devices, within_precision
 from .._core.dtypes import KINDS, REAL_OF, DType, as_dtype
 from .._core.promotion import PROMOTED, Number, fit_scalar, plain_number, promote, promote_scalar
-from .._core.values import TRACING
-from .conversion import asarray
+from .conversion import from_array
 
 
 def astype(x: Array, dtype: DType, /, *, copy: bool = True, device: Device | str | None = None) -> Array:
@@ -40,14 +39,12 @@ def astype(x: Array, dtype: DType, /, *, copy: bool = True, device: Device | str
             f"Choose a part first: xp.astype(xp.real(x), xp.{dtype._name})."
         )
     if target is x._device and dtype is not x._dtype:
-        if TRACING or type(x._data) is not target._array_type:
-            return apply(primitives.ASTYPE, x, dtype._numpy)
-        return native_result(target._ops["astype"](x._data, dtype._numpy), dtype, target)
-    return asarray(x, dtype=dtype, device=target, copy=True if copy else None)
+        return apply(primitives.ASTYPE, x, dtype._numpy)
+    return from_array("astype", x, dtype, target, True if copy else None)
 
 
 def _dtype_of(function: str, holder: DType | Array) -> DType:
-    return holder._dtype if isinstance(holder, Array) else as_dtype(function, holder)
+    return holder._dtype if type(holder) is Array else as_dtype(function, holder)
 
 
 def can_cast(from_: DType | Array, to: DType, /) -> bool:
@@ -106,12 +103,17 @@ def finfo(type: DType | Array, /) -> FloatInfo:
     return _float_info(REAL_OF[dtype])
 
 
+@cache
+def _integer_info(dtype: DType) -> IntegerInfo:
+    return IntegerInfo(dtype._bits, dtype._max, dtype._min, dtype)
+
+
 def iinfo(type: DType | Array, /) -> IntegerInfo:
     """The limits of an integer dtype, as Python ints."""
     dtype = _dtype_of("iinfo", type)
     if dtype._kind not in "iu":
         raise ValueError(f"iinfo: expected an integer dtype, got {dtype._name}.\nUse xp.finfo for floating point.")
-    return IntegerInfo(dtype._bits, dtype._max, dtype._min, dtype)
+    return _integer_info(dtype)
 
 
 def is_of_kind(function: str, dtype: DType, kind: object) -> bool:
@@ -129,7 +131,9 @@ def isdtype(dtype: DType, kind: DType | str | tuple[DType | str, ...]) -> bool:
     "numeric".
     """
     dtype = as_dtype("isdtype", dtype)
-    return True in [is_of_kind("isdtype", dtype, each) for each in (kind if isinstance(kind, tuple) else (kind,))]
+    if not isinstance(kind, tuple):
+        return is_of_kind("isdtype", dtype, kind)
+    return True in [is_of_kind("isdtype", dtype, each) for each in kind]
 
 
 def result_type(*arrays_and_dtypes: Array | Number | DType) -> DType:
@@ -140,15 +144,23 @@ def result_type(*arrays_and_dtypes: Array | Number | DType) -> DType:
     >>> xp.result_type(xp.int8, xp.uint8, 1)
     xparray.int16
     """
-    scalars = [number for number in map(plain_number, arrays_and_dtypes) if number is not None]
-    typed = [each for each in arrays_and_dtypes if not isinstance(each, int | float | complex)]
-    if not typed:
+    dtype, device, scalars = None, None, []
+    for each in arrays_and_dtypes:
+        if type(each) is Array:
+            if device is not None and each._device is not device:
+                raise mixed_devices("result_type", device, each._device)
+            device, own = each._device, each._dtype
+        elif type(each) is DType:
+            own = each
+        elif (number := plain_number(each)) is not None:
+            scalars.append(number)
+            continue
+        else:
+            own = as_dtype("result_type", each)
+        dtype = own if dtype is None or dtype is own else promote("result_type", dtype, own)
+    if dtype is None:
         raise ValueError("result_type: at least one argument must be an array or a dtype.")
-    dtype = _dtype_of("result_type", typed[0])
-    for each in typed[1:]:
-        dtype = promote("result_type", dtype, _dtype_of("result_type", each))
     for scalar in scalars:
         dtype = promote_scalar("result_type", dtype, scalar)
         fit_scalar("result_type", scalar, dtype)
-    arrays = [each for each in typed if isinstance(each, Array)]
-    return within_precision(dtype, same_device("result_type", arrays)) if arrays else dtype
+    return dtype if device is None or dtype in device._backend.supported else within_precision(dtype, device)

@@ -65,7 +65,7 @@ def matrices(function: str, x: Array, category: Category = FLOATING, name: str =
 
 def square_matrices(function: str, x: Array, name: str = "x") -> Array:
     x = matrices(function, x, FLOATING, name)
-    if x.shape[-1] != x.shape[-2]:
+    if x._data.shape[-1] != x._data.shape[-2]:
         raise ValueError(f"{function}: {name} must be a square matrix or a stack of them, got shape {x.shape}.")
     return x
 
@@ -88,8 +88,7 @@ def cholesky(x: Array, /, *, upper: bool = False) -> Array:
 
 def det(x: Array, /) -> Array:
     """The determinant of each square matrix. See `slogdet` for those that would overflow."""
-    x = square_matrices("det", x)
-    return apply(primitives.DET, x)
+    return apply(primitives.DET, square_matrices("det", x))
 
 
 def slogdet(x: Array, /) -> SlogdetResult:
@@ -106,8 +105,7 @@ def eig(x: Array, /) -> EigResult:
 
 def eigvals(x: Array, /) -> Array:
     """The eigenvalues of each square matrix, in no set order. They have a complex dtype whatever their values."""
-    x = square_matrices("eigvals", x)
-    return apply(primitives.EIGVALS, x)
+    return apply(primitives.EIGVALS, square_matrices("eigvals", x))
 
 
 def eigh(x: Array, /) -> EighResult:
@@ -121,14 +119,12 @@ def eigh(x: Array, /) -> EighResult:
 
 def eigvalsh(x: Array, /) -> Array:
     """The real, ascending eigenvalues of each Hermitian matrix. Only the lower triangle is read."""
-    x = square_matrices("eigvalsh", x)
-    return apply(primitives.EIGVALSH, x)
+    return apply(primitives.EIGVALSH, square_matrices("eigvalsh", x))
 
 
 def inv(x: Array, /) -> Array:
     """The inverse of each square matrix. An exactly singular one raises ValueError. To apply it, prefer `solve`."""
-    x = square_matrices("inv", x)
-    return apply(primitives.INV, x)
+    return apply(primitives.INV, square_matrices("inv", x))
 
 
 def solve(x1: Array, x2: Array, /) -> Array:
@@ -179,8 +175,7 @@ def svd(x: Array, /, *, full_matrices: bool = True) -> SVDResult:
 
 def svdvals(x: Array, /) -> Array:
     """The singular values of each matrix, in descending order."""
-    x = matrices("svdvals", x)
-    return apply(primitives.SVDVALS, x)
+    return apply(primitives.SVDVALS, matrices("svdvals", x))
 
 
 def _tolerances(function: str, x: Array, rtol: float | Array | None) -> Array:

@@ -6,16 +6,15 @@ from typing import Any
 
 from .._array.arithmetic import binary, unary
 from .._array.array import Array, Operand, RealOperand
-from .._array.dispatch import apply, apply_many, cast, native_result
+from .._array.dispatch import apply, apply_many, cast
 from .._array.operands import accepted, as_operand, operand_array, plain_operand, require_array
 from .._array.transfer import copy_of
 from .._core import primitives
 from .._core.devices import within_precision
 from .._core.dtypes import COMPLEX_FLOATING, NUMERIC, REAL, REAL_FLOATING
 from .._core.ops import Composite
-from .._core.promotion import PROMOTED, admit, fit_scalar, plain_number, promote, promote_scalar
+from .._core.promotion import PROMOTED, admit, fit_scalar, promote, promote_scalar
 from .._core.shapes import broadcast, common_shape
-from .._core.values import TRACING
 
 
 def add(x1: Operand, x2: Operand, /) -> Array:
@@ -172,16 +171,32 @@ def clip(x: Array, /, min: RealOperand | None = None, max: RealOperand | None = 
     >>> xp.clip(xp.asarray([-1.0, 0.5, 3.0]), 0, 1)
     Array([0. , 0.5, 1. ], dtype=float64)
     """
-    if type(x) is Array:
-        lowest: Any = min
-        highest: Any = max
-        if not (type(min) is float and type(max) is float and x._dtype._kind == "f"):
-            lowest, highest = plain_operand(min, x._dtype), plain_operand(max, x._dtype)
-        if lowest is not None and highest is not None and lowest <= highest:
-            if TRACING:
-                return apply(CLIP, x, lowest, highest)
-            return native_result(x._device._ops["clip"](x._data, lowest, highest), x._dtype, x._device)
     require_array("clip", x)
+    low, high = _plain_bound(x, min), _plain_bound(x, max)
+    if x._dtype not in REAL.members or (low is None) is not (min is None) or (high is None) is not (max is None):
+        x, low, high = _promoted_with_bounds(x, min, max)
+    has_array = type(low) is Array or type(high) is Array
+    if has_array:
+        common_shape("clip", [each._data.shape for each in (x, low, high) if type(each) is Array])
+    if low is None:
+        return copy_of(x) if high is None else minimum(x, high)
+    if high is None:
+        return maximum(x, low)
+    if has_array:
+        return apply_many(CLIP_BY_ARRAYS, [operand_array(each, x._dtype, x._device) for each in (x, low, high)])
+    if low > high:
+        raise ValueError(f"clip: min ({low}) is greater than max ({high}), which the standard leaves unspecified.")
+    return apply(CLIP, x, low, high)
+
+
+def _plain_bound(x: Array, bound: Any) -> Any:
+    """`bound` if it needs no promotion, else None."""
+    if type(bound) is Array:
+        return bound if bound._dtype is x._dtype and bound._device is x._device else None
+    return plain_operand(bound, x._dtype)
+
+
+def _promoted_with_bounds(x: Array, min: Any, max: Any) -> tuple[Array, Any, Any]:
     dtype = admit("clip", x._dtype, REAL)
     bounds: list[Any] = [bound if bound is None else as_operand("clip", bound, x._device) for bound in (min, max)]
     for name, bound in zip(("min", "max"), bounds):
@@ -195,23 +210,8 @@ def clip(x: Array, /, min: RealOperand | None = None, max: RealOperand | None = 
         elif bound is not None and type(bound) is not Array:
             dtype = promote_scalar("clip", dtype, bound)
     dtype = within_precision(admit("clip", dtype, REAL), x._device)
-    x = cast(x, dtype)
     low, high = (
         None if bound is None else cast(bound, dtype) if type(bound) is Array else fit_scalar("clip", bound, dtype)
         for bound in bounds
     )
-    return _clip_between(x, low, high)
-
-
-def _clip_between(x: Array, low: Any, high: Any) -> Array:
-    if type(low) is Array or type(high) is Array:
-        common_shape("clip", [each.shape for each in (x, low, high) if type(each) is Array])
-    if low is None:
-        return copy_of(x) if high is None else minimum(x, high)
-    if high is None:
-        return maximum(x, low)
-    if plain_number(low) is None or plain_number(high) is None:
-        return apply_many(CLIP_BY_ARRAYS, [operand_array(each, x._dtype, x._device) for each in (x, low, high)])
-    if low > high:
-        raise ValueError(f"clip: min ({low}) is greater than max ({high}), which the standard leaves unspecified.")
-    return apply(CLIP, x, low, high)
+    return cast(x, dtype), low, high

@@ -14,6 +14,7 @@ from .._core.dtypes import FROM_NUMPY, DType
 from .._core.shapes import MAX_DIMENSIONS
 
 SEQUENCES = (list, tuple, deque, UserList)
+_NUMBERS = {bool, int, float, complex}
 
 # By NumPy's letter for a kind of dtype: our word for it, and the way to a cast.
 _NOT_NUMBERS = {
@@ -43,6 +44,8 @@ def leaf_types(sequence: Any) -> set[type]:
     level = sequence
     for _ in range(MAX_DIMENSIONS):
         present = set(map(type, level))
+        if present <= _NUMBERS:
+            return found | present if found else present
         leaves = {each for each in present if not issubclass(each, SEQUENCES)}
         found |= leaves
         if leaves == present:

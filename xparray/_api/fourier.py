@@ -14,7 +14,7 @@ from .._core.devices import Device, as_device, dtype_on
 from .._core.dtypes import COMPLEX_OF, FLOATING, REAL_FLOATING, DType
 from .._core.ops import Op
 from .._core.promotion import plain_number
-from .._core.shapes import as_axes, as_axis, as_int, as_ints, with_size
+from .._core.shapes import Shape, as_axes, as_axis, as_int, as_ints, with_size
 from .creation import zeros
 from .elementwise import conj
 from .manipulation import concat, roll
@@ -45,28 +45,31 @@ def _checked(function: str, op: Op, x: Array, norm: Norm) -> Array:
 
 
 def _transform(function: str, op: Op, x: Array, given: Sequence[int | None], axes: Axes, norm: Norm) -> Array:
-    natural = [x.shape[axis] for axis in axes]
-    if op is primitives.IRFFTN:
-        natural[-1] = 2 * (natural[-1] - 1)
-    sizes = tuple(default if size is None else size for size, default in zip(given, natural))
-    if min(sizes) < 1:
-        raise ValueError(
-            f"{function}: a transform needs at least one point, got sizes {sizes} along axes {axes} of shape {x.shape}."
-        )
-    for axis, size in zip(axes, (*sizes[:-1], sizes[-1] // 2 + 1) if op is primitives.IRFFTN else sizes):
-        if size != x.shape[axis]:
-            x = _resized(x, axis, size)
+    shape = x._data.shape
+    halved = axes[-1] if op is primitives.IRFFTN else None
+    sizes: Shape = ()
+    for axis, size in zip(axes, given):
+        if size is None:
+            size = 2 * (shape[axis] - 1) if axis == halved else shape[axis]
+        if size < 1:
+            raise ValueError(
+                f"{function}: a transform needs at least one point, got {size} along axis {axis} of shape {shape}."
+            )
+        needed = size // 2 + 1 if axis == halved else size
+        if needed != shape[axis]:
+            x = _resized(x, axis, needed)
+        sizes += (size,)
     return apply(op, x, sizes, axes, norm)
 
 
 def _along_one(function: str, op: Op, x: Array, n: int | None, axis: int, norm: Norm) -> Array:
     x = _checked(function, op, x, norm)
     size = None if n is None else as_int(function, "n", n)
-    return _transform(function, op, x, (size,), (as_axis(function, axis, x.ndim),), norm)
+    return _transform(function, op, x, (size,), (as_axis(function, axis, x._data.ndim),), norm)
 
 
 def _listed(values: Any) -> Any:
-    return tuple(values) if isinstance(values, Sequence) else values
+    return tuple(values) if values is not None and isinstance(values, Sequence) else values
 
 
 def _along_many(op: Op, x: Array, s: Sequence[int] | None, axes: Sequence[int] | None, norm: Norm) -> Array:

@@ -9,7 +9,7 @@ from .._array.views import as_indices, iota, moved, picked
 from .._core import primitives
 from .._core.dtypes import INTEGER
 from .._core.ops import Composite
-from .._core.shapes import as_axis, broadcast, with_size
+from .._core.shapes import as_axis
 
 
 def required_axis(function: str, axis: int | None, ndim: int) -> int:
@@ -43,12 +43,12 @@ def take(x: Array, indices: Array, /, *, axis: int | None = None) -> Array:
     """
     require_array("take", x)
     indices = accepted("take", indices, INTEGER, "indices")
-    if indices.ndim != 1:
+    if indices._data.ndim != 1:
         raise ValueError(
             f"take: indices must be 1-D, got shape {indices.shape}.\n"
             "Flatten them with xp.reshape(indices, (-1,)) and reshape the result."
         )
-    return picked("take", TAKE, (x, as_indices(indices)), required_axis("take", axis, x.ndim))
+    return picked("take", TAKE, (x, as_indices(indices)), required_axis("take", axis, x._data.ndim))
 
 
 def take_along_axis(x: Array, indices: Array, /, *, axis: int = -1) -> Array:
@@ -64,16 +64,15 @@ def take_along_axis(x: Array, indices: Array, /, *, axis: int = -1) -> Array:
     """
     require_array("take_along_axis", x)
     indices = accepted("take_along_axis", indices, INTEGER, "indices")
-    axis = as_axis("take_along_axis", axis, x.ndim)
-    mismatch = f"take_along_axis: indices of shape {indices.shape} do not match x of shape {x.shape} off axis {axis}."
-    if indices.ndim != x.ndim:
-        raise ValueError(f"{mismatch}\nGive indices as many axes as x, with xp.expand_dims.")
-    try:
-        broadcast(with_size(x.shape, axis, 1), with_size(indices.shape, axis, 1))
-    except ValueError:
-        raise ValueError(mismatch) from None
-    grid = [
-        as_indices(indices) if each == axis else iota(size, x._device, each, x.ndim)
-        for each, size in enumerate(x.shape)
-    ]
+    shape, index_shape = x._data.shape, indices._data.shape
+    axis = as_axis("take_along_axis", axis, len(shape))
+    grid = []
+    for each, (size, count) in enumerate(zip(shape, index_shape)):
+        if each == axis or size == count or 1 in (size, count):
+            grid.append(as_indices(indices) if each == axis else iota(size, x._device, each, len(shape)))
+    if not len(shape) == len(index_shape) == len(grid):
+        remedy = "" if len(shape) == len(index_shape) else "\nGive indices as many axes as x, with xp.expand_dims."
+        raise ValueError(
+            f"take_along_axis: indices of shape {index_shape} do not match x of shape {shape} off axis {axis}.{remedy}"
+        )
     return picked("take_along_axis", primitives.GATHER, (x, *grid))

@@ -70,19 +70,17 @@ def tensordot(x1: Array, x2: Array, /, *, axes: int | tuple[Sequence[int], Seque
 def vector_axis(function: str, x1: Array, x2: Array, axis: int) -> int:
     """Check the axis along which two stacks hold vectors of one length, and count it from the end."""
     axis = as_int(function, "axis", axis)
-    ndim = min(x1.ndim, x2.ndim)
+    first, second = x1._data.shape, x2._data.shape
+    ndim = min(len(first), len(second))
     # A non-negative axis is unambiguous when both have as many dimensions, and SciPy relies on that.
-    if 0 <= axis < ndim and x1.ndim == x2.ndim:
+    if 0 <= axis < ndim and len(first) == len(second):
         axis -= ndim
     if not -ndim <= axis < 0:
-        raise ValueError(
-            f"{function}: axis must be from {-ndim} to -1 for shapes {x1.shape} and {x2.shape}, got {axis}."
-        )
-    if x1.shape[axis] != x2.shape[axis]:
-        raise ValueError(
-            f"{function}: shapes {x1.shape} and {x2.shape} differ along axis {axis}, which is not broadcast."
-        )
-    common_shape(function, (x1.shape, x2.shape))
+        raise ValueError(f"{function}: axis must be from {-ndim} to -1 for shapes {first} and {second}, got {axis}.")
+    if first[axis] != second[axis]:
+        raise ValueError(f"{function}: shapes {first} and {second} differ along axis {axis}, which is not broadcast.")
+    if first != second:
+        common_shape(function, (first, second))
     return axis
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from .._array import tracing
 from .._array.array import Array
-from .._array.dispatch import apply, apply_many, cast, native_result
+from .._array.dispatch import apply, apply_many, cast
 from .._array.operands import (
     accepted,
     apply_promoting,
@@ -19,15 +19,27 @@ from .._array.operands import (
     same_device,
 )
 from .._array.transfer import copy_of, fresh
-from .._array.views import along, broadcasted, iota, moved, permuted, reshaped, sliced, whole
+from .._array.views import along, broadcasted, cut, iota, moved, permuted, reshaped, viewed
 from .._core import primitives
 from .._core.devices import within_precision
 from .._core.dtypes import INTEGER, DType, int64
 from .._core.ops import Composite
 from .._core.promotion import promote
-from .._core.shapes import Shape, as_axes, as_axis, as_count, as_ints, as_shape, common_shape, int_or_ints, with_size
-from .._core.values import TRACING
+from .._core.shapes import (
+    Shape,
+    as_axes,
+    as_axis,
+    as_count,
+    as_int,
+    as_ints,
+    as_shape,
+    common_shape,
+    int_or_ints,
+    with_size,
+)
 from .indexing import take
+
+_FORWARDS, _BACKWARDS = slice(None), slice(None, None, -1)
 
 
 def broadcast_shapes(*shapes: tuple[int, ...]) -> tuple[int, ...]:
@@ -47,14 +59,14 @@ def broadcast_arrays(*arrays: Array) -> tuple[Array, ...]:
         require_array("broadcast_arrays", array)
     if arrays:
         same_device("broadcast_arrays", arrays)
-    shape = common_shape("broadcast_arrays", [array.shape for array in arrays])
-    return tuple(broadcasted(array, shape) for array in arrays)
+    shape = common_shape("broadcast_arrays", [array._data.shape for array in arrays])
+    return tuple([broadcasted(array, shape) for array in arrays])
 
 
 def broadcast_to(x: Array, /, shape: tuple[int, ...]) -> Array:
     """A read-only view of `x`, repeated along new leading axes and axes of size 1 to fill `shape`."""
     require_array("broadcast_to", x)
-    return apply(primitives.BROADCAST_TO, x, as_shape("broadcast_to", shape))
+    return viewed(primitives.BROADCAST_TO, x, as_shape("broadcast_to", shape))
 
 
 def joinable(
@@ -102,20 +114,6 @@ def _stack(*arguments: Any) -> Array:
 STACK = Composite("stack", _stack, _stack_shape)
 
 
-def _natives_alike(arrays: Sequence[Array]) -> list[Any] | None:
-    """The payloads of a list or tuple of arrays that have one shape, dtype and device; else None."""
-    if not isinstance(arrays, (list, tuple)) or not arrays or type(first := arrays[0]) is not Array:
-        return None
-    natives, shape = [], first._data.shape
-    for x in arrays:
-        if type(x) is not Array or x._dtype is not first._dtype or x._device is not first._device:
-            return None
-        if x._data.shape != shape:
-            return None
-        natives.append(x._data)
-    return natives
-
-
 def stack(arrays: tuple[Array, ...] | list[Array], /, *, axis: int = 0) -> Array:
     """Join arrays of one shape along a new axis.
 
@@ -125,9 +123,6 @@ def stack(arrays: tuple[Array, ...] | list[Array], /, *, axis: int = 0) -> Array
     Array([[1, 3],
            [2, 4]], dtype=int64)
     """
-    if type(axis) is int and not axis and not TRACING and (natives := _natives_alike(arrays)):
-        first = arrays[0]
-        return native_result(first._device._ops["stack"](*natives, 0), first._dtype, first._device)
     parts, dtype = joinable("stack", arrays, for_promotion)
     axis = as_axis("stack", axis, parts[0]._data.ndim + 1)
     shape = parts[0]._data.shape
@@ -140,8 +135,9 @@ def stack(arrays: tuple[Array, ...] | list[Array], /, *, axis: int = 0) -> Array
 def unstack(x: Array, /, *, axis: int = 0) -> tuple[Array, ...]:
     """Views of each slice of `x` along `axis`: the inverse of `stack`."""
     require_array("unstack", x)
-    axis = as_axis("unstack", axis, x.ndim)
-    return tuple(x[(slice(None),) * axis + (position, ...)] for position in range(x.shape[axis]))
+    axis = as_axis("unstack", axis, x._data.ndim)
+    before = (_FORWARDS,) * axis
+    return tuple([x[(*before, position, ...)] for position in range(x._data.shape[axis])])
 
 
 def expand_dims(x: Array, /, axis: int | tuple[int, ...]) -> Array:
@@ -151,31 +147,35 @@ def expand_dims(x: Array, /, axis: int | tuple[int, ...]) -> Array:
     shape = list(x._data.shape)
     for position in sorted(as_axes("expand_dims", given, len(shape) + len(given))):
         shape.insert(position, 1)
-    return apply(primitives.RESHAPE, x, tuple(shape))
+    return viewed(primitives.RESHAPE, x, tuple(shape))
 
 
 def squeeze(x: Array, /, axis: int | tuple[int, ...]) -> Array:
     """A view of `x` without the given axes, which must have size 1."""
     require_array("squeeze", x)
-    axes = as_axes("squeeze", int_or_ints("squeeze", "axis", axis), x.ndim)
-    for each in axes:
-        if x.shape[each] != 1:
+    shape = x._data.shape
+    axes = as_axes("squeeze", as_int("squeeze", "axis", axis) if axis is None else axis, len(shape))
+    for each in sorted(axes, reverse=True) if len(axes) > 1 else axes:
+        if shape[each] != 1:
             raise ValueError(f"squeeze: axis {each} of shape {x.shape} does not have size 1.")
-    return reshaped(x, tuple(size for each, size in enumerate(x.shape) if each not in axes))
+        shape = shape[:each] + shape[each + 1 :]
+    return reshaped(x, shape)
 
 
 def flip(x: Array, /, *, axis: int | tuple[int, ...] | None = None) -> Array:
     """A view of `x` in reverse order along `axis`, or along every axis."""
     require_array("flip", x)
-    axes = as_axes("flip", axis, x.ndim)
-    return sliced(x, tuple(line[::-1] if each in axes else line for each, line in enumerate(whole(x.shape))))
+    parts = [_FORWARDS] * x._data.ndim
+    for each in as_axes("flip", axis, len(parts)):
+        parts[each] = _BACKWARDS
+    return cut(x, parts)
 
 
 def moveaxis(x: Array, source: int | tuple[int, ...], destination: int | tuple[int, ...], /) -> Array:
     """A view of `x` with the axes `source` at the positions `destination`, and the others in their order."""
     require_array("moveaxis", x)
-    origins = as_axes("moveaxis", int_or_ints("moveaxis", "source", source), x.ndim)
-    targets = as_axes("moveaxis", int_or_ints("moveaxis", "destination", destination), x.ndim)
+    origins = as_axes("moveaxis", int_or_ints("moveaxis", "source", source), x._data.ndim)
+    targets = as_axes("moveaxis", int_or_ints("moveaxis", "destination", destination), x._data.ndim)
     if len(origins) != len(targets):
         raise ValueError(f"moveaxis: source {source} and destination {destination} name different numbers of axes.")
     return moved(x, origins, targets)
@@ -184,8 +184,8 @@ def moveaxis(x: Array, source: int | tuple[int, ...], destination: int | tuple[i
 def permute_dims(x: Array, /, axes: tuple[int, ...]) -> Array:
     """A view of `x` whose axis ``i`` is the axis ``axes[i]`` of `x`."""
     require_array("permute_dims", x)
-    order = as_axes("permute_dims", as_ints("permute_dims", "axes", axes), x.ndim)
-    if len(order) != x.ndim:
+    order = as_axes("permute_dims", as_ints("permute_dims", "axes", axes), x._data.ndim)
+    if len(order) != x._data.ndim:
         raise ValueError(f"permute_dims: axes {axes} must name each of the {x.ndim} axes once.")
     return permuted(x, order)
 
@@ -214,21 +214,12 @@ def reshape(x: Array, /, shape: tuple[int, ...], *, copy: bool | None = None) ->
     """
     if type(x) is not Array:
         raise not_an_array("reshape", x)
-    if type(shape) is tuple and copy is None and not TRACING:
-        count = 1
-        for size in shape:
-            if type(size) is not int or size < 0:
-                break
-            count *= size
-        else:
-            if count == x._data.size:
-                return native_result(x._device._ops["reshape"](x._data, shape), x._dtype, x._device)
     shape = as_ints("reshape", "shape", shape)
     for size in shape:
         if size < 0:
             shape = _resolved(x._data.shape, shape)
             break
-    result = apply(primitives.RESHAPE, x, shape)
+    result = viewed(primitives.RESHAPE, x, shape)
     if copy is None:
         return result
     if tracing.active() is not None:
@@ -268,7 +259,7 @@ def repeat(x: Array, repeats: int | Array, /, *, axis: int | None = None) -> Arr
     require_array("repeat", x)
     if axis is None:
         x, axis = reshaped(x, (x.size,)), 0
-    axis = as_axis("repeat", axis, x.ndim)
+    axis = as_axis("repeat", axis, x._data.ndim)
     if not isinstance(repeats, Array):
         return apply(REPEAT, x, as_count("repeat", "repeats", repeats), axis)
     counts = cast(accepted("repeat", repeats, INTEGER, "repeats"), int64)
@@ -299,7 +290,7 @@ def roll(x: Array, /, shift: int | tuple[int, ...], *, axis: int | tuple[int, ..
     """
     require_array("roll", x)
     shifts = int_or_ints("roll", "shift", shift)
-    if isinstance(shift, tuple | list) and (not isinstance(axis, tuple | list) or len(axis) != len(shifts)):
+    if isinstance(shift, (tuple, list)) and (not isinstance(axis, (tuple, list)) or len(axis) != len(shifts)):
         raise ValueError(f"roll: a tuple of shifts needs a tuple of as many axes, got shift={shift} and axis={axis}.")
     source = reshaped(x, (x.size,)) if axis is None else x
     axes = (0,) if axis is None else tuple(as_axis("roll", each, x.ndim) for each in int_or_ints("roll", "axis", axis))

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from .._array.arithmetic import unary
 from .._array.array import Array
-from .._array.dispatch import apply, cast, native_result
+from .._array.dispatch import apply, cast
 from .._array.operands import accepted
 from .._array.views import reshaped
 from .._core import primitives
@@ -15,12 +15,12 @@ from .._core.dtypes import FLOATING, REAL_OF
 from .._core.ops import Composite
 from .._core.promotion import plain_number
 from .._core.shapes import ALL_AXES, as_axes, reduced
-from .._core.values import TRACING
 from .creation import zeros
 from .decompositions import matrices, svdvals
 from .elementwise import imag, real
+from .reducing import choice, reduction
 from .searching import count_nonzero, where
-from .statistical import require_elements, sum
+from .statistical import sum
 
 Axes = tuple[int, ...]
 
@@ -36,8 +36,7 @@ EUCLIDEAN_NORM = Composite("euclidean_norm", _root_sum_of_squares, accepts=FLOAT
 def _extreme(function: str, sizes: Array, axes: Axes, keepdims: bool, largest: bool) -> Array:
     if largest and not sizes.size:
         return zeros(reduced(sizes.shape, axes, keepdims), dtype=sizes._dtype, device=sizes._device)
-    require_elements(function, sizes.shape, axes)
-    return apply(primitives.MAX if largest else primitives.MIN, sizes, axes, keepdims)
+    return choice(function, primitives.MAX if largest else primitives.MIN, sizes, axes, keepdims)
 
 
 def _power(sizes: Array, exponent: float) -> Array:
@@ -65,15 +64,11 @@ def vector_norm(
     >>> xp.linalg.vector_norm(xp.asarray([3.0, -4.0]))
     Array(5., dtype=float64)
     """
-    if type(x) is Array and x._dtype._kind == "f" and axis is None and type(ord) is int and ord == 2 and not TRACING:
-        data, device = x._data, x._device
-        norm = device._ops["euclidean_norm"](data, ALL_AXES[data.ndim], bool(keepdims))
-        return native_result(norm, x._dtype, device)
-    x = accepted("vector_norm", x, FLOATING)
-    axes, keepdims = as_axes("vector_norm", axis, x._data.ndim), bool(keepdims)
     order = ord if type(ord) is int else _as_order(ord)
     if order == 2:
-        return apply(EUCLIDEAN_NORM, x, axes, keepdims)
+        return reduction("vector_norm", EUCLIDEAN_NORM, x, axis, keepdims)
+    x = accepted("vector_norm", x, FLOATING)
+    axes, keepdims = as_axes("vector_norm", axis, x._data.ndim), bool(keepdims)
     if order is None or math.isnan(order):
         raise ValueError(f"vector_norm: ord must be a real number or an infinity, got {ord!r}.")
     if order == 0:
@@ -97,13 +92,13 @@ def matrix_norm(
         give the largest absolute column sum, singular value and absolute row sum; their negatives give the smallest.
     """
     x = matrices("matrix_norm", x)
-    axes, order = (x.ndim - 2, x.ndim - 1), _as_order(ord)
+    axes = ALL_AXES[x._data.ndim][-2:]
     name = ord if isinstance(ord, str) else None
     if ord is None or name == "fro":
         return apply(EUCLIDEAN_NORM, x, axes, bool(keepdims))
     if name == "nuc":
         norm = sum(svdvals(x), axis=-1)
-    elif order is not None and abs(order) in (1, 2, math.inf):
+    elif (order := _as_order(ord)) is not None and abs(order) in (1, 2, math.inf):
         sizes = svdvals(x) if abs(order) == 2 else sum(abs(x), axis=-2 if abs(order) == 1 else -1)
         norm = _extreme("matrix_norm", sizes, axes[:1], False, order > 0)
     else:

@@ -5,14 +5,13 @@ from __future__ import annotations
 from typing import Literal
 
 from .._array.array import Array, Operand, RealOperand
-from .._array.dispatch import apply, apply_many, apply_multi, cast, native_result, scalar_array
+from .._array.dispatch import apply, apply_many, apply_multi, cast, scalar_array
 from .._array.operands import (
     accepted,
     apply_promoting,
     for_promotion,
     operand_array,
     operand_pair,
-    plain_operand,
     require_array,
     require_values,
     same_device,
@@ -21,19 +20,19 @@ from .._array.views import as_indices, picked, reshaped
 from .._core import primitives
 from .._core.dtypes import ANY, BOOLEAN, INTEGER, REAL, bool_, int64
 from .._core.ops import Composite, Op
-from .._core.shapes import as_axes, as_axis
-from .._core.values import TRACING
-from .statistical import require_elements
+from .._core.shapes import ALL_AXES, as_axis
+from .reducing import reduction, require_elements
 
 
 def _extreme_position(op: Op, x: Array, axis: int | None, keepdims: bool) -> Array:
     x = accepted(op.name, x, op.accepts)
+    shape = x._data.shape
     if axis is None:
-        require_elements(op.name, x.shape, range(x.ndim))
-        position = apply(op, reshaped(x, (x.size,)), 0, False)
-        return reshaped(position, (1,) * x.ndim) if keepdims else position
-    axis = as_axis(op.name, axis, x.ndim)
-    require_elements(op.name, x.shape, (axis,))
+        require_elements(op.name, shape, ALL_AXES[len(shape)])
+        position = apply(op, x if len(shape) == 1 else reshaped(x, (x.size,)), 0, False)
+        return reshaped(position, (1,) * len(shape)) if keepdims else position
+    axis = as_axis(op.name, axis, len(shape))
+    require_elements(op.name, shape, (axis,))
     return apply(op, x, axis, bool(keepdims))
 
 
@@ -56,8 +55,7 @@ COUNT_NONZERO = Composite(
 
 def count_nonzero(x: Array, /, *, axis: int | tuple[int, ...] | None = None, keepdims: bool = False) -> Array:
     """The number of elements that are not zero or False, over `axis` or the whole array."""
-    require_array("count_nonzero", x)
-    return apply(COUNT_NONZERO, x, as_axes("count_nonzero", axis, x.ndim), bool(keepdims))
+    return reduction("count_nonzero", COUNT_NONZERO, x, axis, keepdims)
 
 
 def nonzero(x: Array, /) -> tuple[Array, ...]:
@@ -71,7 +69,7 @@ def nonzero(x: Array, /) -> tuple[Array, ...]:
     (Array([1, 3], dtype=int64),)
     """
     require_array("nonzero", x)
-    if not x.ndim:
+    if not x._data.ndim:
         raise ValueError("nonzero: x must have at least one dimension, got a 0-d array.\nUse xp.reshape(x, (1,)).")
     require_values("nonzero", x)
     return apply_multi(primitives.NONZERO, (x,))
@@ -90,7 +88,7 @@ def searchsorted(
     Array(3, dtype=int64)
     """
     require_array("searchsorted", x1, "x1")
-    if x1.ndim != 1:
+    if x1._data.ndim != 1:
         raise ValueError(f"searchsorted: x1 must be 1-D, got shape {x1.shape}.")
     if side not in ("left", "right"):
         raise ValueError(f"searchsorted: side must be 'left' or 'right', got {side!r}.")
@@ -115,22 +113,7 @@ def where(condition: Array, x1: Operand, x2: Operand, /) -> Array:
     """
     if type(condition) is not Array or condition._dtype is not bool_:
         accepted("where", condition, BOOLEAN, "condition")
-    if type(x1) is Array and type(x2) is Array and x1._dtype is x2._dtype:
-        device = condition._device
-        if x1._device is device and x2._device is device and not TRACING:
-            try:
-                return native_result(device._ops["where"](condition._data, x1._data, x2._data), x1._dtype, device)
-            except ValueError:
-                primitives.WHERE.result_shape(condition.shape, x1.shape, x2.shape)
-                raise
-        return apply_many(primitives.WHERE, (condition, x1, x2))
-    if type(x1) is Array and (number := plain_operand(x2, x1._dtype)) is not None:
-        return apply_many(primitives.WHERE, (condition, x1, scalar_array(number, x1._dtype, x1._device)))
-    if type(x2) is Array and (number := plain_operand(x1, x2._dtype)) is not None:
-        return apply_many(primitives.WHERE, (condition, scalar_array(number, x2._dtype, x2._device), x2))
     first, second, dtype, device = operand_pair("where", x1, x2, ANY)
-    choices = [
-        for_promotion(each, dtype) if type(each) is Array else scalar_array(each, dtype, device)
-        for each in (first, second)
-    ]
-    return apply_promoting(primitives.WHERE, (condition, *choices), dtype)
+    first = for_promotion(first, dtype) if type(first) is Array else scalar_array(first, dtype, device)
+    second = for_promotion(second, dtype) if type(second) is Array else scalar_array(second, dtype, device)
+    return apply_promoting(primitives.WHERE, (condition, first, second), dtype)

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from .._array.array import Array
-from .._array.dispatch import apply, native_result
+from .._array.dispatch import apply
 from .._array.operands import accepted
 from .._core import primitives
 from .._core.dtypes import REAL
 from .._core.shapes import as_axis
-from .._core.values import TRACING
 
 
 def argsort(x: Array, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Array:
@@ -30,8 +29,5 @@ def sort(x: Array, /, *, axis: int = -1, descending: bool = False, stable: bool 
 
     With `stable`, 0.0 and -0.0 keep their order.
     """
-    if type(x) is not Array or x._dtype not in REAL.members:
-        x = accepted("sort", x, REAL)
-    if type(axis) is int and axis == -1 and descending is False and not TRACING and (ndim := x._data.ndim):
-        return native_result(x._device._ops["sort"](x._data, ndim - 1, False, bool(stable)), x._dtype, x._device)
+    x = accepted("sort", x, REAL)
     return apply(primitives.SORT, x, as_axis("sort", axis, x._data.ndim), bool(descending), bool(stable))

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import builtins
 import math
-from collections.abc import Iterable
 from typing import Any
 
 from .._array.arithmetic import unary
 from .._array.array import Array
-from .._array.dispatch import apply, apply_many, cast, native_result, scalar_array
+from .._array.dispatch import apply, apply_many, cast, scalar_array
 from .._array.operands import accepted, require_array
 from .._array.views import broadcasted
 from .._core import primitives
@@ -17,20 +15,12 @@ from .._core.devices import dtype_on
 from .._core.dtypes import FLOATING, FROM_NUMPY, NUMERIC, REAL_FLOATING, DType, int64, uint64
 from .._core.ops import Composite, Op
 from .._core.promotion import admit
-from .._core.shapes import ALL_AXES, Shape, as_axes, reduced, with_size
-from .._core.values import TRACING
+from .._core.shapes import Shape, as_axes, reduced, with_size
+from .creation import full
 from .elementwise import imag, real
 from .indexing import required_axis
-
-Axis = int | tuple[int, ...] | None
-
-
-def require_elements(function: str, shape: Shape, axes: Iterable[int]) -> None:
-    if 0 in shape and builtins.any(shape[axis] == 0 for axis in axes):
-        raise ValueError(
-            f"{function}: there are no elements to choose from in an array of shape {shape}.\n"
-            "Handle the empty case first, by testing x.size."
-        )
+from .reducing import Axis, choice, reduction
+from .searching import where
 
 
 def accumulator(function: str, x: Array, dtype: DType | None) -> DType:
@@ -72,12 +62,7 @@ def sum(x: Array, /, *, axis: Axis = None, dtype: DType | None = None, keepdims:
     >>> xp.sum(xp.asarray([[1, 2], [3, 4]], dtype=xp.int8), axis=0)
     Array([4, 6], dtype=int64)
     """
-    if type(x) is Array and dtype is None and x._dtype in FLOATING.members and not TRACING:
-        data, device = x._data, x._device
-        total = device._ops["sum"](data, as_axes("sum", axis, data.ndim), bool(keepdims))
-        return native_result(total, x._dtype, device)
-    dtype = accumulator("sum", x, dtype)
-    return apply(SUM_AS, x, as_axes("sum", axis, x._data.ndim), bool(keepdims), dtype._numpy)
+    return reduction("sum", SUM_AS, x, axis, keepdims, accumulator("sum", x, dtype)._numpy)
 
 
 PROD_AS = _widening(primitives.PROD)
@@ -85,25 +70,17 @@ PROD_AS = _widening(primitives.PROD)
 
 def prod(x: Array, /, *, axis: Axis = None, dtype: DType | None = None, keepdims: bool = False) -> Array:
     """The product of a numeric array over `axis`, or over all of it. The arguments are those of `sum`."""
-    dtype = accumulator("prod", x, dtype)
-    return apply(PROD_AS, x, as_axes("prod", axis, x._data.ndim), bool(keepdims), dtype._numpy)
-
-
-def _extreme(op: Op, x: Array, axis: Axis, keepdims: bool) -> Array:
-    x = accepted(op.name, x, op.accepts)
-    axes = as_axes(op.name, axis, x._data.ndim)
-    require_elements(op.name, x._data.shape, axes)
-    return apply(op, x, axes, bool(keepdims))
+    return reduction("prod", PROD_AS, x, axis, keepdims, accumulator("prod", x, dtype)._numpy)
 
 
 def max(x: Array, /, *, axis: Axis = None, keepdims: bool = False) -> Array:
     """The largest real value over `axis`, or over the whole array. It is NaN if any is; no values is an error."""
-    return _extreme(primitives.MAX, x, axis, keepdims)
+    return choice("max", primitives.MAX, x, axis, keepdims)
 
 
 def min(x: Array, /, *, axis: Axis = None, keepdims: bool = False) -> Array:
     """The smallest real value over `axis`, or over the whole array. It is NaN if any is; no values is an error."""
-    return _extreme(primitives.MIN, x, axis, keepdims)
+    return choice("min", primitives.MIN, x, axis, keepdims)
 
 
 def _count(shape: Shape, axes: tuple[int, ...]) -> int:
@@ -111,8 +88,6 @@ def _count(shape: Shape, axes: tuple[int, ...]) -> int:
 
 
 def _all_nan(x: Array, axes: tuple[int, ...], keepdims: bool) -> Array:
-    from .creation import full
-
     nan = complex(math.nan, math.nan) if x._dtype._kind == "c" else math.nan
     return full(reduced(x.shape, axes, keepdims), nan, dtype=x._dtype, device=x._device)
 
@@ -124,8 +99,6 @@ def _mean(x: Array, axes: tuple[int, ...], keepdims: bool, count: int) -> Array:
 
 def _from_parts(re: Array, im: Array) -> Array:
     """``re + im * 1j``, without the NaN real part that the product has where `im` is not finite."""
-    from .searching import where
-
     imaginary = where(im != im, complex(0, math.nan), im * 1j)
     for infinity in (math.inf, -math.inf):
         imaginary = where(im == infinity, complex(0, infinity), imaginary)
@@ -144,10 +117,6 @@ def _statistic_input(op: Op, function: str, x: Array) -> Array:
 
 def mean(x: Array, /, *, axis: Axis = None, keepdims: bool = False) -> Array:
     """The arithmetic mean of a floating-point array over `axis`, or over all of it. No values give NaN."""
-    if type(x) is Array and axis is None and x._dtype in FLOATING.members and not TRACING and x._data.size:
-        data, device = x._data, x._device
-        average = device._ops["mean"](data, ALL_AXES[data.ndim], bool(keepdims), data.size)
-        return native_result(average, x._dtype, device)
     x = _statistic_input(MEAN, "mean", x)
     shape = x._data.shape
     axes = as_axes("mean", axis, len(shape))
@@ -165,10 +134,10 @@ VAR = Composite("var", _var, accepts=REAL_FLOATING)
 
 def _variance(function: str, x: Array, axis: Axis, correction: float, keepdims: bool) -> Array:
     x = _statistic_input(VAR, function, x)
-    axes = as_axes(function, axis, x.ndim)
-    if isinstance(correction, bool | Array) or not hasattr(correction, "__float__"):
+    axes = as_axes(function, axis, x._data.ndim)
+    if isinstance(correction, (bool, Array)) or not hasattr(correction, "__float__"):
         raise TypeError(f"{function}: correction must be an int or a float, got {correction!r}.")
-    count = _count(x.shape, axes)
+    count = _count(x._data.shape, axes)
     if not count or not count > correction:
         return _all_nan(x, axes, keepdims)
     return apply(VAR, x, axes, bool(keepdims), count, count - float(correction))
@@ -194,7 +163,7 @@ def std(x: Array, /, *, axis: Axis = None, correction: int | float = 0.0, keepdi
 
 def _scan(op: Op, identity: int, x: Array, axis: int | None, dtype: DType | None, include_initial: bool) -> Array:
     dtype = accumulator(op.name, x, dtype)
-    axis = required_axis(op.name, axis, x.ndim)
+    axis = required_axis(op.name, axis, x._data.ndim)
     running = apply(op, cast(x, dtype), axis)
     if not include_initial:
         return running

@@ -3,26 +3,24 @@
 from __future__ import annotations
 
 from .._array.array import Array
-from .._array.dispatch import apply
 from .._array.operands import accepted, require_array, same_device
 from .._array.transfer import copy_of
 from .._array.views import along
 from .._core import primitives
 from .._core.dtypes import NUMERIC
-from .._core.shapes import as_axes, as_axis, as_count, with_size
+from .._core.shapes import as_axis, as_count, with_size
 from .manipulation import concat
+from .reducing import reduction
 
 
 def all(x: Array, /, *, axis: int | tuple[int, ...] | None = None, keepdims: bool = False) -> Array:
     """Whether every element over `axis`, or of the whole array, is nonzero. NaN is nonzero; no elements give True."""
-    require_array("all", x)
-    return apply(primitives.ALL, x, as_axes("all", axis, x.ndim), bool(keepdims))
+    return reduction("all", primitives.ALL, x, axis, keepdims)
 
 
 def any(x: Array, /, *, axis: int | tuple[int, ...] | None = None, keepdims: bool = False) -> Array:
     """Whether some element over `axis`, or of the whole array, is nonzero. NaN is nonzero; no elements give False."""
-    require_array("any", x)
-    return apply(primitives.ANY, x, as_axes("any", axis, x.ndim), bool(keepdims))
+    return reduction("any", primitives.ANY, x, axis, keepdims)
 
 
 def diff(
@@ -36,7 +34,7 @@ def diff(
     Array([3, 5, 7], dtype=int64)
     """
     require_array("diff", x)
-    axis, n = as_axis("diff", axis, x.ndim), as_count("diff", "n", n)
+    axis, n = as_axis("diff", axis, x._data.ndim), as_count("diff", "n", n)
     for name, edge in (("prepend", prepend), ("append", append)):
         if edge is not None:
             require_array("diff", edge, name)
@@ -53,6 +51,6 @@ def diff(
                 )
     parts = [accepted("diff", part, NUMERIC) for part in (prepend, x, append) if part is not None]
     x = concat(parts, axis=axis) if len(parts) > 1 else parts[0] if n else copy_of(parts[0])
-    for _ in range(min(n, x.shape[axis] + 1)):
+    for _ in range(min(n, x._data.shape[axis] + 1)):
         x = along(x, axis, slice(1, None)) - along(x, axis, slice(None, -1))
     return x

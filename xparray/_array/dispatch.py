@@ -1,13 +1,13 @@
 """How a call reaches an op: operand checks, then the native function or the thread's trace.
 
-`unary`, `binary` and `apply` are the hot paths, so each builds its result inline. The commonest functions begin with a
-shortcut past `apply`: when nothing traces and the arguments are plainly valid, they call the native table themselves.
-A shortcut refuses nothing, so every rule and message stays on the general way.
+Each function here is the last step of many calls, so it builds its result inline. A quick path, of which each family of
+ops has one, refuses nothing: whatever it does not recognise goes the general way, with its rules and messages.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import repeat
 from typing import Any, NoReturn
 
 from .._core import primitives
@@ -82,7 +82,11 @@ def apply_many(op: Op, arrays: Sequence[Array], *params: Any) -> Array:
         data = device._ops[op.name](*natives)
     except Exception as error:
         explain(op, arrays, params, error)
-    return native_result(data, op.results[arrays[op.lead]._dtype], device)
+    result = _new(Array)
+    result._data = data if type(data) is device._array_type else device._backend.adopt(data)
+    result._dtype = op.results[arrays[op.lead]._dtype]
+    result._device = device
+    return result
 
 
 def apply_multi(op: Op, arrays: Sequence[Array], *params: Any) -> tuple[Array, ...]:
@@ -95,19 +99,21 @@ def apply_multi(op: Op, arrays: Sequence[Array], *params: Any) -> tuple[Array, .
     except Exception as error:
         explain(op, arrays, params, error)
     dtypes = op.results[arrays[0]._dtype]
-    if type(dtypes) is not tuple:
-        dtypes = (dtypes,) * len(parts)
-    return tuple(from_native(device._backend.adopt(part), dtype, device) for part, dtype in zip(parts, dtypes))
+    dtypes = dtypes if type(dtypes) is tuple else repeat(dtypes)
+    return tuple(map(native_result, parts, dtypes, repeat(device)))
 
 
-def create(op: Op, dtype: DType, device: Device, *params: Any) -> Array:
-    """Apply an op that has no operands. If it is composite, its decomposition takes the device first."""
+def create(op: Op, device: Device, *params: Any) -> Array:
+    """Apply an op that has no operands, and whose last parameter is a NumPy dtype.
+
+    If it is composite, its decomposition takes the device first.
+    """
     if TRACING and (trace := this_thread.trace) is not None:
         if isinstance(op, Composite):
             return wrap(unwrap(op.decompose(device, *params)))
         return trace.apply(op, (), device, params)  # type: ignore[no-any-return]
     result = _new(Array)
     result._data = device._ops[op.name](*params)
-    result._dtype = dtype
+    result._dtype = FROM_NUMPY[params[-1]]
     result._device = device
     return result

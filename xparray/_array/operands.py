@@ -57,10 +57,11 @@ def same_device(function: str, arrays: Sequence[Array]) -> Device:
 
 def promoted(function: str, x1: Array, x2: Array, category: Category) -> tuple[Array, Array]:
     """Check two arrays that must share a device and an accepted dtype, and cast them to it."""
-    require_array(function, x1, "x1")
-    require_array(function, x2, "x2")
-    dtype = common_dtype(function, x1, x2, category)
-    return cast(x1, dtype), cast(x2, dtype)
+    if type(x1) is not Array or type(x2) is not Array:
+        require_array(function, x1, "x1")
+        require_array(function, x2, "x2")
+    dtype = operand_pair(function, x1, x2, category)[2]
+    return (x1, x2) if x1._dtype is dtype is x2._dtype else (cast(x1, dtype), cast(x2, dtype))
 
 
 def as_operand(function: str, operand: object, device: Device) -> Array | Number:
@@ -92,12 +93,10 @@ def operand_array(operand: Array | Number, dtype: DType, device: Device) -> Arra
     return cast(operand, dtype) if isinstance(operand, Array) else scalar_array(operand, dtype, device)
 
 
-def common_dtype(function: str, x1: Array | Number, x2: Array | Number, category: Category) -> DType:
+def _common_dtype(function: str, x1: Array | Number, x2: Array | Number, category: Category) -> DType:
     """The dtype in which two checked operands, one of them an array, are combined."""
     if isinstance(x1, Array) and isinstance(x2, Array):
-        device = same_device(function, (x1, x2))
-        if x1._dtype is x2._dtype and x1._dtype in category.members:
-            return x1._dtype
+        device = x1._device
         dtype = promote(function, x1._dtype, x2._dtype)
     else:
         array: Any = x1 if isinstance(x1, Array) else x2
@@ -111,15 +110,18 @@ def common_dtype(function: str, x1: Array | Number, x2: Array | Number, category
 
 def operand_pair(function: str, x1: Any, x2: Any, category: Category) -> tuple[Any, Any, DType, Device]:
     """Check two operands of which one may be a scalar. Gives them, their common dtype and their device."""
-    if type(x1) is Array:
-        device = x1._device
-        x2 = as_operand(function, x2, device)
-    elif type(x2) is Array:
-        device = x2._device
-        x1 = as_operand(function, x1, device)
-    else:
+    array, other = (x1, x2) if type(x1) is Array else (x2, x1)
+    if type(array) is not Array:
         raise not_an_array(function, x1, "x1")
-    dtype = common_dtype(function, x1, x2, category)
+    dtype, device = array._dtype, array._device
+    if dtype in category.members:
+        if type(other) is Array:
+            if other._dtype is dtype and other._device is device:
+                return x1, x2, dtype, device
+        elif (number := plain_operand(other, dtype)) is not None:
+            return (x1, number, dtype, device) if array is x1 else (number, x2, dtype, device)
+    x1, x2 = as_operand(function, x1, device), as_operand(function, x2, device)
+    dtype = _common_dtype(function, x1, x2, category)
     if type(x1) is not Array:
         x1 = fit_scalar(function, x1, dtype)
     elif type(x2) is not Array:

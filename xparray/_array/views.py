@@ -9,13 +9,17 @@ from .._core import primitives
 from .._core.devices import Device
 from .._core.dtypes import int64, uint64
 from .._core.ops import Op
-from .._core.shapes import Shape, inverse_permutation, with_size, without_ones
+from .._core.shapes import ALL_AXES, Shape, inverse_permutation, with_size, without_ones
+from .._core.values import TRACING
 from .arithmetic import binary
 from .array import Array
-from .dispatch import apply, apply_many, cast, create
+from .dispatch import apply, apply_many, cast, create, native_result
 from .tracing import read_only
 
 Selection = tuple[range, ...]  # the positions taken along each axis
+# By the number of axes, their order in a transposed stack of matrices.
+_TRANSPOSED = [axes[:-2] + axes[:-3:-1] for axes in ALL_AXES]
+_new = object.__new__
 
 
 def whole(shape: Shape) -> Selection:
@@ -37,47 +41,75 @@ def picked(function: str, op: Op, arrays: Sequence[Array], *params: Any) -> Arra
 
 def iota(size: int, device: Device, axis: int = 0, ndim: int = 1) -> Array:
     """The int64 values ``0..size-1``, laid along `axis` of `ndim` axes."""
-    return reshaped(create(primitives.IOTA, int64, device, size, int64._numpy), with_size((1,) * ndim, axis, size))
+    line = create(primitives.IOTA, device, size, int64._numpy)
+    return line if ndim == 1 else viewed(primitives.RESHAPE, line, with_size((1,) * ndim, axis, size))
+
+
+def viewed(op: Op, x: Array, layout: Any) -> Array:
+    """`apply` for a view, which has one parameter and keeps the dtype. This is the quick path of that family."""
+    if not TRACING:
+        device = x._device
+        try:
+            data = device._ops[op.name](x._data, layout)
+        except (RuntimeError, ValueError):
+            pass  # the general way words the refusal
+        else:
+            result = _new(Array)
+            result._data = data if type(data) is device._array_type else device._backend.adopt(data)
+            result._dtype = x._dtype
+            result._device = device
+            return result
+    return apply(op, x, layout)
 
 
 # Each of these may return `x` itself.
 
 
 def reshaped(x: Array, shape: Shape) -> Array:
-    return x if x._data.shape == shape else apply(primitives.RESHAPE, x, shape)
+    return x if x._data.shape == shape else viewed(primitives.RESHAPE, x, shape)
 
 
 def broadcasted(x: Array, shape: Shape) -> Array:
-    return x if x._data.shape == shape else apply(primitives.BROADCAST_TO, x, shape)
+    return x if x._data.shape == shape else viewed(primitives.BROADCAST_TO, x, shape)
 
 
 def permuted(x: Array, axes: Sequence[int]) -> Array:
-    return x if list(axes) == list(range(len(axes))) else apply(primitives.PERMUTE_DIMS, x, tuple(axes))
+    order = tuple(axes)
+    return x if order == ALL_AXES[len(order)] else viewed(primitives.PERMUTE_DIMS, x, order)
 
 
 def transposed(x: Array) -> Array:
     ndim = x._data.ndim
     if ndim < 2:
         raise ValueError(f"matrix_transpose: expected a matrix or a stack of them, got shape {x.shape}.")
-    return apply(primitives.PERMUTE_DIMS, x, (*range(ndim - 2), ndim - 1, ndim - 2))
+    return viewed(primitives.PERMUTE_DIMS, x, _TRANSPOSED[ndim])
 
 
 def moved(x: Array, source: Sequence[int], destination: Sequence[int]) -> Array:
     """`x` with the axes `source` at the positions `destination`."""
-    order = [axis for axis in range(x.ndim) if axis not in source]
+    if source == destination:
+        return x
+    order = [axis for axis in range(x._data.ndim) if axis not in source]
     for position, axis in sorted(zip(destination, source)):
         order.insert(position, axis)
     return permuted(x, order)
 
 
 def sliced(x: Array, selected: Selection) -> Array:
-    return x if selected == whole(x._data.shape) else apply(primitives.SLICE, x, selected)
+    return x if selected == whole(x._data.shape) else viewed(primitives.SLICE, x, selected)
+
+
+def cut(x: Array, parts: Sequence[slice]) -> Array:
+    """`x` sliced along its leading axes. The slices may reach beyond them."""
+    if not TRACING:
+        return native_result(x._device._ops["index"](x._data, (*parts, ...)), x._dtype, x._device)
+    selected = whole(x._data.shape)
+    return sliced(x, (*(line[part] for line, part in zip(selected, parts)), *selected[len(parts) :]))
 
 
 def along(x: Array, axis: int, part: slice) -> Array:
     """`x` sliced along one axis."""
-    selected = whole(x._data.shape)
-    return sliced(x, (*selected[:axis], selected[axis][part], *selected[axis + 1 :]))
+    return cut(x, (slice(None),) * axis + (part,))
 
 
 def with_slice(x: Array, value: Array, selected: Selection) -> Array:

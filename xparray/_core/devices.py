@@ -75,7 +75,7 @@ _default: ContextVar[Device | None] = ContextVar("xparray_device", default=None)
 chosen_device = _default.get
 
 
-# The process default once it has been asked for, where a shortcut can read it without a call.
+# The process default once it has been asked for, where a quick path can read it without a call.
 PROCESS_DEVICE: list[Device | None] = [None]
 
 

@@ -8,6 +8,7 @@ from .dtypes import BY_NAME, COMPLEX_OF, FROM_NUMPY, Category, DType, bool_, flo
 from .strictness import non_portable
 
 Number = bool | int | float | complex
+_NUMBER_TYPES = (float, int, bool, complex)
 _FAMILY = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 2}
 
 
@@ -43,7 +44,9 @@ def promote(function: str, a: DType, b: DType, names: tuple[str, str] = ("x1", "
 
 def plain_number(value: object) -> Number | None:
     """`value` as an exact bool, int, float or complex, or None if it is an instance of none of them."""
-    for kind in (bool, int, float, complex):
+    if type(value) in _NUMBER_TYPES:
+        return value  # type: ignore[return-value]
+    for kind in _NUMBER_TYPES:
         if isinstance(value, kind):
             return kind(value)  # type: ignore[arg-type]
     return None

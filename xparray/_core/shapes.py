@@ -23,7 +23,7 @@ def as_int(function: str, name: str, value: Any) -> int:
 
 
 def as_count(function: str, name: str, value: Any) -> int:
-    count = as_int(function, name, value)
+    count = value if type(value) is int else as_int(function, name, value)
     if count < 0:
         raise ValueError(f"{function}: {name} must not be negative, got {count}.")
     return count
@@ -45,6 +45,8 @@ def as_ints(function: str, name: str, values: Any) -> tuple[int, ...]:
 
 
 def int_or_ints(function: str, name: str, values: Any) -> tuple[int, ...]:
+    if type(values) is int:
+        return (values,)
     return as_ints(function, name, values) if isinstance(values, (tuple, list)) else (as_int(function, name, values),)
 
 
@@ -77,9 +79,12 @@ def as_axes(function: str, axis: Any, ndim: int) -> tuple[int, ...]:
         return ALL_AXES[ndim]
     if type(axis) is int and -ndim <= axis < ndim:
         return (axis + ndim if axis < 0 else axis,)
-    axes = tuple([as_axis(function, each, ndim) for each in int_or_ints(function, "axis", axis)])
-    if len(set(axes)) != len(axes):
-        raise ValueError(f"{function}: the same axis appears twice in {axis}.")
+    axes: tuple[int, ...] = ()
+    for each in int_or_ints(function, "axis", axis):
+        position = each if 0 <= each < ndim else as_axis(function, each, ndim)
+        if position in axes:
+            raise ValueError(f"{function}: the same axis appears twice in {axis}.")
+        axes += (position,)
     return axes
 
 
@@ -87,7 +92,8 @@ def broadcast(*shapes: Shape) -> Shape:
     """The shape that `shapes` broadcast to."""
     result: Shape = ()
     for shape in shapes:
-        if shape == result or not shape:
+        if shape == result or not shape or not result:
+            result = result or shape
             continue
         longer, shorter = (list(shape), result) if len(shape) > len(result) else (list(result), shape)
         for position, size in enumerate(shorter, len(longer) - len(shorter)):

@@ -66,7 +66,7 @@ def index_add(x: Array, indices: Indices, values: Array | complex, /, *, axis: i
 def index_set(x: Array, indices: Indices, values: Array | complex, /, *, axis: int = 0) -> Array:
     """A copy of `x` with `values` stored at `indices`. The arguments are those of `index_add`.
 
-    Which of several values for one position is kept depends on the device.
+    Of several values for one position, the last in row-major order is kept.
 
     Examples
     --------
