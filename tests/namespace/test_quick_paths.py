@@ -72,3 +72,29 @@ def test_quick_paths_agree_with_the_general_way(family, monkeypatch):
         finally:
             TRACING.pop()
     assert quick == general
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int64", "uint64"])
+def test_integer_ranges_are_pythons(dtype):
+    limits = np.iinfo(dtype)
+    ends = {limits.min, limits.min + 1, 0, 5, min(2**52, limits.max), limits.max}
+    for start, stop, count in itertools.product(ends, ends, (1, 2, 3, 7)):
+        step = (stop - start) // count or 1
+        assert xp.to_numpy(xp.arange(start, stop, step, dtype=xp.DType(dtype))).tolist() == [*range(start, stop, step)]
+
+
+@pytest.mark.parametrize("traced", [False, True])
+def test_diagonals_beyond_the_corners(traced):
+    values = np.arange(1.0, 7.0).reshape(2, 3)
+    for k in range(-4, 6):
+
+        def parts(namespace, x, k=k):
+            triangles = namespace.tril(x, k=k), namespace.triu(x, k=k)
+            return *triangles, namespace.eye(2, 3, k=k), namespace.linalg.diagonal(x, offset=k)
+
+        def ours(x, parts=parts):
+            return parts(xp, x)
+
+        x = xp.asarray(values)
+        found = xp.vjp(ours, x)[0] if traced else ours(x)
+        assert [xp.to_numpy(part).tolist() for part in found] == [part.tolist() for part in parts(np, values)]

@@ -22,6 +22,7 @@ from .._core.values import TRACING
 from .searching import where
 
 DeviceLike = Device | str | None
+_REAL = (int, float)
 _new = object.__new__
 
 
@@ -220,27 +221,28 @@ def arange(
     Array([1, 3, 5], dtype=int64)
     """
     first, end, stride = (0, start, step) if stop is None else (start, stop, step)
-    if not {type(first), type(end), type(stride)} <= {int, float}:
+    if type(first) not in _REAL or type(end) not in _REAL or type(stride) not in _REAL:
         named = zip(("start", "stop", "step"), (first, end, stride))
-        first, end, stride = (_number("arange", name, value, (int, float)) for name, value in named)
+        first, end, stride = (_number("arange", name, value, _REAL) for name, value in named)
     exact = type(first) is type(end) is type(stride) is int
-    if not stride or not (exact or all(map(math.isfinite, (first, end, stride)))):
+    if not stride or not (exact or (math.isfinite(first) and math.isfinite(end) and math.isfinite(stride))):
         raise ValueError(f"arange: needs finite bounds and a step other than 0, got {first}, {end} and {stride}.")
     device = as_device(device)
     dtype = (int64 if exact else device._backend.default_real) if dtype is None else dtype_on("arange", dtype, device)
-    if dtype not in NUMERIC.members:
-        raise TypeError(f"arange: expected a numeric dtype, got {dtype._name}.")
-    size = max(0, -((first - end) // stride) if exact else math.ceil((end - first) / stride))
-    if dtype._kind in "iu":
-        if not exact:
-            problem = f"float arguments with dtype {dtype._name} are unspecified in the array API standard."
-            non_portable(TypeError, "arange", problem, "Convert them first, with int().")
-            first, stride = int(first), int(first + stride) - int(first)
-        if size and not (dtype._min <= first <= dtype._max and dtype._min <= end <= dtype._max and exact):
-            fit_scalar("arange", first, dtype)
-            fit_scalar("arange", first + (size - 1) * stride, dtype)
-        return create(INTEGER_RANGE, device, first, stride, size, dtype._numpy)
-    return create(ARANGE, device, float(first), float(stride), size, dtype._numpy)
+    if dtype is bool_:
+        raise TypeError("arange: expected a numeric dtype, got bool.")
+    size = -((first - end) // stride) if exact else math.ceil((end - first) / stride)
+    size = size if size > 0 else 0
+    if dtype._kind in "fc":
+        return create(ARANGE, device, float(first), float(stride), size, dtype._numpy)
+    if not exact:
+        problem = f"float arguments with dtype {dtype._name} are unspecified in the array API standard."
+        non_portable(TypeError, "arange", problem, "Convert them first, with int().")
+        first, stride = int(first), int(first + stride) - int(first)
+    for bound in (first, first + (size - 1) * stride) if size else ():
+        if not dtype._min <= bound <= dtype._max:
+            fit_scalar("arange", bound, dtype)
+    return create(INTEGER_RANGE, device, first, stride, size, dtype._numpy)
 
 
 def linspace(
@@ -283,9 +285,10 @@ def _diagonal_offsets(rows: int, columns: int, device: Device) -> Array:
     return iota(columns, device, 1, 2) - iota(rows, device, 0, 2)
 
 
-def _clamped(function: str, k: int, rows: int, columns: int) -> int:
-    k = as_int(function, "k", k)
-    return k if -rows <= k <= columns else columns + 1 if k > 0 else -rows - 1
+def diagonal_number(function: str, name: str, k: int, rows: int, columns: int) -> int:
+    """Check the number of a diagonal. All that lie beyond a corner are the first that does."""
+    k = as_int(function, name, k)
+    return k if -rows <= k <= columns else columns if k > 0 else -rows
 
 
 EYE = Composite(
@@ -302,7 +305,7 @@ def eye(
     columns = rows if n_cols is None else as_count("eye", "n_cols", n_cols)
     device = as_device(device)
     dtype = device._backend.default_real if dtype is None else dtype_on("eye", dtype, device)
-    return create(EYE, device, rows, columns, _clamped("eye", k, rows, columns), dtype._numpy)
+    return create(EYE, device, rows, columns, diagonal_number("eye", "k", k, rows, columns), dtype._numpy)
 
 
 def _kept(x: Array, keep: Array) -> Array:
@@ -314,7 +317,7 @@ def _triangle(op: Op, x: Array, k: int) -> Array:
     shape = x._data.shape
     if len(shape) < 2:
         raise ValueError(f"{op.name}: expected a matrix or a stack of them, got shape {shape}.")
-    return apply(op, x, _clamped(op.name, k, shape[-2], shape[-1]))
+    return apply(op, x, diagonal_number(op.name, "k", k, shape[-2], shape[-1]))
 
 
 TRIL = Composite("tril", lambda x, k: _kept(x, _diagonal_offsets(x.shape[-2], x.shape[-1], x._device) <= k))

@@ -138,19 +138,20 @@ def solve(x1: Array, x2: Array, /) -> Array:
     Array([0.5 , 0.25], dtype=float64)
     """
     a, b = promoted("solve", x1, x2, FLOATING)
-    size = square_matrices("solve", a, "x1").shape[-1]
-    if not b.ndim or b.shape[-min(2, b.ndim)] != size:
+    size, shape = square_matrices("solve", a, "x1")._data.shape[-1], b._data.shape
+    is_vector = len(shape) == 1
+    if not shape or shape[-1 if is_vector else -2] != size:
         raise ValueError(
             f"solve: for x1 of shape {a.shape}, x2 must have shape ({size},) or (..., {size}, K), got {b.shape}.\n"
             "Give a stack of vectors as columns: x2[..., None]."
         )
-    columns = reshaped(b, (size, 1)) if b.ndim == 1 else b
+    columns = reshaped(b, (size, 1)) if is_vector else b
     try:
-        stack = broadcast(a.shape[:-2], columns.shape[:-2])
+        stack = broadcast(a._data.shape[:-2], shape[:-2])
     except ValueError as error:
         raise ValueError(f"solve: the stacks' {error}") from None
-    solution = apply_many(primitives.SOLVE, [broadcasted(each, stack + each.shape[-2:]) for each in (a, columns)])
-    return reshaped(solution, (*stack, size)) if b.ndim == 1 else solution
+    solution = apply_many(primitives.SOLVE, [broadcasted(each, stack + each._data.shape[-2:]) for each in (a, columns)])
+    return reshaped(solution, (*stack, size)) if is_vector else solution
 
 
 def qr(x: Array, /, *, mode: Literal["reduced", "complete"] = "reduced") -> QRResult:

@@ -10,7 +10,7 @@ from .._array.views import along, broadcasted, reshaped
 from .._core.dtypes import ANY, NUMERIC, DType
 from .._core.ops import Composite
 from .._core.shapes import as_int
-from .creation import eye
+from .creation import diagonal_number, eye
 from .decompositions import inv, matrices, square_matrices
 from .linear_algebra import vector_axis
 from .manipulation import stack, unstack
@@ -55,8 +55,8 @@ DIAGONAL = Composite("diagonal", _diagonal)
 
 
 def _diagonal_of(function: str, x: Array, offset: int) -> Array:
-    rows, columns = matrices(function, x, ANY).shape[-2:]
-    return apply(DIAGONAL, x, max(-rows, min(as_int(function, "offset", offset), columns)))
+    shape = matrices(function, x, ANY)._data.shape
+    return apply(DIAGONAL, x, diagonal_number(function, "offset", offset, shape[-2], shape[-1]))
 
 
 def diagonal(x: Array, /, *, offset: int = 0) -> Array:

@@ -26,7 +26,8 @@ class OrderingNatives:
 
     def _run_starts(self, ordered: Native) -> Native:
         """Whether each element of a sorted 1-D array differs from the one before, as every NaN does."""
-        starts = self.lib.ones(ordered.shape, np.bool_)
+        starts = self.lib.empty(ordered.shape, np.bool_)
+        starts[:1] = True
         starts[1:] = ordered[1:] != ordered[:-1]
         return starts
 

@@ -14,7 +14,7 @@ from ..._array.views import broadcasted, moved
 from ..._core import primitives
 from ..._core.devices import within_precision
 from ..._core.dtypes import ANY, INTEGER, NUMERIC, complex128, float64, int64, uint64
-from ..._core.ops import Op
+from ..._core.ops import Composite, Op
 from ..._core.shapes import as_axis, as_count, broadcast
 from ..._core.values import this_thread
 from ..statistical import max as largest, min as smallest
@@ -80,7 +80,6 @@ def index_set(x: Array, indices: Indices, values: Array | complex, /, *, axis: i
 def _needed_length(x: Array) -> int:
     if not x.size:
         return 0
-    require_values("bincount", x, "Give the number of bins: bincount(x, length=n).")
     try:
         return int(tracing.read(largest(x), "bincount", keeps_magnitude=False)) + 1
     except (TypeError, ValueError):
@@ -90,6 +89,21 @@ def _needed_length(x: Array) -> int:
         "bincount: xp.jit is tracing, and the result's shape depends on values.\n"
         "Give the number of bins: bincount(x, length=n)."
     )
+
+
+def _bincount(*arguments: Any) -> Array:
+    """Takes the weights if there are any, the values, the least number of bins, and whether that number is exact."""
+    *given, x, bins, is_exact = arguments
+    weights = given[0] if given else broadcasted(scalar_array(1, int64, x._device), x.shape)
+    if not is_exact:
+        bins = max(bins, _needed_length(x))
+    if x.size:
+        apply(primitives.CHECK, smallest(x) >= 0, "bincount: x must not be negative.")
+    empty = broadcasted(scalar_array(0, weights._dtype, x._device), (bins,))
+    return apply_many(primitives.SCATTER_ADD, (empty, weights, x))
+
+
+BINCOUNT = Composite("bincount", _bincount)
 
 
 def bincount(x: Array, /, weights: Array | None = None, minlength: int = 0, *, length: int | None = None) -> Array:
@@ -110,27 +124,27 @@ def bincount(x: Array, /, weights: Array | None = None, minlength: int = 0, *, l
     Array([0, 2, 0, 1, 0], dtype=int64)
     """
     x = cast(accepted("bincount", x, INTEGER), int64)
-    if x.ndim != 1:
+    if x._data.ndim != 1:
         raise ValueError(f"bincount: x must be 1-D, got shape {x.shape}.\nFlatten it: xp.reshape(x, (-1,)).")
-    minlength = as_count("bincount", "minlength", minlength)
-    device = x._device
-    if weights is None:
-        weights = broadcasted(scalar_array(1, int64, device), x.shape)
-    weights = accepted("bincount", weights, NUMERIC, "weights")
-    same_device("bincount", (x, weights))
-    if weights.shape != x.shape:
-        raise ValueError(f"bincount: weights must have the shape of x, {x.shape}, got {weights.shape}.")
-    bins = max(minlength, _needed_length(x)) if length is None else as_count("bincount", "length", length)
-    if bins < minlength:
-        raise ValueError(f"bincount: length={bins} is less than minlength={minlength}.\nGive only one of them.")
-    if x.size:
-        apply(primitives.CHECK, smallest(x) >= 0, "bincount: x must not be negative.")
-        if length is not None:
+    bins = minlength = as_count("bincount", "minlength", minlength)
+    if weights is not None:
+        weights = accepted("bincount", weights, NUMERIC, "weights")
+        same_device("bincount", (x, weights))
+        if weights.shape != x.shape:
+            raise ValueError(f"bincount: weights must have the shape of x, {x.shape}, got {weights.shape}.")
+    if length is not None:
+        bins = as_count("bincount", "length", length)
+        if bins < minlength:
+            raise ValueError(f"bincount: length={bins} is less than minlength={minlength}.\nGive only one of them.")
+        if x.size:
             message = f"bincount: x must be less than length={bins}.\nClip it, or give more bins."
             apply(primitives.CHECK, largest(x) < bins, message)
+    elif x._data.shape[0]:
+        require_values("bincount", x, "Give the number of bins: bincount(x, length=n).")
+    if weights is None:
+        return apply(BINCOUNT, x, bins, length is not None)
     # Bins are filled one element at a time, and a single-precision one would stop growing at 2**24 times the weight.
     kind = weights._dtype._kind
-    wide = within_precision({"i": int64, "u": uint64, "f": float64, "c": complex128}[kind], device)
-    empty = broadcasted(scalar_array(0, wide, device), (bins,))
-    totals = apply_many(primitives.SCATTER_ADD, (empty, cast(weights, wide), x))
+    wide = within_precision({"i": int64, "u": uint64, "f": float64, "c": complex128}[kind], x._device)
+    totals = apply_many(BINCOUNT, (cast(weights, wide), x), bins, length is not None)
     return cast(totals, weights._dtype if kind in "fc" else wide)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ _Function = Callable[..., Native]
 _add_reduce: _Function = np.add.reduce
 _maximum_reduce: _Function = np.maximum.reduce
 _minimum_reduce: _Function = np.minimum.reduce
+_add_accumulate: _Function = np.add.accumulate
+_multiply_accumulate: _Function = np.multiply.accumulate
 _vecdot: _Function = np.vecdot
 _matmul, _sqrt = np.matmul, np.sqrt
 _SHORT = 256  # up to this many elements, the cost of a call matters more than the cost of its loop
@@ -40,6 +43,17 @@ class NumpyNatives(Natives):
     astype: Any = staticmethod(np.ndarray.astype)
     reshape: Any = staticmethod(np.ndarray.reshape)
     permute_dims: Any = staticmethod(np.ndarray.transpose)
+    repeat = staticmethod(np.ndarray.repeat)
+    take: Any = staticmethod(np.ndarray.take)
+    searchsorted = staticmethod(np.ndarray.searchsorted)
+    nonzero = staticmethod(np.ndarray.nonzero)
+    real, imag = attrgetter("real"), attrgetter("imag")
+
+    def integer_range(self, start: int, step: int, size: int, dtype: Any) -> Native:
+        # NumPy works out the size in floating point, which is exact for such numbers.
+        if size and step and abs(start) + abs(step * size) < 2**53:
+            return np.arange(start, start + step * size, step, dtype)
+        return super().integer_range(start, step, size, dtype)
 
     def full(self, shape: Shape, value: Any, dtype: Any) -> Native:
         if not shape:
@@ -55,11 +69,36 @@ class NumpyNatives(Natives):
         return super().stack(*arguments) if arguments[-1] else np.array(arguments[:-1])
 
     def repeat_each(self, x: Native, counts: Native, axis: int) -> Native:
-        if counts.size and counts.min() < 0:
-            raise ValueError(f"repeat: repeats must not be negative, got {counts.min()}.")
-        return x.repeat(counts, axis)
+        try:
+            return x.repeat(counts, axis)
+        except ValueError:
+            if counts.min() < 0:
+                raise ValueError(f"repeat: repeats must not be negative, got {counts.min()}.") from None
+            raise
 
     repeat_by_counts = repeat_each
+
+    def roll(self, x: Native, shifts: tuple[int, ...], axes: Axes) -> Native:
+        if len(axes) > 1:
+            return np.roll(x, shifts, axes)
+        before, split = (slice(None),) * axes[0], x.shape[axes[0]] - shifts[0]
+        return np.concatenate((x[(*before, slice(split, None))], x[(*before, slice(split))]), axes[0])
+
+    def bincount(self, *arguments: Any) -> Native:
+        *weights, x, bins, _ = arguments
+        try:
+            counts = np.bincount(x, None, bins)
+        except ValueError:
+            if x.min() < 0:
+                raise ValueError("bincount: x must not be negative.") from None
+            raise
+        return self.scatter_add_into(np.zeros(counts.size, weights[0].dtype), weights[0], x) if weights else counts
+
+    def cumulative_sum(self, x: Native, axis: int) -> Native:
+        return _add_accumulate(x, axis, x.dtype)
+
+    def cumulative_prod(self, x: Native, axis: int) -> Native:
+        return _multiply_accumulate(x, axis, x.dtype)
 
     def sum(self, x: Native, axes: Axes, keepdims: bool) -> Native:
         return _add_reduce(x, axes, x.dtype, None, keepdims)
@@ -74,7 +113,7 @@ class NumpyNatives(Natives):
 
     def count_nonzero(self, x: Native, axes: Axes, keepdims: bool) -> Native:
         if len(axes) == x.ndim and not keepdims:
-            return np.int64(np.count_nonzero(x))
+            return np.count_nonzero(x)
         return super().count_nonzero(x, axes, keepdims)
 
     def euclidean_norm(self, x: Native, axes: Axes, keepdims: bool) -> Native:
@@ -104,6 +143,9 @@ class NumpyNatives(Natives):
 
     def vecdot(self, x1: Native, x2: Native, axis: int) -> Native:
         return _vecdot(x1, x2, axis=axis)
+
+    def argsort(self, x: Native, axis: int, descending: bool, stable: bool) -> Native:
+        return super().argsort(x, axis, True, stable) if descending else x.argsort(axis, "stable" if stable else None)
 
     def sort(self, x: Native, axis: int, descending: bool, stable: bool) -> Native:
         result = x.copy()
