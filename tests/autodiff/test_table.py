@@ -8,12 +8,13 @@ import pytest
 
 import xparray as xp
 from tests.autodiff.cases import CASES, WITHOUT_GRADIENT, sample
-from xparray._core.ops import OPS, Composite
+from xparray._core.ops import OPS, Family
 from xparray._transforms.autodiff import derivatives, tape  # noqa: F401
 from xparray._transforms.autodiff.rules import RULES
 
 ROWS = [(name, kind) for name, row in CASES.items() for kind in row.kinds]
 STEP = 1e-5
+FLOATING = ("real floating", "complex floating")
 
 
 def weights_like(x):
@@ -109,8 +110,14 @@ def test_empty_arrays_have_empty_gradients():
         assert xp.grad(lambda x, f=f: xp.sum(f(x)))(xp.zeros(0)).shape == (0,)
 
 
-def test_every_primitive_op_has_a_rule():
-    assert {op.name for op in OPS.values() if type(op) is not Composite} == {op.name for op in RULES}
+def test_every_primitive_op_on_floating_point_has_a_rule():
+    def keeps_floating(op):
+        results = [result for operand, result in op.results.items() if xp.isdtype(operand, FLOATING)]
+        return any(xp.isdtype(dtype, FLOATING) for dtype in xp.tree.leaves(results))
+
+    # The other families take no operands, take integers, or never reach a tape.
+    others = (Family.CREATION, Family.SELECTION, Family.COMPOSITE)
+    assert {op for op in OPS.values() if op.family not in others and keeps_floating(op)} == set(RULES)
 
 
 def test_every_rule_is_reached_by_a_row(monkeypatch):
@@ -119,7 +126,7 @@ def test_every_rule_is_reached_by_a_row(monkeypatch):
     monkeypatch.setattr(tape.Tape, "process", lambda self, op, *rest: reached.add(op) or process(self, op, *rest))
     for name, kind in ROWS:
         xp.vjp(CASES[name].function, *point_and_direction(name, kind)[0])
-    assert not {op for op, rule in RULES.items() if rule is not None} - reached
+    assert not {op for op, rule in RULES.items() if getattr(rule, "partials", None) != ()} - reached
 
 
 def test_every_public_function_has_a_row():

@@ -11,6 +11,7 @@ from .graph.computation import Computation
 from .graph.fuse import fuse
 from .graph.inline import inline
 from .graph.mirror import mirror
+from .graph.pad import pad
 from .graph.placement import Placement
 from .graph.simplify import simplify
 from .loops.expressions import interning
@@ -59,6 +60,7 @@ def compile_recording(recording: Recording, strides: list[tuple[int, ...]]) -> E
     shapes = [node.shape for node in recording.outputs]
     computation = Computation(recording.inputs, strides, recording.outputs, shapes, recording.writes, recording.effects)
     computation = inline(computation)
+    computation = pad(computation)
     computation = mirror(computation, _PLACEMENT)
     computation = simplify(computation, _PLACEMENT)
     with interning():

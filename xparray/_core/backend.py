@@ -131,6 +131,10 @@ class Backend(ABC):
 
     # Queues
 
+    def may_be_true(self, data: Native) -> bool:
+        """False only if no element is True, and that can be seen without waiting."""
+        return True
+
     def synchronize(self) -> None:  # noqa: B027
         """Wait for the work that has been queued."""
 

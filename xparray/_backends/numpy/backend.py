@@ -26,6 +26,9 @@ class NumpyBackend(StridedBackend):
         host: HostArray = data
         return host
 
+    def may_be_true(self, data: Native) -> bool:
+        return self.lazy or bool(data.any())
+
     def byte_bounds(self, data: Native) -> tuple[int, int]:
         return byte_bounds(data)
 

@@ -11,6 +11,7 @@ from numpy._core.umath import clip as _clip  # type: ignore[attr-defined]
 from ..._core.backend import Native
 from ..._core.shapes import Shape
 from ..natives import Axes, Natives
+from .gradients import GradientNatives
 
 # Typed loosely, as NumPy's stubs lack the positional forms, which are the quickest to call.
 _Function = Callable[..., Native]
@@ -38,7 +39,7 @@ def _square_root_as_power(x: Native, out: Native) -> Native:
     return root
 
 
-class NumpyNatives(Natives):
+class NumpyNatives(Natives, GradientNatives):
     clip = clip_by_arrays = _clip
     astype: Any = staticmethod(np.ndarray.astype)
     reshape: Any = staticmethod(np.ndarray.reshape)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Any
@@ -17,11 +18,13 @@ from ..._array.views import broadcasted, reshaped
 from ..._core import primitives
 from ..._core.shapes import Shape, broadcasts_to
 from ..._core.values import Scalar
-from .cotangents import Cotangent, Masked, PartlyUsed, Placed, Product, Scattered, Total, summed
-from .rules import RULES, General, Pointwise, Step
+from .cotangents import Cotangent, Masked, PartlyUsed, Placed, Product, Scattered
+from .operations import summed
+from .rules import General, Pointwise, Step
+from .totals import Total
 
 # A matrix that enters this many products gets its cotangent from one product of joined operands.
-_MANY_MATMULS = 5
+_MANY_PRODUCTS = 5
 
 
 def _any(mask: Array, axes: tuple[int, ...]) -> Array:
@@ -53,8 +56,8 @@ def _can_spoil_zero(step: Step) -> bool:
 class Backward:
     """One pass. With `consume`, each step's saved values are freed once it has been used."""
 
-    def __init__(self, steps: list[Step], matmuls: dict[int | None, int], consume: bool) -> None:
-        self.steps, self.matmuls, self.consume = steps, matmuls, consume
+    def __init__(self, steps: list[Step], consume: bool) -> None:
+        self.steps, self.consume = steps, consume
         self.eager = tracing.active() is None
         self.cotangents: list[Array | Total | None] = [None] * len(steps)
 
@@ -89,6 +92,13 @@ class Backward:
             else:
                 needs.append(False)
         return needs
+
+    @cached_property
+    def _uses(self) -> Counter[tuple[object, int | None]]:
+        """How many steps of each rule have the value at each place as an operand."""
+        return Counter(
+            (step.rule, source) for step in self.steps if type(step.rule) is General for source in step.sources
+        )
 
     def _take(self, place: int, may_be_masked: bool) -> Any:
         g, self.cotangents[place] = self.cotangents[place], None
@@ -125,19 +135,19 @@ class Backward:
         for partial, source in zip(rule.partials, step.sources):
             if source is None or partial is None:
                 continue
-            part = partial.function(g, *[known[position] for position in partial.reads])
+            part, then = partial.function(g, *[known[position] for position in partial.reads]), partial.then
             if mask is not None:
                 part = Masked(part, mask) if type(part) is Array else Masked(part.g, part.mask & mask)
             if type(part) is Array:
                 part = _fitted(part, self.steps[source])
             else:
-                part = self._fitted_masked(part, source, bool(partial.then_reads))
-            if partial.then is not None:
-                rest = [known[position] for position in partial.then_reads]
+                part = self._fitted_masked(part, source, then is not None and bool(then.reads))
+            if then is not None:
+                rest = [known[position] for position in then.reads]
                 if type(part) is Array:
-                    part = partial.then(part, *rest)
+                    part = then.function(part, *rest)
                 else:
-                    part = Masked(partial.then(part.g, *rest), part.mask)
+                    part = Masked(then.function(part.g, *rest), part.mask)
             self._add(source, part)
 
     def _pull_general(self, step: Step, rule: General, place: int) -> None:
@@ -157,16 +167,14 @@ class Backward:
             if source is None or part is None:
                 continue
             if type(part) is Product:
-                self._add_product(source, part)
+                self._add_product(source, part, self._uses[rule, source] >= _MANY_PRODUCTS)
             else:
                 self._add(source, _fitted(part, self.steps[source]) if type(part) is Array else part)
 
-    def _add_product(self, place: int, product: Product) -> None:
-        is_one_of_many = self.matmuls[place] >= _MANY_MATMULS
+    def _add_product(self, place: int, product: Product, is_one_of_many: bool) -> None:
         step = self.steps[place]
-        if step.rule is RULES[primitives.PERMUTE_DIMS] and step.params == ((1, 0),) and step.sources[0] is not None:
-            # For `x @ w.T`, this lays the gradient out like `w` rather than transposed.
-            place, product = step.sources[0], Product(product.right.mT, product.left.mT)
+        if type(step.rule) is General and step.rule.passes_products and step.sources[0] is not None:
+            place, (product,) = step.sources[0], step.rule.function(product, step, *step.params)
         self._add(place, product if is_one_of_many else product.formed())
 
 

@@ -19,58 +19,53 @@ from ..._core.shapes import Shape
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# Where a partial derivative's named parameter is found among the operands followed by the result.
-_POSITIONS = {"x": 0, "y": 1, "out": -1}
-
-
-def _positions_read(function: Callable[..., Any]) -> tuple[int, ...]:
-    return tuple(_POSITIONS[name] for name in function.__code__.co_varnames[1 : function.__code__.co_argcount])
+# What a partial can read: the first operand, the second and the result.
+X, Y, OUT = 0, 1, -1
 
 
 class Partial:
-    """The cotangent of one operand of an elementwise op.
+    """The cotangent of one operand of an elementwise op, as ``function(g, *what it reads)``.
 
-    After ``g``, `function` names what it needs of the operands ``x`` and ``y`` and the result ``out``; the tape keeps
-    nothing else. An operand that is a constant scalar arrives as a Python number. `then` is a last factor that reads
-    only this operand, and so is applied after the sum over broadcast axes, to fewer elements.
+    The tape keeps only what is read. An operand that is a constant scalar arrives as a Python number. `then` is a last
+    factor that reads only this operand, and so is applied after the sum over broadcast axes, to fewer elements.
     """
 
-    __slots__ = ("function", "reads", "then", "then_reads", "keeps")
+    __slots__ = ("function", "reads", "then", "keeps")
 
-    def __init__(self, function: Callable[..., Any], then: Callable[..., Array] | None = None) -> None:
-        self.function, self.reads = function, _positions_read(function)
-        self.then, self.then_reads = then, () if then is None else _positions_read(then)
-        self.keeps = tuple({*self.reads, *self.then_reads})
+    def __init__(self, function: Callable[..., Any], *reads: int, then: Partial | None = None) -> None:
+        self.function, self.reads, self.then = function, reads, then
+        self.keeps = reads if then is None else reads + then.reads
 
 
 class Pointwise:
     """The rule of an elementwise op: a partial for each operand, or None where the derivative is zero.
 
-    The partials of a `holomorphic` op are written as for real numbers, and given conjugated operands.
+    The partials of a `holomorphic` op are written as for real numbers, and given conjugated operands. For results whose
+    dtype is not of one of `kinds`, the derivative is zero. If one value is both operands, `repeated` is the rule.
     """
 
-    __slots__ = ("partials", "holomorphic")
+    __slots__ = ("partials", "holomorphic", "kinds", "repeated")
 
-    def __init__(self, *partials: Callable[..., Any] | Partial | None, holomorphic: bool = True) -> None:
-        self.partials = tuple(Partial(each) if callable(each) else each for each in partials)
-        self.holomorphic = holomorphic
+    def __init__(
+        self, *partials: Partial | None, holomorphic: bool = True, kinds: str = "fc", repeated: Pointwise | None = None
+    ) -> None:
+        self.partials, self.holomorphic, self.kinds, self.repeated = partials, holomorphic, kinds, repeated
 
 
-class General:
+class General(NamedTuple):
     """The rule of any other op: ``function(g, step, *params)`` gives a cotangent or None for each leading operand.
 
     For an op with several results, ``g`` is a list with None for those that were not used. The tape keeps integer
-    operands always, and the others and the result on request. An op that `rearranges` only moves or repeats the
-    elements of ``g``, so its rule applies to a mask as well.
+    operands always, and the other `operands` and the `result` on request. An op that `rearranges` only moves or repeats
+    the elements of ``g``, so its rule applies to a mask as well. One that `passes_products` takes a `Product` for
+    ``g``.
     """
 
-    __slots__ = ("function", "keeps_operands", "keeps_result", "rearranges")
-
-    def __init__(
-        self, function: Callable[..., Sequence[Any]], operands: bool, result: bool, rearranges: bool = False
-    ) -> None:
-        self.function, self.rearranges = function, rearranges
-        self.keeps_operands, self.keeps_result = operands, result
+    function: Callable[..., Sequence[Any]]
+    operands: bool = False
+    result: bool = False
+    rearranges: bool = False
+    passes_products: bool = False
 
 
 class Substitute(NamedTuple):
@@ -79,17 +74,15 @@ class Substitute(NamedTuple):
     function: Callable[..., Array]
 
 
-# None marks an op whose results are constant between jumps, or are not floating-point.
-RULES: dict[Op, Pointwise | General | Substitute | None] = {}
+# An op needs a row only if it can take a floating-point operand and give a floating-point result.
+RULES: dict[Op, Pointwise | General | Substitute] = {}
 
 
-def rule(
-    *ops: Op, operands: bool = False, result: bool = False, rearranges: bool = False
-) -> Callable[[Function], Function]:
+def rule(*ops: Op, **properties: bool) -> Callable[[Function], Function]:
     """Enter the decorated function in the table as the `General` rule of `ops`."""
 
     def enter(function: Function) -> Function:
-        RULES.update(dict.fromkeys(ops, General(function, operands, result, rearranges)))
+        RULES.update(dict.fromkeys(ops, General(function, **properties)))
         return function
 
     return enter

@@ -6,15 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..._array.tracing import escaped, unwrap, wrap
-from ..._array.views import whole
-from ..._core import primitives
 from ..._core.backend import Native
 from ..._core.devices import Device
 from ..._core.ops import Family, Op
 from ..._core.values import Interpreter, Value, bind
 from .rules import RULES, General, Pointwise, Step, Substitute
-
-_VIEWS = frozenset({primitives.PERMUTE_DIMS, primitives.RESHAPE, primitives.SLICE})
 
 
 class Tracked(Value):
@@ -52,14 +48,13 @@ class Tape(Interpreter):
         self.is_open = True
         self.steps: list[Step] = []
         self.views: dict[tuple[Op, int | None, tuple[Any, ...]], int] = {}
-        self.matmuls: dict[int | None, int] = {}  # by place, how many matrix products a value entered
 
     def process(self, op: Op, args: tuple[Value, ...], params: tuple[Any, ...], device: Device) -> Any:
         if not self.is_open:
             raise escaped()
         if op.family is Family.CALL:
             return params[-1].on_tape(self, params[0], args)
-        rule = RULES[op]
+        rule = RULES.get(op)
         if type(rule) is Substitute:
             return unwrap(rule.function(*map(wrap, args), *params))
         level = self.level
@@ -74,25 +69,21 @@ class Tape(Interpreter):
                 operands.append(arg)
                 sources.append(None)
         result = bind(op, tuple(operands), params, device)
-        if rule is None or (type(result) is not tuple and result.dtype._kind not in "fc"):
-            return result
         if type(rule) is Pointwise:
-            if op is primitives.MULTIPLY and sources[0] == sources[1]:
-                return self.add_pointwise(RULES[primitives.SQUARE], sources[:1], operands[:1], result)  # type: ignore[arg-type]
-            if op is primitives.SIGN and args[0].dtype._kind == "f":
+            if result.dtype._kind not in rule.kinds:
                 return result
+            if rule.repeated is not None and sources[0] == sources[1]:
+                return self.add_pointwise(rule.repeated, sources[:1], operands[:1], result)
             return self.add_pointwise(rule, sources, operands, result)
-        assert type(rule) is General
-        if op in _VIEWS:
+        if type(rule) is not General:
+            if any(part.dtype._kind in "fc" for part in (result if type(result) is tuple else (result,))):
+                raise NotImplementedError(f"{op.name}: this op has no derivative rule.")
+            return result
+        if op.family is Family.VIEW:
             # A view taken again, such as `w.T` in a loop, is the same step, so that its cotangents meet.
-            if op is primitives.SLICE and params[0] == whole(args[0].shape):
-                return args[0]
             place = self.views.setdefault((op, sources[0], params), len(self.steps))
             if place < len(self.steps):
                 return Tracked(result, self, place)
-        elif op is primitives.MATMUL:
-            for source in sources:
-                self.matmuls[source] = self.matmuls.get(source, 0) + 1
         return self.add_general(rule, sources, operands, params, result)
 
     def close(self) -> list[Step]:
@@ -152,6 +143,6 @@ class Tape(Interpreter):
         step.rule, step.sources, step.params = rule, sources, params
         step.count = len(result) if type(result) is tuple else None
         step.shapes = [operand.shape for operand in operands]
-        step.saved = [each if rule.keeps_operands or each.dtype._kind not in "fc" else None for each in operands]
-        step.saved.append(result if rule.keeps_result else None)
+        step.saved = [each if rule.operands or each.dtype._kind not in "fc" else None for each in operands]
+        step.saved.append(result if rule.result else None)
         return tracked

@@ -153,7 +153,7 @@ class Forward:
         try:
             boundary.run(lambda: self._call(boundary, tape, f, list(args), kwargs, positions, has_aux, checked_output))
         finally:
-            self._steps, self._matmuls = tape.close(), tape.matmuls
+            self._steps = tape.close()
 
     def _call(
         self,
@@ -204,7 +204,7 @@ class Forward:
 
     def pull_back(self, seeds: Iterable[tuple[int | None, Array]], consume: bool) -> list[Value]:
         """From cotangents at places on the tape, the gradient of each distinct input."""
-        backward = Backward(self._steps, self._matmuls, consume)
+        backward = Backward(self._steps, consume)
         found = backward.run([(place, g) for place, g in seeds if place is not None], len(self.inputs))
         return [
             tracing.unwrap(zeros(step.shape, dtype=step.dtype, device=step.device) if g is None else g)

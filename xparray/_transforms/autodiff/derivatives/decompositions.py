@@ -20,7 +20,7 @@ from ...._array.dispatch import cast
 from ...._array.views import iota
 from ...._core import primitives
 from ...._core.dtypes import bool_
-from ..cotangents import is_eager_on_host, only_where
+from ..operations import may_occur, only_where
 from ..rules import RULES, Step, Substitute, rule
 from .products import conjugate
 from .reductions import product_of_others
@@ -129,7 +129,7 @@ def _det(g: Array, step: Step) -> list[Array]:
         return [_per_matrix(g) * conjugate(_small_cofactors(x))]
     singular = determinant == 0.0
     cofactors = conjugate(determinant) * _adjoint(inv(where(singular, _identity(x), x)))
-    if not is_eager_on_host(x) or singular._data.any():
+    if may_occur(singular):
         # The other matrices are replaced by one whose singular values are distinct and quickly found.
         harmless = _identity(x) * cast(iota(x.shape[-1], x._device) + 1, x._dtype)
         u, values, vh = svd(where(singular, x, harmless))

@@ -1,4 +1,4 @@
-"""Derivatives of elementwise functions. See `rules.Partial` for what the parameter names mean."""
+"""Derivatives of elementwise functions."""
 
 from __future__ import annotations
 
@@ -12,16 +12,15 @@ from ...._api.searching import where
 from ...._api.transcendental import cos, cosh, exp, hypot, log, sin, sinh
 from ...._array.array import Array
 from ...._array.dispatch import cast
+from ...._core import primitives as p
 from ...._core.dtypes import COMPLEX_OF
-from ...._core.ops import OPS
-from ..cotangents import Masked, is_eager_on_host, only_where
-from ..rules import RULES, Partial, Pointwise
+from ..cotangents import Masked
+from ..operations import may_occur, only_where
+from ..rules import OUT, RULES, Partial, Pointwise, X, Y
 
 _ERF_SCALE = 2 / math.sqrt(math.pi)
-
-
-def _same(g: Array) -> Array:
-    return g
+_SAME, _NEGATED = Partial(lambda g: g), Partial(lambda g: -g)
+_SQUARE = Pointwise(Partial(lambda g, x: g * x * 2.0, X))
 
 
 def _nonzero(x: Array) -> Array:
@@ -48,10 +47,11 @@ def _power_by_exponent(g: Array, x: Any, out: Array) -> Array:
     return g * (out * (math.log(x or 1) if x >= 0 else math.nan))
 
 
-def _chosen(g: Array, wins_or_ties: Array, ties: Array) -> Array:
-    if not is_eager_on_host(g) or ties._data.any():
+def _larger(g: Array, a: Any, b: Any) -> Array:
+    """`g` where `a` is the larger, and half of it at a tie."""
+    if may_occur(ties := a == b):
         g = where(ties, 0.5 * g, g)
-    return only_where(wins_or_ties, g)
+    return only_where(a >= b, g)
 
 
 def _log_share(g: Array, own: Array, other: Any, out: Array) -> Array:
@@ -60,9 +60,13 @@ def _log_share(g: Array, own: Array, other: Any, out: Array) -> Array:
     return g * exp(where(own == out, swamped, own - out))
 
 
-def _over_squared_radius(g: Array, numerator: Any, x: Any, y: Any) -> Array:
-    radius = _nonzero(hypot(x, y))
-    return g * (numerator / radius / radius)  # type: ignore[no-any-return]
+def _hypot(g: Array, own: Array, out: Array) -> Array:
+    return g * (own / _nonzero(out))
+
+
+def _atan2(g: Array, own: Array, other: Any) -> Array:
+    radius = _nonzero(hypot(own, other))
+    return g * (other / radius / radius)  # type: ignore[no-any-return]
 
 
 def _complex_sign(g: Array, x: Array, out: Array) -> Masked:
@@ -73,67 +77,53 @@ def _asinh(g: Array, x: Array) -> Array:
     return g / (hypot(x, 1.0) if x._dtype._kind == "f" else sqrt(1.0 + 1j * x) * sqrt(1.0 - 1j * x))
 
 
-_TABLE = {
-    "add": Pointwise(_same, _same),
-    "subtract": Pointwise(_same, Partial(_same, then=lambda g: -g)),
-    "multiply": Pointwise(lambda g, y: g * y, lambda g, x: g * x),
-    "divide": Pointwise(lambda g, y: g / y, Partial(lambda g, out: g * out, then=lambda g, y: -g / y)),
-    "remainder": Pointwise(_same, Partial(lambda g, x, y: g * (x // y), then=lambda g: -g)),
-    "pow": Pointwise(_power_by_base, _power_by_exponent),
-    "negative": Pointwise(lambda g: -g),
-    "positive": Pointwise(_same),
-    "square": Pointwise(lambda g, x: g * x * 2.0),
-    "sqrt": Pointwise(lambda g, out: 0.5 * g / out),
-    "norm_root": Pointwise(lambda g, out: only_where(out != 0.0, 0.5 * g / out)),
-    "reciprocal": Pointwise(lambda g, out: -g * out * out),
-    "abs": Pointwise(lambda g, x: g * sign(x), holomorphic=False),
-    "sign": Pointwise(_complex_sign, holomorphic=False),
-    "conj": Pointwise(lambda g: conj(g)),
-    "imag": Pointwise(lambda g: cast(g, COMPLEX_OF[g._dtype]) * 1j),
-    "maximum": Pointwise(lambda g, x, y: _chosen(g, x >= y, x == y), lambda g, x, y: _chosen(g, y >= x, x == y)),
-    "minimum": Pointwise(lambda g, x, y: _chosen(g, x <= y, x == y), lambda g, x, y: _chosen(g, y <= x, x == y)),
-    "copysign": Pointwise(lambda g, x, out: g * (sign(x) * sign(out)), None),
-    "nextafter": Pointwise(_same, None),
-    "where": Pointwise(None, lambda g, x: Masked(g, x), lambda g, x: Masked(g, ~x)),
-    "exp": Pointwise(lambda g, out: g * out),
-    "expm1": Pointwise(lambda g, x: g * exp(x)),
-    "log": Pointwise(lambda g, x: g / x),
-    "log1p": Pointwise(lambda g, x: g / (1.0 + x)),
-    "log2": Pointwise(lambda g, x: g * math.log2(math.e) / x),
-    "log10": Pointwise(lambda g, x: g * math.log10(math.e) / x),
-    "logaddexp": Pointwise(
-        lambda g, x, y, out: _log_share(g, x, y, out), lambda g, x, y, out: _log_share(g, y, x, out)
+RULES |= {
+    p.ADD: Pointwise(_SAME, _SAME),
+    p.SUBTRACT: Pointwise(_SAME, Partial(lambda g: g, then=_NEGATED)),
+    p.MULTIPLY: Pointwise(Partial(lambda g, y: g * y, Y), Partial(lambda g, x: g * x, X), repeated=_SQUARE),
+    p.DIVIDE: Pointwise(
+        Partial(lambda g, y: g / y, Y), Partial(lambda g, out: g * out, OUT, then=Partial(lambda g, y: -g / y, Y))
     ),
-    "hypot": Pointwise(lambda g, x, out: g * (x / _nonzero(out)), lambda g, y, out: g * (y / _nonzero(out))),
-    "sin": Pointwise(lambda g, x: g * cos(x)),
-    "cos": Pointwise(lambda g, x: -g * sin(x)),
-    "tan": Pointwise(lambda g, out: g * (1.0 + out * out)),
-    "asin": Pointwise(lambda g, x: g / sqrt((1.0 - x) * (1.0 + x))),
-    "acos": Pointwise(lambda g, x: -g / sqrt((1.0 - x) * (1.0 + x))),
-    "atan": Pointwise(lambda g, x: g / (1.0 + x * x)),
-    "atan2": Pointwise(
-        lambda g, x, y: _over_squared_radius(g, y, x, y), lambda g, x, y: _over_squared_radius(g, -x, x, y)
-    ),
-    "sinh": Pointwise(lambda g, x: g * cosh(x)),
-    "cosh": Pointwise(lambda g, x: g * sinh(x)),
-    "tanh": Pointwise(lambda g, out: g * (1.0 - out * out)),
-    "asinh": Pointwise(_asinh),
-    "acosh": Pointwise(lambda g, x: g / (sqrt(x - 1.0) * sqrt(x + 1.0))),
-    "atanh": Pointwise(lambda g, x: g / ((1.0 - x) * (1.0 + x))),
-    "erf": Pointwise(lambda g, x: g * (_ERF_SCALE * exp(-x * x))),
-    "erfc": Pointwise(lambda g, x: g * (-_ERF_SCALE * exp(-x * x))),
+    p.REMAINDER: Pointwise(_SAME, Partial(lambda g, x, y: g * (x // y), X, Y, then=_NEGATED)),
+    p.POW: Pointwise(Partial(_power_by_base, X, Y), Partial(_power_by_exponent, X, OUT)),
+    p.NEGATIVE: Pointwise(_NEGATED),
+    p.SQUARE: _SQUARE,
+    p.SQRT: Pointwise(Partial(lambda g, out: 0.5 * g / out, OUT)),
+    p.NORM_ROOT: Pointwise(Partial(lambda g, out: only_where(out != 0.0, 0.5 * g / out), OUT)),
+    p.RECIPROCAL: Pointwise(Partial(lambda g, out: -g * out * out, OUT)),
+    p.ABS: Pointwise(Partial(lambda g, x: g * sign(x), X), holomorphic=False),
+    p.SIGN: Pointwise(Partial(_complex_sign, X, OUT), holomorphic=False, kinds="c"),
+    p.CONJ: Pointwise(Partial(conj)),
+    p.IMAG_PART: Pointwise(Partial(lambda g: cast(g, COMPLEX_OF[g._dtype]) * 1j)),
+    p.MAXIMUM: Pointwise(Partial(_larger, X, Y), Partial(_larger, Y, X)),
+    p.MINIMUM: Pointwise(Partial(_larger, Y, X), Partial(_larger, X, Y)),
+    p.COPYSIGN: Pointwise(Partial(lambda g, x, out: g * (sign(x) * sign(out)), X, OUT), None),
+    p.NEXTAFTER: Pointwise(_SAME, None),
+    p.WHERE: Pointwise(None, Partial(Masked, X), Partial(lambda g, condition: Masked(g, ~condition), X)),
+    p.EXP: Pointwise(Partial(lambda g, out: g * out, OUT)),
+    p.EXPM1: Pointwise(Partial(lambda g, x: g * exp(x), X)),
+    p.LOG: Pointwise(Partial(lambda g, x: g / x, X)),
+    p.LOG1P: Pointwise(Partial(lambda g, x: g / (1.0 + x), X)),
+    p.LOG2: Pointwise(Partial(lambda g, x: g * math.log2(math.e) / x, X)),
+    p.LOG10: Pointwise(Partial(lambda g, x: g * math.log10(math.e) / x, X)),
+    p.LOGADDEXP: Pointwise(Partial(_log_share, X, Y, OUT), Partial(_log_share, Y, X, OUT)),
+    p.HYPOT: Pointwise(Partial(_hypot, X, OUT), Partial(_hypot, Y, OUT)),
+    p.SIN: Pointwise(Partial(lambda g, x: g * cos(x), X)),
+    p.COS: Pointwise(Partial(lambda g, x: -g * sin(x), X)),
+    p.TAN: Pointwise(Partial(lambda g, out: g * (1.0 + out * out), OUT)),
+    p.ASIN: Pointwise(Partial(lambda g, x: g / sqrt((1.0 - x) * (1.0 + x)), X)),
+    p.ACOS: Pointwise(Partial(lambda g, x: -g / sqrt((1.0 - x) * (1.0 + x)), X)),
+    p.ATAN: Pointwise(Partial(lambda g, x: g / (1.0 + x * x), X)),
+    p.ATAN2: Pointwise(Partial(_atan2, X, Y), Partial(_atan2, Y, X, then=_NEGATED)),
+    p.SINH: Pointwise(Partial(lambda g, x: g * cosh(x), X)),
+    p.COSH: Pointwise(Partial(lambda g, x: g * sinh(x), X)),
+    p.TANH: Pointwise(Partial(lambda g, out: g * (1.0 - out * out), OUT)),
+    p.ASINH: Pointwise(Partial(_asinh, X)),
+    p.ACOSH: Pointwise(Partial(lambda g, x: g / (sqrt(x - 1.0) * sqrt(x + 1.0)), X)),
+    p.ATANH: Pointwise(Partial(lambda g, x: g / ((1.0 - x) * (1.0 + x)), X)),
+    p.ERF: Pointwise(Partial(lambda g, x: g * (_ERF_SCALE * exp(-x * x)), X)),
+    p.ERFC: Pointwise(Partial(lambda g, x: g * (-_ERF_SCALE * exp(-x * x)), X)),
     # The backward pass casts and sums every cotangent to fit its operand, which is all that these need.
-    "astype": Pointwise(_same),
-    "real": Pointwise(_same),
-    "broadcast_to": Pointwise(_same),
+    **dict.fromkeys((p.POSITIVE, p.ASTYPE, p.REAL_PART, p.BROADCAST_TO), Pointwise(_SAME)),
+    **dict.fromkeys((p.CEIL, p.FLOOR, p.TRUNC, p.ROUND, p.FLOOR_DIVIDE, p.STOP_GRADIENT), Pointwise()),
 }
-RULES.update({OPS[name]: rule for name, rule in _TABLE.items()})
-
-_WITHOUT_GRADIENT = """
-    ceil floor trunc round floor_divide
-    equal not_equal less less_equal greater greater_equal isfinite isinf isnan signbit
-    logical_and logical_or logical_xor logical_not
-    bitwise_and bitwise_or bitwise_xor bitwise_invert bitwise_left_shift bitwise_right_shift
-    all any argmax argmin argsort isin unique nonzero searchsorted repeat_each iota linspace check stop_gradient
-"""
-RULES.update(dict.fromkeys(OPS[name] for name in _WITHOUT_GRADIENT.split()))

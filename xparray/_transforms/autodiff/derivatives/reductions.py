@@ -13,7 +13,7 @@ from ...._array.dispatch import cast
 from ...._array.views import along, broadcasted, moved, reshaped
 from ...._core import primitives
 from ...._core.shapes import reduced
-from ..cotangents import is_eager_on_host
+from ..operations import may_occur
 from ..rules import Step, rule
 from .products import conjugate
 
@@ -38,10 +38,8 @@ def _extreme(g: Array, step: Step, axes: Axes, keepdims: bool) -> list[Array]:
 
 def _can_divide(products: Array) -> bool:
     """Whether dividing `products` by one factor is known to give the product of the others."""
-    if not is_eager_on_host(products):
-        return False
     size, limits = abs(products), finfo(products._dtype)
-    return bool(((size >= limits.smallest_normal) & (size <= limits.max))._data.all())
+    return not may_occur(~((size >= limits.smallest_normal) & (size <= limits.max)))
 
 
 def _product_before(x: Array, axis: int) -> Array:

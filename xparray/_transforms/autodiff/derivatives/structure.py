@@ -11,11 +11,12 @@ from ...._api.sorting import argsort
 from ...._array.array import Array
 from ...._array.dispatch import apply_many
 from ...._array.transfer import to_device
-from ...._array.views import Selection, along, iota, permuted, reshaped, sliced, with_slice
+from ...._array.views import Selection, along, iota, permuted, reshaped, sliced, whole, with_slice
 from ...._core import primitives
 from ...._core.devices import Device
 from ...._core.shapes import Shape, broadcast, inverse_permutation
-from ..cotangents import Placed, Scattered, only_where
+from ..cotangents import Placed, Product, Scattered
+from ..operations import only_where
 from ..rules import RULES, Step, Substitute, rule
 
 
@@ -28,8 +29,11 @@ def _reshape(g: Array, step: Step, shape: Shape) -> list[Array]:
     return [reshaped(g, step.shapes[0])]
 
 
-@rule(primitives.PERMUTE_DIMS, rearranges=True)
-def _permute_dims(g: Array, step: Step, axes: tuple[int, ...]) -> list[Array]:
+@rule(primitives.PERMUTE_DIMS, rearranges=True, passes_products=True)
+def _permute_dims(g: Array | Product, step: Step, axes: tuple[int, ...]) -> list[Array | Product]:
+    if isinstance(g, Product):
+        # For `x @ w.T`, this lays the gradient out like `w` rather than transposed.
+        return [Product(g.right.mT, g.left.mT) if axes == (1, 0) else g]
     return [permuted(g, inverse_permutation(axes))]
 
 
@@ -45,8 +49,8 @@ def _to_device(g: Array, step: Step, source: Device) -> list[Array]:
 
 
 @rule(primitives.SLICE, rearranges=True)
-def _slice(g: Array, step: Step, selected: Selection) -> list[Placed]:
-    return [Placed(g, selected)]
+def _slice(g: Array, step: Step, selected: Selection) -> list[Array | Placed]:
+    return [g if selected == whole(step.shapes[0]) else Placed(g, selected)]
 
 
 @rule(primitives.SLICE_SET, rearranges=True)

@@ -1,0 +1,193 @@
+"""Adds up the many cotangents that reach one value."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Sequence
+
+from ..._api.creation import zeros
+from ..._api.manipulation import concat
+from ..._array.array import Array
+from ..._array.dispatch import apply_many
+from ..._array.transfer import copy_of
+from ..._array.views import Selection, broadcasted, iota, reshaped, sliced, with_slice
+from ..._core import primitives
+from ..._core.shapes import Shape, broadcast, with_size
+from ..._core.values import this_thread
+from .cotangents import Cotangent, Masked, PartlyUsed, Placed, Product, Scattered
+from .rules import Step
+
+_FEW_SLICES = 9
+
+
+class Total:
+    """The sum of the cotangents of one step.
+
+    Eagerly they are added in place to one buffer. Traced values never change, so there parts wait to be joined.
+    """
+
+    __slots__ = ("step", "eager", "dense", "owns_dense", "pending", "masks", "uses", "slices", "scatters", "products")
+
+    def __init__(self, step: Step, eager: bool) -> None:
+        self.step, self.eager = step, eager
+        self.dense: Array | None = None
+        self.owns_dense = False
+        self.pending: Masked | None = None
+        # Outside these masks the sum is zero. None once a cotangent without one has arrived.
+        self.masks: list[Array] | None = []
+        self.uses: Total | None = None  # one more mask, as the sum of every `PartlyUsed.used`
+        self.slices: dict[Selection, Array] = {}
+        self.scatters: list[Scattered] = []
+        self.products: list[Product] = []
+
+    def add(self, part: Cotangent) -> None:
+        if type(part) is Masked:
+            self._add_masked(part)
+            return
+        if type(part) is PartlyUsed:
+            self.uses = self.uses or Total(self.step, self.eager)
+            self.uses.add(part.used)
+            part = part.part
+        else:
+            self.masks = None
+        if type(part) is Array:
+            self._add_dense(part)
+        elif type(part) is Placed:
+            self._add_placed(part)
+        elif type(part) is Scattered:
+            self._add_scattered(part)
+        elif type(part) is Product:
+            self.products.append(part)
+
+    def masked(self) -> Masked:
+        """The sum, with the mask outside which it is zero. Every part must have had one."""
+        assert self.masks is not None
+        if self.uses is not None:
+            self.masks.append(self.uses.formed() != 0.0)
+        elif self.pending is not None and self.dense is None:
+            return self.pending
+        return Masked(self.formed(), functools.reduce(operator.or_, self.masks))
+
+    def formed(self) -> Array:
+        if self.pending is not None:
+            self._add_dense(self.pending.formed())
+        if self.products:
+            lefts, rights = zip(*reversed(self.products))  # in the order of the forward pass
+            self._add_dense(Product(_joined(lefts, 1), _joined(rights, 0)).formed())
+        if self.slices:
+            self._add_slices()
+        for g, indices in _merged(self.scatters):
+            self.dense = apply_many(primitives.SCATTER_ADD, (self._buffer(), g, *indices))
+        return self._zeros(self.step.shape) if self.dense is None else self.dense
+
+    def _zeros(self, shape: Shape) -> Array:
+        return zeros(shape, dtype=self.step.dtype, device=self.step.device)
+
+    def _add_dense(self, g: Array) -> None:
+        if self.dense is None:
+            self.dense = g
+        elif self.owns_dense:
+            self.dense += g
+        else:
+            self.dense, self.owns_dense = self.dense + g, self.eager
+
+    def _add_masked(self, part: Masked) -> None:
+        if self.pending is not None and self.pending.mask is part.mask:
+            self.pending = Masked(self.pending.g + part.g, part.mask)
+            return
+        if self.pending is not None:
+            self._add_dense(self.pending.formed())
+        self.pending = part
+        if self.masks is not None:
+            self.masks.append(part.mask)
+
+    def _buffer(self) -> Array:
+        if self.dense is None:
+            self.dense = self._zeros(self.step.shape)
+        elif not self.owns_dense:
+            self.dense = copy_of(self.dense)
+        self.owns_dense = self.eager
+        return self.dense
+
+    def _add_placed(self, part: Placed) -> None:
+        g, selected = part
+        if self.eager:
+            total = self._buffer()
+            view = sliced(total, selected)
+            view += g
+            if not total._device._backend.mutable:
+                total._data = total._device._ops["slice_set"](total._data, view._data, selected)
+        elif g.size:
+            earlier = self.slices.get(selected)
+            self.slices[selected] = g if earlier is None else earlier + g
+
+    def _add_scattered(self, part: Scattered) -> None:
+        if self.eager:
+            total, indices = self._buffer(), [each._data for each in part.indices]
+            total._data = total._device._ops["scatter_add_into"](total._data, part.g._data, *indices)
+        else:
+            self.scatters.append(part)
+
+    def _add_slices(self) -> None:
+        first, *others = pieces = [Placed(g, selected) for selected, g in self.slices.items()]
+        total = self._tiled(pieces, self.step.shape, 0)
+        if total is None and len(pieces) > _FEW_SLICES and this_thread.recorder is None:
+            self.scatters += map(_as_scattered, pieces)  # an outer `grad` would copy the array for each update
+            return
+        if total is None:
+            total = with_slice(self._zeros(self.step.shape), *first)
+            for g, selected in others:
+                total = with_slice(total, sliced(total, selected) + g, selected)
+        self._add_dense(total)
+
+    def _tiled(self, pieces: list[Placed], shape: Shape, axis: int) -> Array | None:
+        """The pieces joined with zeros between them, if they do not overlap or interleave. They agree before `axis`."""
+        if axis == len(shape):
+            return pieces[0].g
+        rows: dict[range, list[Placed]] = {}
+        for piece in pieces:
+            rows.setdefault(piece.selected[axis], []).append(piece)
+        lines = sorted(rows, key=lambda line: line[0])
+        if any(len(line) > 1 and line.step != 1 for line in lines) or any(
+            before[-1] >= after[0] for before, after in itertools.pairwise(lines)
+        ):
+            return None
+        parts, reached = [], 0
+        for line in lines:
+            row = self._tiled(rows[line], with_size(shape, axis, len(line)), axis + 1)
+            if row is None:
+                return None
+            if line[0] > reached:
+                parts.append(self._zeros(with_size(shape, axis, line[0] - reached)))
+            parts.append(row)
+            reached = line[-1] + 1
+        if reached < shape[axis]:
+            parts.append(self._zeros(with_size(shape, axis, shape[axis] - reached)))
+        return _joined(parts, axis)
+
+
+def _joined(parts: Sequence[Array], axis: int) -> Array:
+    return parts[0] if len(parts) == 1 else concat(list(parts), axis=axis)
+
+
+def _as_scattered(piece: Placed) -> Scattered:
+    g, selected = piece
+    lines = [iota(len(line), g._device, axis, g.ndim) * line.step + line.start for axis, line in enumerate(selected)]
+    return Scattered(g, lines)
+
+
+def _merged(parts: list[Scattered]) -> list[Scattered]:
+    """The same sum, as one scatter for each number of indexed axes."""
+    if len(parts) == 1:
+        return parts
+    groups: dict[int, list[list[Array]]] = {}
+    for g, indices in parts:
+        common = broadcast(*[index.shape for index in indices])
+        count = math.prod(common)
+        flat = [reshaped(broadcasted(index, common), (count,)) for index in indices]
+        groups.setdefault(len(indices), []).append([reshaped(g, (count, *g.shape[len(common) :])), *flat])
+    columns = [[_joined(column, 0) for column in zip(*group)] for group in groups.values()]
+    return [Scattered(g, indices) for g, *indices in columns]
