@@ -53,7 +53,7 @@ class NumpyNatives(Natives, GradientNatives):
     def integer_range(self, start: int, step: int, size: int, dtype: Any) -> Native:
         # NumPy works out the size in floating point, which is exact for such numbers.
         if size and step and abs(start) + abs(step * size) < 2**53:
-            return np.arange(start, start + step * size, step, dtype)
+            return np.arange(start, start + step * size, step, dtype=dtype)
         return super().integer_range(start, step, size, dtype)
 
     def full(self, shape: Shape, value: Any, dtype: Any) -> Native:
