@@ -8,20 +8,12 @@ from .._core import primitives
 from .._core.devices import Device
 from .._core.dtypes import NUMERIC, DType
 from .._core.ops import Elementwise
-from .._core.promotion import Number
+from .._core.promotion import NOT_PLAIN, PLAIN_SCALARS, Number
 from .._core.shapes import broadcasts_to
 from .._core.values import TRACING, Scalar, Value, bind, this_thread
 from .array import Array
 from .dispatch import apply_many, cast, explain, native_result
-from .operands import (
-    accepted,
-    for_promotion,
-    matching_operand,
-    operand_pair,
-    plain_operand,
-    promoted,
-    require_writable,
-)
+from .operands import accepted, for_promotion, operand_pair, promoted, require_writable
 
 _new = object.__new__
 
@@ -60,42 +52,42 @@ def unary(op: Elementwise, x: Array) -> Array:
     return result
 
 
-def binary(op: Elementwise, x1: Any, x2: Any, is_operator: bool = False) -> Array:
-    """Apply an elementwise op. The commonest operands are recognised here; all others go the general way."""
-    if TRACING:
-        return _binary_in_general(op, x1, x2, is_operator)
+def binary(op: Elementwise, x1: Any, x2: Any, is_operator: bool = False, in_place: bool = False) -> Array:
+    """Apply an op as a function or an operator does. This is the quick path, for operands that need no cast."""
     try:
-        if type(x1) is Array:
-            left, dtype, device = x1._data, x1._dtype, x1._device
+        if TRACING:
+            dtype = None
+        elif type(x1) is Array:
+            left, device = x1._data, x1._device
             if type(x2) is Array:
-                right = x2._data if x2._device is device else None
-                dtype = op.results[dtype] if x2._dtype is dtype else op.pairs[dtype][x2._dtype]
-            elif type(x2) is float:
-                right = x2 if dtype._kind == "f" else None
-                dtype = op.results[dtype]
+                right, dtype = x2._data, op.pairs[x1._dtype][x2._dtype] if x2._device is device else None
             else:
-                right, dtype = plain_operand(x2, dtype), op.results[dtype]
-                if type(right) is int and op.check_scalar is not None:
+                right, dtype = PLAIN_SCALARS[x1._dtype][type(x2)](x2), op.results[x1._dtype]
+                if op.check_scalar is not None:
                     op.check_scalar(op.name, right)
         elif type(x2) is Array:
+            left, right = PLAIN_SCALARS[x2._dtype][type(x1)](x1), x2._data
             dtype, device = op.results[x2._dtype], x2._device
-            left = x1 if type(x1) is float and x2._dtype._kind == "f" else plain_operand(x1, x2._dtype)
-            right = None if left is None else x2._data
         else:
-            right = None
-    except KeyError:
-        right = None
-    if right is None:
-        return _binary_in_general(op, x1, x2, is_operator)
-    try:
-        data = device._ops[op.name](left, right)
-    except Exception as error:
-        explain(op, (x1, x2), (), error)
-    result = _new(Array)
-    result._data = data if type(data) is device._array_type else device._backend.adopt(data)
-    result._dtype = dtype
-    result._device = device
-    return result
+            dtype = None
+        if in_place:
+            if dtype is x1._dtype and (device._backend.guards_read_only or device._backend.is_writable(left)):
+                x1._data = device._ops[op.name](left, right, left)
+                return x1  # type: ignore[no-any-return]
+        elif dtype is not None:
+            data = device._ops[op.name](left, right)
+            result = _new(Array)
+            result._data = data if type(data) is device._array_type else device._backend.adopt(data)
+            result._dtype = dtype
+            result._device = device
+            return result
+    except NOT_PLAIN:
+        pass
+    if in_place:
+        return _update(op, x1, x2)
+    if is_operator and type(x2) not in (Array, int, float) and may_handle_operator(x2):
+        return NotImplemented  # type: ignore[no-any-return]
+    return _combine(op, *_checked_pair(op, x1, x2))
 
 
 def _native_operand(operand: Any, other: Any, dtype: DType) -> Any:
@@ -109,12 +101,6 @@ def _checked_pair(op: Elementwise, x1: Any, x2: Any) -> tuple[Any, Any, DType, D
     if op.check_scalar is not None and type(x2) is not Array:
         op.check_scalar(op.name, x2)
     return x1, x2, dtype, device
-
-
-def _binary_in_general(op: Elementwise, x1: Any, x2: Any, is_operator: bool) -> Array:
-    if is_operator and type(x2) not in (Array, int, float) and may_handle_operator(x2):
-        return NotImplemented  # type: ignore[no-any-return]
-    return _combine(op, *_checked_pair(op, x1, x2))
 
 
 def _combine(op: Elementwise, x1: Any, x2: Any, dtype: DType, device: Device) -> Array:
@@ -141,19 +127,14 @@ def _check_in_place(function: str, x: Array, dtype: DType, shape: tuple[int, ...
         )
 
 
-def in_place(op: Elementwise, x: Array, other: Any) -> Array:
-    right = None if TRACING or x._dtype not in op.results else matching_operand(other, x, x._data.shape)
-    if right is None:
-        _, other, dtype, device = _checked_pair(op, x, other)
-        _check_in_place(op.name, x, dtype, other._data.shape if type(other) is Array else ())
-        if TRACING and this_thread.trace is not None:
-            return overwrite(op.name, x, _combine(op, x, other, dtype, device))
-        right = other._data if type(other) is Array else other
-    elif type(right) is int and op.check_scalar is not None:
-        op.check_scalar(op.name, right)
+def _update(op: Elementwise, x: Array, other: Any) -> Array:
+    _, other, dtype, device = _checked_pair(op, x, other)
+    _check_in_place(op.name, x, dtype, other._data.shape if type(other) is Array else ())
+    if TRACING and this_thread.trace is not None:
+        return overwrite(op.name, x, _combine(op, x, other, dtype, device))
     require_writable(op.name, x)
     try:
-        x._device._ops[op.name](x._data, right, x._data)
+        x._data = device._ops[op.name](x._data, other._data if type(other) is Array else other, x._data)
     except Exception as error:
         explain(op, (x, other), (), error)
     return x
@@ -168,7 +149,7 @@ def overwrite(function: str, x: Array, new: Array) -> Array:
         trace.write(x, trace.value(new))
     else:
         require_writable(function, x)
-        x._device._ops["assign_into"](x._data, ..., new._data)
+        x._data = x._device._ops["assign_into"](x._data, ..., new._data)
     return x
 
 

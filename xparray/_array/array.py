@@ -5,18 +5,17 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Callable, Iterator
-from functools import wraps
 from types import EllipsisType, ModuleType
-from typing import Any, ClassVar, SupportsIndex, TypeAlias, TypeVar, cast, final
+from typing import Any, ClassVar, SupportsIndex, TypeAlias, TypeVar, final
 
 import numpy as np
 
-from .._backends.numpy import NumpyBackend
 from .._core import primitives
-from .._core.backend import HostArray, HostType, NativeTable
+from .._core.backend import HostArray, NativeTable
 from .._core.devices import Device
 from .._core.dtypes import DType
-from .._core.ops import OPS, Elementwise
+from .._core.ops import Elementwise
+from .._core.promotion import NOT_PLAIN, PLAIN_SCALARS
 from .._core.shapes import Shape
 from .._core.strictness import AUDITS
 from .._core.values import TRACING
@@ -27,47 +26,37 @@ _new = object.__new__
 _DLPACK_HOST = 1
 
 
-_Method = TypeVar("_Method", bound=Callable[..., Any])
-# By op name, the result dtypes that shortcuts look up. They are filled in below, once the ops exist.
-_RESULTS: dict[str, dict[DType, DType]] = {}
+_Other = TypeVar("_Other")
+_Operator: TypeAlias = Callable[["Array", _Other], "Array"]
+_Operators: TypeAlias = tuple[_Operator[_Other], _Operator[_Other], _Operator[_Other]]
 
 
-def _with_shortcut(name: str, reflected: bool = False) -> Callable[[_Method], _Method]:
-    """Give an operator a way to NumPy within one Python call, which saves a fifth of its time on small arrays.
+def _method(function: Any, name: str, doc: str) -> Any:
+    function.__name__, function.__qualname__, function.__doc__ = f"__{name}__", f"Array.__{name}__", doc
+    return function
 
-    It is taken on the CPU, for two arrays of one dtype or a real floating-point array and a Python number.
-    """
-    native, results = NumpyBackend.ops[name], _RESULTS.setdefault(name, {})
 
-    def decorate(method: Any) -> Any:
-        @wraps(method)
-        def operator(self: Array, other: Any, /) -> Any:
-            dtype, device = self._dtype, self._device
-            if TRACING or not device._is_cpu:
-                return method(self, other)
-            if type(other) is Array:
-                if other._dtype is not dtype or other._device is not device:
-                    return method(self, other)
-                operand = other._data
-            elif (type(other) is float or type(other) is int) and dtype._kind == "f":
-                operand = other
-            else:
-                return method(self, other)
-            result = _new(Array)
-            try:
-                result._dtype = results[dtype]
-                data = native(operand, self._data) if reflected else native(self._data, operand)
-            except (KeyError, OverflowError, TypeError, ValueError):
-                pass  # the general way words the refusal
-            else:
-                result._data = data if type(data) is HostType else np.asarray(data)
-                result._device = device
-                return result
-            return method(self, other)
+def _operators(op: Elementwise, name: str, symbol: str) -> _Operators[Operand]:
+    """An operator's method, its reflected one and its in-place one."""
 
-        return operator
+    def forward(self: Array, other: Operand, /) -> Array:
+        return binary(op, self, other, True, False)
 
-    return decorate
+    def reflected(self: Array, other: Operand, /) -> Array:
+        return binary(op, other, self, False, False)
+
+    def in_place(self: Array, other: Operand, /) -> Array:
+        return binary(op, self, other, False, True)
+
+    return (
+        _method(forward, name, f"``self {symbol} other``, elementwise: see `{op.name}`."),
+        _method(reflected, f"r{name}", f"``other {symbol} self``."),
+        _method(in_place, f"i{name}", f"``self {symbol}= other``, which must keep the dtype and shape."),
+    )
+
+
+_real_operators: Callable[[Elementwise, str, str], _Operators[RealOperand]] = _operators
+_integer_operators: Callable[[Elementwise, str, str], _Operators[IntegerOperand]] = _operators
 
 
 @final
@@ -79,7 +68,7 @@ class Array:
 
     __module__ = "xparray"
     __slots__ = ("_data", "_dtype", "_device", "__weakref__")
-    _data: Any  # a NumPy array, a CuPy array, or a tracing.Slot
+    _data: Any  # a payload of the device's backend, or a tracing.Slot
     _dtype: DType
     _device: Device
 
@@ -123,7 +112,7 @@ class Array:
                 f"T: expected a 2-D array, got shape {self.shape}.\n"
                 "Use x.mT for a stack of matrices, or xp.permute_dims(x, axes)."
             )
-        return views.transposed(self)
+        return dispatch.apply(primitives.PERMUTE_DIMS, self, (1, 0))
 
     @property
     def mT(self) -> Array:
@@ -167,33 +156,38 @@ class Array:
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
         """The memory of an array on a GPU, for Numba, CuPy and their like. Other arrays lack this attribute."""
-        if self._device._backend.in_host_memory:
+        export = self._device._backend.cuda_array_interface
+        if export is None:
             raise AttributeError(f"An array on '{self._device}' has no __cuda_array_interface__.")
-        return self._device._backend.cuda_array_interface(tracing.read(self, "__cuda_array_interface__"))
+        return export(tracing.read(self, "__cuda_array_interface__"))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> HostArray:
         """The contents as a NumPy array, on the CPU only. Elsewhere, use `to_numpy`."""
-        return np.array(transfer.implicitly_on_host(self), dtype=dtype, copy=copy)
+        if self._device._backend.exposes_buffer:
+            host = transfer.on_host(self, "numpy.asarray")
+        else:
+            host = transfer.implicitly_on_host(self)
+        return host if dtype is None and not copy else np.array(host, dtype=dtype, copy=copy)
 
     def __bool__(self, /) -> bool:
         """Whether a 0-d array is nonzero. NaN is."""
-        return bool(transfer.element(self, "bool", "biufc", keeps_magnitude=False))
+        return bool(transfer.element(self, "bool", "biufc", False))
 
     def __int__(self, /) -> int:
         """The integer part of a real or boolean 0-d array."""
-        return int(transfer.element(self, "int", "biuf", keeps_magnitude=False))
+        return int(transfer.element(self, "int", "biuf", False))
 
     def __index__(self, /) -> int:
         """The value of a 0-d integer array, for use as an index or a size."""
-        return int(transfer.element(self, "operator.index", "iu", keeps_magnitude=False))
+        return int(transfer.element(self, "operator.index", "iu", False))
 
     def __float__(self, /) -> float:
         """The value of a real or boolean 0-d array."""
-        return float(transfer.element(self, "float", "biuf", keeps_magnitude=True))
+        return float(transfer.element(self, "float", "biuf", True))
 
     def __complex__(self, /) -> complex:
         """The value of a 0-d array."""
-        number = transfer.element(self, "complex", "biufc", keeps_magnitude=True)
+        number = transfer.element(self, "complex", "biufc", True)
         # The standard takes a real NaN to NaN + NaN j.
         return complex(number, number) if type(number) is float and math.isnan(number) else complex(number)
 
@@ -201,7 +195,7 @@ class Array:
         return transfer.describe(self)
 
     def __format__(self, spec: str) -> str:
-        return format(transfer.element(self, "format", "biufc", keeps_magnitude=False), spec) if spec else repr(self)
+        return format(transfer.element(self, "format", "biufc", False), spec) if spec else repr(self)
 
     def __copy__(self) -> Array:
         return transfer.copy_of(self)
@@ -226,17 +220,18 @@ class Array:
         Integers, slices within the axis and None give a view, though one element is a copy. One boolean array, or
         integer arrays and integers for every axis, give a copy.
         """
-        # NumPy slices a vector in about the time of two Python calls, so this shortcut makes none.
-        data = self._data
-        if type(key) is slice and not TRACING and key.step is None and data.ndim == 1:
-            start, stop, size = key.start, key.stop, data.size
-            if (start is None or (type(start) is int and -size <= start <= size)) and (
-                stop is None or (type(stop) is int and -size <= stop <= size)
-            ):
+        if not TRACING:
+            data, device = self._data, self._device
+            try:
+                native = key if type(key) is int and data.ndim == 1 else native_key(self, key, False)
+                part = device._ops["index"](data, native)
+            except NOT_PLAIN:
+                pass
+            else:
                 result = _new(Array)
-                result._data = data[key]
+                result._data = part if type(part) is device._array_type else device._backend.adopt(part)
                 result._dtype = self._dtype
-                result._device = self._device
+                result._device = device
                 return result
         return subscript.get(self, key)
 
@@ -245,6 +240,18 @@ class Array:
 
         Integer arrays are not portable here: use `xparray.extra.index_set`.
         """
+        data, backend = self._data, self._device._backend
+        if not TRACING and (backend.guards_read_only or backend.is_writable(data)):
+            try:
+                native = key if type(key) is int and data.ndim == 1 else native_key(self, key, True)
+                if type(value) is Array:
+                    stored = subscript.native_value(self, native, value)
+                else:
+                    stored = PLAIN_SCALARS[self._dtype][type(value)](value)
+                self._data = self._device._ops["assign_into"](data, native, stored)
+                return
+            except NOT_PLAIN:
+                pass
         subscript.assign(self, key, value)
 
     def __iter__(self) -> Iterator[Array]:
@@ -255,19 +262,19 @@ class Array:
 
     def __abs__(self, /) -> Array:
         """``abs(self)``: the magnitude of each element."""
-        return arithmetic.unary(primitives.ABS, self)
+        return unary(primitives.ABS, self)
 
     def __neg__(self, /) -> Array:
         """``-self``: see `negative`."""
-        return arithmetic.unary(primitives.NEGATIVE, self)
+        return unary(primitives.NEGATIVE, self)
 
     def __pos__(self, /) -> Array:
         """``+self``: see `positive`."""
-        return arithmetic.unary(primitives.POSITIVE, self)
+        return unary(primitives.POSITIVE, self)
 
     def __invert__(self, /) -> Array:
         """``~self``: see `bitwise_invert`."""
-        return arithmetic.unary(primitives.BITWISE_INVERT, self)
+        return unary(primitives.BITWISE_INVERT, self)
 
     def __matmul__(self, other: Array, /) -> Array:
         """``self @ other``: see `matmul`."""
@@ -283,188 +290,24 @@ class Array:
         """``self @= other``, which must keep the dtype and shape."""
         return arithmetic.overwrite("matmul", self, arithmetic.matrix_product(self, other))
 
-    @_with_shortcut("equal")
-    def __eq__(self, other: Operand, /) -> Array:  # type: ignore[override]
-        """``self == other``, elementwise: see `equal`."""
-        return arithmetic.binary(primitives.EQUAL, self, other, True)
-
-    @_with_shortcut("not_equal")
-    def __ne__(self, other: Operand, /) -> Array:  # type: ignore[override]
-        """``self != other``, elementwise: see `not_equal`."""
-        return arithmetic.binary(primitives.NOT_EQUAL, self, other, True)
-
-    @_with_shortcut("less")
-    def __lt__(self, other: RealOperand, /) -> Array:
-        """``self < other``, elementwise: see `less`."""
-        return arithmetic.binary(primitives.LESS, self, other, True)
-
-    @_with_shortcut("less_equal")
-    def __le__(self, other: RealOperand, /) -> Array:
-        """``self <= other``, elementwise: see `less_equal`."""
-        return arithmetic.binary(primitives.LESS_EQUAL, self, other, True)
-
-    @_with_shortcut("greater")
-    def __gt__(self, other: RealOperand, /) -> Array:
-        """``self > other``, elementwise: see `greater`."""
-        return arithmetic.binary(primitives.GREATER, self, other, True)
-
-    @_with_shortcut("greater_equal")
-    def __ge__(self, other: RealOperand, /) -> Array:
-        """``self >= other``, elementwise: see `greater_equal`."""
-        return arithmetic.binary(primitives.GREATER_EQUAL, self, other, True)
-
-    @_with_shortcut("add")
-    def __add__(self, other: Operand, /) -> Array:
-        """``self + other``: see `add`."""
-        return arithmetic.binary(primitives.ADD, self, other, True)
-
-    @_with_shortcut("add", reflected=True)
-    def __radd__(self, other: Operand, /) -> Array:
-        """``other + self``."""
-        return arithmetic.binary(primitives.ADD, other, self)
-
-    def __iadd__(self, other: Operand, /) -> Array:
-        """``self += other``, which must keep the dtype and shape."""
-        return arithmetic.in_place(primitives.ADD, self, other)
-
-    @_with_shortcut("subtract")
-    def __sub__(self, other: Operand, /) -> Array:
-        """``self - other``: see `subtract`."""
-        return arithmetic.binary(primitives.SUBTRACT, self, other, True)
-
-    @_with_shortcut("subtract", reflected=True)
-    def __rsub__(self, other: Operand, /) -> Array:
-        """``other - self``."""
-        return arithmetic.binary(primitives.SUBTRACT, other, self)
-
-    def __isub__(self, other: Operand, /) -> Array:
-        """``self -= other``, which must keep the dtype and shape."""
-        return arithmetic.in_place(primitives.SUBTRACT, self, other)
-
-    @_with_shortcut("multiply")
-    def __mul__(self, other: Operand, /) -> Array:
-        """``self * other``: see `multiply`."""
-        return arithmetic.binary(primitives.MULTIPLY, self, other, True)
-
-    @_with_shortcut("multiply", reflected=True)
-    def __rmul__(self, other: Operand, /) -> Array:
-        """``other * self``."""
-        return arithmetic.binary(primitives.MULTIPLY, other, self)
-
-    def __imul__(self, other: Operand, /) -> Array:
-        """``self *= other``, which must keep the dtype and shape."""
-        return arithmetic.in_place(primitives.MULTIPLY, self, other)
-
-    @_with_shortcut("divide")
-    def __truediv__(self, other: Operand, /) -> Array:
-        """``self / other``: see `divide`."""
-        return arithmetic.binary(primitives.DIVIDE, self, other, True)
-
-    @_with_shortcut("divide", reflected=True)
-    def __rtruediv__(self, other: Operand, /) -> Array:
-        """``other / self``."""
-        return arithmetic.binary(primitives.DIVIDE, other, self)
-
-    def __itruediv__(self, other: Operand, /) -> Array:
-        """``self /= other``, which must keep the dtype and shape."""
-        return arithmetic.in_place(primitives.DIVIDE, self, other)
-
-    def __floordiv__(self, other: RealOperand, /) -> Array:
-        """``self // other``: see `floor_divide`."""
-        return arithmetic.binary(primitives.FLOOR_DIVIDE, self, other, True)
-
-    def __rfloordiv__(self, other: RealOperand, /) -> Array:
-        """``other // self``."""
-        return arithmetic.binary(primitives.FLOOR_DIVIDE, other, self)
-
-    def __ifloordiv__(self, other: RealOperand, /) -> Array:
-        """``self //= other``, which must keep the dtype and shape."""
-        return arithmetic.in_place(primitives.FLOOR_DIVIDE, self, other)
-
-    def __mod__(self, other: RealOperand, /) -> Array:
-        """``self % other``: see `remainder`."""
-        return arithmetic.binary(primitives.REMAINDER, self, other, True)
-
-    def __rmod__(self, other: RealOperand, /) -> Array:
-        """``other % self``."""
-        return arithmetic.binary(primitives.REMAINDER, other, self)
-
-    def __imod__(self, other: RealOperand, /) -> Array:
-        """``self %= other``, which must keep the dtype and shape."""
-        return arithmetic.in_place(primitives.REMAINDER, self, other)
-
-    @_with_shortcut("pow")
-    def __pow__(self, other: Operand, /) -> Array:
-        """``self ** other``: see `pow`."""
-        return arithmetic.binary(primitives.POW, self, other, True)
-
-    def __rpow__(self, other: Operand, /) -> Array:
-        """``other ** self``."""
-        return arithmetic.binary(primitives.POW, other, self)
-
-    def __ipow__(self, other: Operand, /) -> Array:
-        """``self **= other``, which must keep the dtype and shape."""
-        return arithmetic.in_place(primitives.POW, self, other)
-
-    def __and__(self, other: IntegerOperand, /) -> Array:
-        """``self & other``: see `bitwise_and`."""
-        return arithmetic.binary(primitives.BITWISE_AND, self, other, True)
-
-    def __rand__(self, other: IntegerOperand, /) -> Array:
-        """``other & self``."""
-        return arithmetic.binary(primitives.BITWISE_AND, other, self)
-
-    def __iand__(self, other: IntegerOperand, /) -> Array:
-        """``self &= other``, which must keep the dtype and shape."""
-        return arithmetic.in_place(primitives.BITWISE_AND, self, other)
-
-    def __or__(self, other: IntegerOperand, /) -> Array:
-        """``self | other``: see `bitwise_or`."""
-        return arithmetic.binary(primitives.BITWISE_OR, self, other, True)
-
-    def __ror__(self, other: IntegerOperand, /) -> Array:
-        """``other | self``."""
-        return arithmetic.binary(primitives.BITWISE_OR, other, self)
-
-    def __ior__(self, other: IntegerOperand, /) -> Array:
-        """``self |= other``, which must keep the dtype and shape."""
-        return arithmetic.in_place(primitives.BITWISE_OR, self, other)
-
-    def __xor__(self, other: IntegerOperand, /) -> Array:
-        """``self ^ other``: see `bitwise_xor`."""
-        return arithmetic.binary(primitives.BITWISE_XOR, self, other, True)
-
-    def __rxor__(self, other: IntegerOperand, /) -> Array:
-        """``other ^ self``."""
-        return arithmetic.binary(primitives.BITWISE_XOR, other, self)
-
-    def __ixor__(self, other: IntegerOperand, /) -> Array:
-        """``self ^= other``, which must keep the dtype and shape."""
-        return arithmetic.in_place(primitives.BITWISE_XOR, self, other)
-
-    def __lshift__(self, other: IntegerOperand, /) -> Array:
-        """``self << other``: see `bitwise_left_shift`."""
-        return arithmetic.binary(primitives.BITWISE_LEFT_SHIFT, self, other, True)
-
-    def __rlshift__(self, other: IntegerOperand, /) -> Array:
-        """``other << self``."""
-        return arithmetic.binary(primitives.BITWISE_LEFT_SHIFT, other, self)
-
-    def __ilshift__(self, other: IntegerOperand, /) -> Array:
-        """``self <<= other``, which must keep the dtype and shape."""
-        return arithmetic.in_place(primitives.BITWISE_LEFT_SHIFT, self, other)
-
-    def __rshift__(self, other: IntegerOperand, /) -> Array:
-        """``self >> other``: see `bitwise_right_shift`."""
-        return arithmetic.binary(primitives.BITWISE_RIGHT_SHIFT, self, other, True)
-
-    def __rrshift__(self, other: IntegerOperand, /) -> Array:
-        """``other >> self``."""
-        return arithmetic.binary(primitives.BITWISE_RIGHT_SHIFT, other, self)
-
-    def __irshift__(self, other: IntegerOperand, /) -> Array:
-        """``self >>= other``, which must keep the dtype and shape."""
-        return arithmetic.in_place(primitives.BITWISE_RIGHT_SHIFT, self, other)
+    __eq__ = _operators(primitives.EQUAL, "eq", "==")[0]  # type: ignore[assignment]
+    __ne__ = _operators(primitives.NOT_EQUAL, "ne", "!=")[0]  # type: ignore[assignment]
+    __lt__ = _real_operators(primitives.LESS, "lt", "<")[0]
+    __le__ = _real_operators(primitives.LESS_EQUAL, "le", "<=")[0]
+    __gt__ = _real_operators(primitives.GREATER, "gt", ">")[0]
+    __ge__ = _real_operators(primitives.GREATER_EQUAL, "ge", ">=")[0]
+    __add__, __radd__, __iadd__ = _operators(primitives.ADD, "add", "+")
+    __sub__, __rsub__, __isub__ = _operators(primitives.SUBTRACT, "sub", "-")
+    __mul__, __rmul__, __imul__ = _operators(primitives.MULTIPLY, "mul", "*")
+    __truediv__, __rtruediv__, __itruediv__ = _operators(primitives.DIVIDE, "truediv", "/")
+    __pow__, __rpow__, __ipow__ = _operators(primitives.POW, "pow", "**")
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _real_operators(primitives.FLOOR_DIVIDE, "floordiv", "//")
+    __mod__, __rmod__, __imod__ = _real_operators(primitives.REMAINDER, "mod", "%")
+    __and__, __rand__, __iand__ = _integer_operators(primitives.BITWISE_AND, "and", "&")
+    __or__, __ror__, __ior__ = _integer_operators(primitives.BITWISE_OR, "or", "|")
+    __xor__, __rxor__, __ixor__ = _integer_operators(primitives.BITWISE_XOR, "xor", "^")
+    __lshift__, __rlshift__, __ilshift__ = _integer_operators(primitives.BITWISE_LEFT_SHIFT, "lshift", "<<")
+    __rshift__, __rrshift__, __irshift__ = _integer_operators(primitives.BITWISE_RIGHT_SHIFT, "rshift", ">>")
 
 
 Operand: TypeAlias = Array | bool | int | float | complex
@@ -473,9 +316,8 @@ IntegerOperand: TypeAlias = Array | int
 Index: TypeAlias = SupportsIndex | slice | EllipsisType | Array | None
 
 # These need `Array`, and its methods need them.
-from . import arithmetic, decomposition, subscript, tracing, transfer, views  # noqa: E402
+from . import arithmetic, decomposition, dispatch, subscript, tracing, transfer, views  # noqa: E402
+from .arithmetic import binary, unary  # noqa: E402
+from .keys import native_key  # noqa: E402
 
 NativeTable.decomposed = decomposition.decomposed
-
-for _name, _results in _RESULTS.items():
-    _results.update(cast(Elementwise, OPS[_name]).results)

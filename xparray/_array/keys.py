@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._core.devices import mixed_devices
-from .._core.dtypes import bool_
+from .._core.dtypes import INTEGER, bool_, uint64
 from .._core.shapes import Shape, may_be_index
-from .._core.strictness import non_portable
+from .._core.strictness import AUDITS, non_portable
 from .array import Array
+
+_INDEX_DTYPES = INTEGER.members - {uint64}  # NumPy would take a large uint64 as negative
 
 
 class Key(NamedTuple):
@@ -78,42 +80,64 @@ def _check_index_array(function: str, x: Array, item: Array) -> None:
         )
 
 
-def _reverses(item: slice) -> bool:
-    return item.start is None and item.stop is None and type(item.step) is int and item.step == -1
+def native_key(x: Array, key: Any, is_write: bool) -> Any:
+    """`key` for the natives `index` and `assign_into`, which check the range of integers themselves.
 
-
-def is_plain(items: tuple[Any, ...], shape: Shape) -> bool:
-    """Whether an index is valid and made of Python ints, slices, None and ``...`` alone.
-
-    Every backend then takes it as it stands. Whatever this turns down is for `parse` to accept or refuse.
+    This is the quick path's check. It raises a bare LookupError for whatever `parse` must accept or refuse.
     """
-    axis, has_ellipsis = 0, False
+    if type(key) is Array:
+        if key._dtype is bool_ and key._device is x._device and x._device._is_cpu and not AUDITS:
+            # NumPy would read the mask while it writes.
+            return key._data.copy() if is_write and x._dtype is bool_ else key._data
+        if x._data.ndim != 1:
+            raise LookupError
+        return _native_indices(x, key, not is_write)
+    items = key if type(key) is tuple else (key,)
+    indexed, has_ellipsis = 0, False
     for item in items:
-        if item is None:
-            continue
-        if item is ...:
-            skipped = len(shape) - len(items) + 1
-            for other in items:
-                skipped += other is None
-            if has_ellipsis or skipped < 0:
-                return False
-            axis, has_ellipsis = axis + skipped, True
-            continue
-        if axis == len(shape):
-            return False
-        size = shape[axis]
-        axis += 1
         if type(item) is slice:
             start, stop, step = item.start, item.stop, item.step
-            if not (
-                (start is None or (type(start) is int and -size <= start <= size))
-                and (stop is None or (type(stop) is int and -size <= stop <= size))
-                and (step is None or (type(step) is int and 0 < step <= size) or _reverses(item))
-            ):
-                return False
-        elif type(item) is not int or not -size <= item < size:
-            return False
-    return axis == len(shape)
+            if step is not None and type(step) is not int:
+                raise LookupError
+            if start is not None or stop is not None:
+                size = x._data.shape[indexed - _count_indexed(items) if has_ellipsis else indexed]
+                if start is not None and not (type(start) is int and -size <= start <= size):
+                    raise LookupError
+                lowest = -size if step is None or step > 0 else -size - 1
+                if stop is not None and not (type(stop) is int and lowest <= stop <= lowest + 2 * size):
+                    raise LookupError
+            indexed += 1
+        elif type(item) is int:
+            indexed += 1
+        elif item is ... and not has_ellipsis:
+            has_ellipsis = True
+        elif type(item) is Array:
+            return _with_native_indices(x, items, is_write)
+        elif item is not None:
+            raise LookupError
+    if indexed == x._data.ndim or (has_ellipsis and indexed < x._data.ndim):
+        return key
+    raise LookupError
+
+
+def _count_indexed(items: tuple[Any, ...]) -> int:
+    return sum([item is not None and item is not ... for item in items])
+
+
+def _native_indices(x: Array, indices: Array, may_have_axes: bool) -> Any:
+    # Only NumPy is known to take arrays in a key, and to check their range.
+    is_plain = indices._dtype in _INDEX_DTYPES and indices._device is x._device and x._device._is_cpu
+    if is_plain and (may_have_axes or not indices._data.ndim):
+        return indices._data
+    raise LookupError
+
+
+def _with_native_indices(x: Array, items: tuple[Any, ...], is_write: bool) -> tuple[Any, ...]:
+    only_points = len(items) == x._data.ndim and {Array, int}.issuperset(map(type, items))
+    if not only_points:  # the arrays must be 0-d, and stand for integers
+        native_key(x, tuple([0 if type(item) is Array else item for item in items]), is_write)
+    may_have_axes = only_points and not is_write
+    return tuple([_native_indices(x, item, may_have_axes) if type(item) is Array else item for item in items])
 
 
 def as_mask(function: str, x: Array, key: Any) -> Array | None:

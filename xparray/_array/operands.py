@@ -11,7 +11,6 @@ from .._core.devices import Device, mixed_devices, within_precision
 from .._core.dtypes import FROM_NUMPY, Category, DType, float32
 from .._core.ops import Op
 from .._core.promotion import PROMOTED, Number, admit, fit_scalar, plain_number, promote, promote_scalar
-from .._core.shapes import Shape
 from .._core.strictness import AUDITS, device_refuses, non_portable, report
 from .._core.values import TRACING
 from .array import Array
@@ -162,12 +161,3 @@ def require_writable(function: str, x: Array) -> None:
         raise escaped()
     if not x._device._backend.is_writable(x._data):
         raise read_only(function)
-
-
-def matching_operand(operand: Any, x: Array, shape: Shape) -> Any:
-    """`operand` ready for a native function, if it can plainly be written to a `shape` of `x`; else None."""
-    if type(operand) is not Array:
-        return plain_operand(operand, x._dtype)
-    if operand._dtype is x._dtype and operand._device is x._device and operand._data.shape in (shape, ()):
-        return operand._data
-    return None

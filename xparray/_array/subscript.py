@@ -1,29 +1,26 @@
-"""``x[key]``, ``x[key] = value`` and iteration."""
+"""``x[key]``, ``x[key] = value`` and iteration, the general way. `Array` itself has the quick paths."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._core import primitives, shape_rules
-from .._core.backend import HostType
-from .._core.dtypes import DType, int64
+from .._core.backend import HostType, Native
+from .._core.dtypes import DType
 from .._core.ops import Composite
 from .._core.promotion import PROMOTED, WITH_SCALAR, fit_scalar
 from .._core.shapes import Shape, as_slice, broadcast, broadcasts_to
 from .._core.strictness import current_level, non_portable
-from .._core.values import TRACING
 from . import tracing
 from .array import Array
 from .dispatch import apply, apply_many, apply_multi
-from .keys import Key, as_mask, is_plain, parse
-from .operands import as_operand, matching_operand, operand_array, require_values, require_writable
+from .keys import Key, as_mask, parse
+from .operands import as_operand, operand_array, require_values, require_writable
 from .transfer import copy_of
 from .views import Selection, as_indices, broadcasted, moved, picked, reshaped, with_slice
-
-_new = object.__new__
 
 
 def _mask_positions(x: Array, mask: Array) -> tuple[Array, tuple[Array, ...]]:
@@ -53,17 +50,23 @@ def _native_key(items: list[Any]) -> tuple[Any, ...]:
 
 def _basic_view(x: Array, items: list[Any]) -> Array:
     if tracing.active() is None:
-        return tracing.from_native(x._data[_native_key(items)], x._dtype, x._device)
+        return tracing.from_native(x._device._ops["index"](x._data, _native_key(items)), x._dtype, x._device)
     selected, shape = _selection(items)
     return reshaped(apply(primitives.SLICE, x, selected), shape)
 
 
-def indexed_view(function: str, x: Array, key: Key) -> tuple[Array, list[Array], Shape, int]:
-    """Prepare an index that has integer arrays for `gather` or a scatter.
+class _Indexed(NamedTuple):
+    """An index that has integer arrays, prepared for `gather` or a scatter."""
 
-    Gives a view of `x` that has their axes first, the arrays, their common shape, and where in NumPy's result that
-    shape stands.
-    """
+    basic: list[Any]  # the index with a whole axis for each array
+    axes: list[int]  # where those axes stand in its result
+    view: Array  # that result, with those axes first
+    indices: list[Array]
+    common: Shape  # of the indices
+    place: int  # where that shape stands in NumPy's result
+
+
+def _index_arrays(function: str, x: Array, key: Key) -> _Indexed:
     sizes = iter(x.shape)
     basic: list[Any] = []
     axes, indices = [], []
@@ -78,31 +81,10 @@ def indexed_view(function: str, x: Array, key: Key) -> tuple[Array, list[Array],
     except ValueError as error:
         raise IndexError(f"{function}: the index arrays' {error}") from None
     view = x if len(indices) == len(basic) else moved(_basic_view(x, basic), axes, range(len(axes)))
-    return view, indices, common, axes[0] if key.adjacent else 0
+    return _Indexed(basic, axes, view, indices, common, axes[0] if key.adjacent else 0)
 
 
 def get(x: Array, key: Any) -> Array:
-    if TRACING:
-        return _get_in_general(x, key)
-    data = x._data
-    if type(key) is int and type(data) is HostType and data.ndim == 1 and 0 <= key < len(data):
-        part = np.asarray(data[key])
-    elif is_plain(items := key if type(key) is tuple else (key,), data.shape):
-        part = data[key]
-        if not part.ndim and ... not in items:
-            part = np.asarray(part) if type(data) is HostType else x._device._ops["copy"](part)
-    elif type(key) is Array and key._dtype is int64 and key._device is x._device and data.ndim == 1:
-        return picked("__getitem__", primitives.GATHER, (x, key))
-    else:
-        return _get_in_general(x, key)
-    result = _new(Array)
-    result._data = part
-    result._dtype = x._dtype
-    result._device = x._device
-    return result
-
-
-def _get_in_general(x: Array, key: Any) -> Array:
     mask = as_mask("__getitem__", x, key)
     if mask is not None:
         require_values("__getitem__", x)
@@ -111,7 +93,7 @@ def _get_in_general(x: Array, key: Any) -> Array:
         return apply_many(MASKED, (x, mask))
     checked = parse("__getitem__", x, key)
     if checked.has_arrays:
-        view, indices, common, place = indexed_view("__getitem__", x, checked)
+        _, _, view, indices, common, place = _index_arrays("__getitem__", x, checked)
         gathered = picked("__getitem__", primitives.GATHER, (view, *indices))
         return moved(gathered, range(len(common)), range(place, place + len(common)))
     view = _basic_view(x, checked.items)
@@ -120,10 +102,10 @@ def _get_in_general(x: Array, key: Any) -> Array:
 
 
 def iterate(x: Array) -> Iterator[Array]:
-    if not x.ndim:
+    if not x._data.ndim:
         raise TypeError("iter: a 0-d array has no elements to iterate over.")
-    if x.ndim == 1:
-        return (get(x, position) for position in range(x.shape[0]))
+    if x._data.ndim == 1:
+        return map(x.__getitem__, range(x._data.shape[0]))
     # `numpy.iterable` only probes with `iter`, which deserves no warning until a row is taken.
     if current_level() == "raise":
         _object_to_rows(x)
@@ -138,7 +120,7 @@ def _object_to_rows(x: Array) -> None:
 def _rows(x: Array) -> Iterator[Array]:
     _object_to_rows(x)
     for position in range(x.shape[0]):
-        yield get(x, (position, ...))
+        yield x[position, ...]
 
 
 def stored_value(function: str, x: Array, value: Any) -> Any:
@@ -173,9 +155,18 @@ def _check_shape(function: str, value: Any, shape: Shape) -> None:
         raise ValueError(f"{function}: a value of shape {value.shape} does not broadcast to the selection's {shape}.")
 
 
-def _store(x: Array, key: Any, value: Any) -> None:
-    require_writable("__setitem__", x)
-    x._device._ops["assign_into"](x._data, key, tracing.read(value, "__setitem__") if type(value) is Array else value)
+def native_value(x: Array, key: Any, value: Array) -> Native:
+    """The payload that the quick path may store at a `native_key`. Raises a bare LookupError if there is none."""
+    data = value._data
+    if value._device is not x._device or PROMOTED[x._dtype][value._dtype] is not x._dtype:
+        raise LookupError
+    if data.ndim:
+        # NumPy would drop extra leading axes of size 1, and through a mask it would read what it has just written.
+        if data.shape[0] <= 1 and data.ndim > x._device._ops["index"](x._data, key).ndim:
+            raise LookupError
+        if type(key) is HostType and np.may_share_memory(data, x._data):
+            raise LookupError
+    return data
 
 
 def _scatter(view: Array, value: Array, indices: list[Array] | tuple[Array, ...]) -> None:
@@ -184,7 +175,8 @@ def _scatter(view: Array, value: Array, indices: list[Array] | tuple[Array, ...]
         trace.write(view, trace.value(apply_many(primitives.SCATTER_SET, (view, value, *indices))))
         return
     require_writable("__setitem__", view)
-    view._device._ops["scatter_set_into"](*[tracing.read(each, "__setitem__") for each in (view, value, *indices)])
+    natives = [tracing.read(each, "__setitem__") for each in (view, value, *indices)]
+    view._data = view._device._ops["scatter_set_into"](*natives)
 
 
 def _assign_masked(x: Array, mask: Array, value: Any) -> None:
@@ -203,7 +195,7 @@ def _assign_masked(x: Array, mask: Array, value: Any) -> None:
             require_writable("__setitem__", x)
             if x._dtype is mask._dtype:  # the mask may be a view of x, and must be read before x changes
                 chosen = copy_of(chosen)
-            x._device._ops["where_into"](*[tracing.read(each, "__setitem__") for each in (x, value, chosen)])
+            x._data = x._device._ops["where_into"](*[tracing.read(each, "__setitem__") for each in (x, value, chosen)])
         return
     if mask.size:
         require_values("__setitem__", x)
@@ -225,30 +217,33 @@ def _is_view_of(trace: Any, value: Any, x: Array, selected: Selection, shape: Sh
 
 
 def assign(x: Array, key: Any, value: Any) -> None:
-    if not TRACING and is_plain(key if type(key) is tuple else (key,), x._data.shape):
-        native = matching_operand(value, x, x._data[key].shape if type(value) is Array else ())
-        if native is not None:
-            require_writable("__setitem__", x)
-            x._device._ops["assign_into"](x._data, key, native)
-            return
     mask = as_mask("__setitem__", x, key)
     value = stored_value("__setitem__", x, value)
     if mask is not None:
         _assign_masked(x, mask, value)
         return
     checked = parse("__setitem__", x, key)
-    if checked.has_arrays:
-        view, indices, common, place = indexed_view("__setitem__", x, checked)
-        if common:
-            problem = "assignment through integer arrays is unspecified in the array API standard."
-            non_portable(IndexError, "__setitem__", problem, "Use xparray.extra.index_set, or xp.where with a mask.")
-        _scatter(view, scattered_value("__setitem__", view, value, indices, place), indices)
+    if not checked.has_arrays:
+        _assign_basic(x, checked.items, value)
         return
-    selected, shape = _selection(checked.items)
+    indexed = _index_arrays("__setitem__", x, checked)
+    if indexed.common:
+        problem = "assignment through integer arrays is unspecified in the array API standard."
+        non_portable(IndexError, "__setitem__", problem, "Use xparray.extra.index_set, or xp.where with a mask.")
+    view, indices = indexed.view, indexed.indices
+    _scatter(view, scattered_value("__setitem__", view, value, indices, indexed.place), indices)
+    if view is not x and not x._device._backend.mutable:
+        _assign_basic(x, indexed.basic, moved(view, range(len(indices)), indexed.axes))
+
+
+def _assign_basic(x: Array, items: list[Any], value: Any) -> None:
+    selected, shape = _selection(items)
     trace = tracing.active()
     if trace is None:
         _check_shape("__setitem__", value, shape)
-        _store(x, _native_key(checked.items), value)
+        require_writable("__setitem__", x)
+        stored = tracing.read(value, "__setitem__") if type(value) is Array else value
+        x._data = x._device._ops["assign_into"](x._data, _native_key(items), stored)
     elif not _is_view_of(trace, value, x, selected, shape):
         part = reshaped(fitted("__setitem__", x, value, shape), tuple(map(len, selected)))
         trace.write(x, trace.value(with_slice(x, part, selected)))

@@ -10,7 +10,7 @@ from .._core import primitives
 from .._core.backend import HostArray, Native
 from .._core.devices import Device, dtype_on
 from .._core.strictness import AUDITS, device_refuses, report
-from .._core.values import bind
+from .._core.values import TRACING, bind
 from . import tracing
 from .array import Array
 from .dispatch import cast
@@ -18,10 +18,9 @@ from .operands import require_array
 
 
 def copy_of(x: Array) -> Array:
-    trace = tracing.active()
-    if trace is not None:
+    if TRACING and (trace := tracing.active()) is not None:
         return trace.wrap(trace.value(x))
-    return tracing.from_native(x._device._ops["copy"](tracing.read(x, "copy")), x._dtype, x._device)
+    return tracing.from_native(x._device._ops["copy"](x._data), x._dtype, x._device)
 
 
 def fresh(view: Array) -> Array:
@@ -55,7 +54,9 @@ def to_numpy(x: Array, /) -> HostArray:
 
 
 def on_host(x: Array, function: str, keeps_magnitude: bool = True) -> HostArray:
-    data = _own_view(tracing.read(x, function, keeps_magnitude))
+    if x._device._is_cpu and not (TRACING or AUDITS):
+        return x._data.view()  # type: ignore[no-any-return]
+    data = x._device._backend.alias(tracing.read(x, function, keeps_magnitude))
     if AUDITS:
         report_download(function, x)
     return x._device._backend.to_host(data)
@@ -66,8 +67,7 @@ def report_download(function: str, x: Array) -> None:
 
 
 def implicitly_on_host(x: Array) -> HostArray:
-    if x._device._backend.exposes_buffer:
-        return on_host(x, "numpy.asarray")
+    """What ``numpy.asarray`` gets from a device that does not expose its buffers, if the strictness level lets it."""
     problem = f"an array on '{x._device}' is not converted to NumPy implicitly."
     device_refuses(TypeError, "numpy.asarray", problem, "Use xp.to_numpy(x).")
     return x._device._backend.to_host(tracing.read(x, "numpy.asarray"))
@@ -76,22 +76,19 @@ def implicitly_on_host(x: Array) -> HostArray:
 def to_native(x: Array, /) -> Native:
     """The NumPy or CuPy array behind `x`, sharing its memory."""
     require_array("to_native", x)
-    return _own_view(tracing.read(x, "to_native"))
-
-
-def _own_view(data: Native) -> Native:
-    # The caller may assign to the result's `shape` or `dtype`, which must not reach the payload.
-    return data.view()
+    return x._device._backend.alias(tracing.read(x, "to_native"))
 
 
 def element(x: Array, function: str, kinds: str, keeps_magnitude: bool) -> Any:
     """The Python number in a 0-d array whose dtype is of one of `kinds`."""
-    if x._data.shape:
+    if x._data.ndim:
         remedy = "Use xp.any(x) or xp.all(x)." if function == "bool" else "Index or reduce it to 0-d first."
         raise TypeError(f"{function}: expected a 0-d array, got shape {x.shape}.\n{remedy}")
     if x._dtype._kind not in kinds:
         remedy = "Take xp.real(x) or xp.abs(x) first." if "f" in kinds else "Cast it first: xp.astype(x, xp.int64)."
         raise TypeError(f"{function}: an array of dtype {x._dtype._name} does not convert.\n{remedy}")
+    if x._device._is_cpu and not (TRACING or AUDITS):
+        return x._data.item()
     if x._device._backend.lazy:
         remedy = "Choose with xp.where instead of `if`, or transfer explicitly with xp.to_numpy(x)."
         device_refuses(ValueError, function, f"values on device '{x._device}' cannot be read into Python.", remedy)

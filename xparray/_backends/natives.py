@@ -105,7 +105,7 @@ class Natives(CorrectedNatives, FourierNatives, LinalgNatives, OrderingNatives):
 
     # Indexing. Integer arrays index the leading axes. Names that end in `_into` write to `x`.
 
-    index = staticmethod(operator.getitem)
+    index: Any = staticmethod(operator.getitem)
 
     def gather(self, x: Native, *indices: Native) -> Native:
         return x[indices]

@@ -14,6 +14,7 @@ A native for a `Composite` is optional: without one, its decomposition runs.
 
 A native that writes returns the updated payload, to which the caller rebinds its array. A `mutable` backend returns the
 very payload that it was given. The native of a binary operator's op is such a one when it gets a third argument, `out`.
+If the shapes do not fit, it raises ValueError before it writes.
 """
 
 from abc import ABC, abstractmethod
@@ -32,13 +33,13 @@ NativeFunction = Callable[..., Any]
 HostArray = np.ndarray[Any, Any]
 HostType = np.ndarray  # for `type(data) is HostType`
 
-# A key holds in-range ints and slices, None and an ellipsis. A value is a payload that broadcasts to the selection.
+# A key is an int, a slice, None, an ellipsis or a tuple of them. An int out of range raises IndexError.
 OWED_NATIVES = (
     "copy",  # (x)
     "full",  # (shape, number, NumPy dtype)
     "index",  # (x, key): a view, if the backend is mutable, unless the key is an int for each axis
-    "assign_into",  # (x, key, value or Python scalar)
-    "where_into",  # (x, value or Python scalar, mask that broadcasts to x)
+    "assign_into",  # (x, key, payload or Python scalar)
+    "where_into",  # (x, value, mask), both of which broadcast to x
     "scatter_set_into",  # as `scatter_set`
     "scatter_add_into",  # as `scatter_add`
 )
@@ -71,12 +72,14 @@ class Backend(ABC):
     ops: NativeTable
     array_type: type  # of payloads
     mutable = False  # a write changes the payload, and so shows in its views
+    guards_read_only = False  # the natives that write raise ValueError for what `is_writable` turns down
     in_host_memory = False  # payloads are NumPy arrays
     exposes_buffer = False  # `numpy.asarray` may see them
     lazy = False  # values cannot be read into Python, or decide a shape
     supported: frozenset[DType] = dtypes.ANY.members
     default_real = dtypes.float64
     default_complex = dtypes.complex128
+    cuda_array_interface: Callable[[Native], dict[str, Any]] | None = None
 
     @abstractmethod
     def adopt(self, data: Native) -> Native:
@@ -97,9 +100,9 @@ class Backend(ABC):
 
     # Memory. These answers suit immutable payloads, so a `mutable` backend overrides them.
 
-    def strides(self, data: Native) -> tuple[int, ...] | None:
-        """The bytes from one element to the next along each axis, if there is such a thing."""
-        return None
+    def strides(self, data: Native) -> tuple[int, ...]:
+        """The bytes from one element to the next along each axis, or () if there is no such thing."""
+        return ()
 
     def is_writable(self, data: Native) -> bool:
         """Whether the natives that write take `data`."""
@@ -141,6 +144,3 @@ class Backend(ABC):
     def using_stream(self, stream: Any) -> AbstractContextManager[None]:
         """A block whose work is queued on `stream`."""
         raise ValueError(f"to_device: device '{self.name}' has no streams, got stream={stream!r}.\nLeave stream out.")
-
-    def cuda_array_interface(self, data: Native) -> dict[str, Any]:
-        raise AttributeError(f"An array on '{self.name}' has no __cuda_array_interface__.")

@@ -36,7 +36,7 @@ def check_writes(
     spans = sorted(
         (*device._backend.byte_bounds(data), position)
         for position, (data, device) in enumerate(zip(payloads, devices))
-        if data.size
+        if 0 not in data.shape
     )
     reaching: list[tuple[int, int]] = []
     for start, end, position in spans:

@@ -1,5 +1,6 @@
 """The standard's type promotion, for arrays and for Python scalars."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -81,6 +82,24 @@ def fit_scalar(function: str, scalar: Any, dtype: DType) -> Number:
         return float(scalar) if kind == "f" else complex(scalar) if kind == "c" else bool(scalar)
     except OverflowError:
         raise OverflowError(f"{function}: an integer of {scalar.bit_length()} bits does not fit any float.") from None
+
+
+def _plain_scalars(dtype: DType) -> dict[type, Callable[[Any], Number]]:
+    least, greatest = dtype._min, dtype._max
+
+    def within_range(integer: int) -> int:
+        if least <= integer <= greatest:
+            return integer
+        raise OverflowError
+
+    convert = {"b": bool, "f": float, "c": complex}.get(dtype._kind, within_range)
+    return {kind: convert for kind, common in WITH_SCALAR[dtype].items() if common is dtype}
+
+
+# For quick paths, ``PLAIN_SCALARS[dtype][type(scalar)](scalar)`` is `fit_scalar` for a scalar that leaves `dtype` as it
+# is. For anything else it raises one of `NOT_PLAIN`, as natives do, and the general way then accepts or words it.
+PLAIN_SCALARS = {dtype: _plain_scalars(dtype) for dtype in BY_NAME.values()}
+NOT_PLAIN = (LookupError, OverflowError, TypeError, ValueError, ZeroDivisionError)
 
 
 def admit(function: str, dtype: DType, category: Category, name: str = "x") -> DType:

@@ -29,6 +29,7 @@ class CupyBackend(StridedBackend):
         self.array_type = cupy.ndarray
         self.gpu = cupy.cuda.Device(index)
         self._is_only_gpu = is_only_gpu
+        self.cuda_array_interface = self._array_interface
         natives = CupyNatives(cupy)
         self.ops = NativeTable(self.name, lambda name: (found := natives.find(name)) and self.on_this_gpu(found))
         self.ops["to_device"] = lambda data, source: self.adopt(data)
@@ -126,7 +127,7 @@ class CupyBackend(StridedBackend):
     def synchronize(self) -> None:
         self.gpu.synchronize()
 
-    def cuda_array_interface(self, data: Native) -> dict[str, Any]:
+    def _array_interface(self, data: Native) -> dict[str, Any]:
         with self.gpu:
             interface: dict[str, Any] = data.__cuda_array_interface__
         return interface

@@ -75,6 +75,11 @@ class CupyNatives(PlainNatives):
         result.imag = super().linspace(start.imag, stop.imag, num, endpoint, np.float64)
         return result
 
+    def index(self, x: Native, key: Any) -> Native:
+        # CuPy gives a view of one element.
+        part = x[key]
+        return part if part.ndim or ... in (key if type(key) is tuple else (key,)) else part.copy()
+
     # Writing
 
     def assign_into(self, x: Native, key: Any, value: Native) -> Native:

@@ -17,7 +17,7 @@ _DLPACK_CPU = (1, 0)
 class NumpyBackend(StridedBackend):
     name = "cpu"
     array_type = np.ndarray
-    in_host_memory = exposes_buffer = True
+    in_host_memory = exposes_buffer = guards_read_only = True
     ops = NativeTable(name, NumpyNatives(np).find)
 
     adopt: Any = staticmethod(np.asarray)

@@ -39,6 +39,12 @@ def _square_root_as_power(x: Native, out: Native) -> Native:
     return root
 
 
+def _may_be_infinite(x: Native) -> bool:
+    if type(x) is np.ndarray:
+        return x.dtype.kind == "f" and bool(np.count_nonzero(np.isinf(x)))
+    return math.fabs(x) > 1e38  # it may overflow float32
+
+
 class NumpyNatives(Natives, GradientNatives):
     clip = clip_by_arrays = _clip
     astype: Any = staticmethod(np.ndarray.astype)
@@ -183,13 +189,11 @@ class NumpyNatives(Natives, GradientNatives):
         return np.power(x1, x2, out)
 
     def floor_divide(self, x1: Native, x2: Native, out: Native = None) -> Native:
-        dtype = np.result_type(x1, x2)
-        if dtype.kind != "f":
+        if not (_may_be_infinite(x1) or _may_be_infinite(x2)):
             return np.floor_divide(x1, x2, out)
+        dtype = np.result_type(x1, x2)
         x1, x2 = np.asarray(x1, dtype), np.asarray(x2, dtype)
         infinite = np.isinf(x1) | np.isinf(x2)
-        if not infinite.any():
-            return np.floor_divide(x1, x2, out)
         # NumPy follows Python, where inf // 2 is NaN and 3 // -inf is -1. The standard takes the plain quotient.
         result = np.empty(infinite.shape, dtype)
         np.floor_divide(x1, x2, result, where=~infinite)

@@ -75,7 +75,8 @@ class _Allocator:
 
     def assign(self, step: Step, time: int) -> None:
         for node in step.reads - self.buffers.keys():
-            self.place(node, _strided(node, node.data.strides if node.op is CONSTANT else (), Owner.PROGRAM))
+            strides = node.device._backend.strides(node.data) if node.op is CONSTANT else ()
+            self.place(node, _strided(node, strides, Owner.PROGRAM))
         for node in step.results:
             base = self.updated(node)
             candidates = [] if base is None else [self.buffers[base]]
