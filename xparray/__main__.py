@@ -8,7 +8,7 @@ from importlib import metadata
 
 from . import __array_api_version__, __version__
 from ._backends.cupy import describe_cuda
-from ._backends.simulated import SIMULATED
+from ._backends.simulated import ALL_SIMULATED
 from ._core.devices import current_device
 
 _LIBRARIES = ("numpy", "llvmlite")
@@ -46,7 +46,7 @@ def _report() -> Iterator[tuple[str, str]]:
             yield label, "\n".join([f"error: {error}", *getattr(error, "__notes__", ())])
     gpus, details = describe_cuda()
     yield "devices", ", ".join(["cpu", *gpus])
-    yield "simulated", ", ".join(SIMULATED)
+    yield "simulated", ", ".join(ALL_SIMULATED)
     yield from details
 
 

@@ -46,6 +46,10 @@ def write(x, key, value):
     x[key] = value
 
 
+def swap_ends(x):
+    x[0], x[-1] = x[-1], x[0]
+
+
 def shifts(function):
     return [
         as_on_the_cpu(function, np.array([5, -5, 5, -5, 1]).astype(dtype), np.array([1, 64, 65, 32, 33], dtype))
@@ -73,6 +77,7 @@ SPECTRUM = RNG.normal(size=(3, 5)) + 1j * RNG.normal(size=(3, 5))
 METHODS = {
     "pow": [raises(ValueError, xp.pow, [2, 3], [1, -1])],
     "linspace": [as_on_the_cpu(lambda x: xp.linspace(1j, 2 - 3j, 5, device=x.device), 0, rtol=1e-15)],
+    "index": [as_on_the_cpu(swap_ends, np.arange(3))],
     "assign_into": [
         as_on_the_cpu(lambda x: write(x, slice(1, 3), -0.0), np.ones(4)),
         as_on_the_cpu(lambda x: write(x, slice(1, None), x[:-1]), np.arange(6)),

@@ -222,7 +222,7 @@ def reshape(x: Array, /, shape: tuple[int, ...], *, copy: bool | None = None) ->
     result = viewed(primitives.RESHAPE, x, shape)
     if copy is None:
         return result
-    if tracing.active() is not None:
+    if tracing.active() is not None or not x._device._backend.mutable:
         return copy_of(result) if copy else result
     bounds = x._device._backend.byte_bounds
     is_view = not x.size or bounds(result._data) == bounds(x._data)

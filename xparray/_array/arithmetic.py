@@ -13,7 +13,7 @@ from .._core.shapes import broadcasts_to
 from .._core.values import TRACING, Scalar, Value, bind, this_thread
 from .array import Array
 from .dispatch import apply_many, cast, explain, native_result
-from .operands import accepted, for_promotion, operand_pair, promoted, require_writable
+from .operands import accepted, for_promotion, is_refused_write, operand_pair, promoted, require_writable
 
 _new = object.__new__
 
@@ -71,7 +71,8 @@ def binary(op: Elementwise, x1: Any, x2: Any, is_operator: bool = False, in_plac
         else:
             dtype = None
         if in_place:
-            if dtype is x1._dtype and (device._backend.guards_read_only or device._backend.is_writable(left)):
+            backend = x1._device._backend
+            if dtype is x1._dtype and (backend.guards_read_only or (backend.mutable and backend.is_writable(left))):
                 x1._data = device._ops[op.name](left, right, left)
                 return x1  # type: ignore[no-any-return]
         elif dtype is not None:
@@ -130,7 +131,7 @@ def _check_in_place(function: str, x: Array, dtype: DType, shape: tuple[int, ...
 def _update(op: Elementwise, x: Array, other: Any) -> Array:
     _, other, dtype, device = _checked_pair(op, x, other)
     _check_in_place(op.name, x, dtype, other._data.shape if type(other) is Array else ())
-    if TRACING and this_thread.trace is not None:
+    if (TRACING and this_thread.trace is not None) or not device._backend.mutable:
         return overwrite(op.name, x, _combine(op, x, other, dtype, device))
     require_writable(op.name, x)
     try:
@@ -141,10 +142,12 @@ def _update(op: Elementwise, x: Array, other: Any) -> Array:
 
 
 def overwrite(function: str, x: Array, new: Array) -> Array:
-    """Finish an in-place operator by storing `new` in `x`."""
+    """Finish an in-place operator by storing `new` in `x`. Gives the array to which Python then binds the name."""
     _check_in_place(function, x, new._dtype, new.shape)
     if new.shape != x.shape:
         raise ValueError(f"{function}: an in-place operator would change the shape from {x.shape} to {new.shape}.")
+    if is_refused_write(x):
+        return new
     if TRACING and (trace := this_thread.trace) is not None:
         trace.write(x, trace.value(new))
     else:

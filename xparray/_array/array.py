@@ -241,7 +241,7 @@ class Array:
         Integer arrays are not portable here: use `xparray.extra.index_set`.
         """
         data, backend = self._data, self._device._backend
-        if not TRACING and (backend.guards_read_only or backend.is_writable(data)):
+        if not TRACING and (backend.guards_read_only or (backend.mutable and backend.is_writable(data))):
             try:
                 native = key if type(key) is int and data.ndim == 1 else native_key(self, key, True)
                 if type(value) is Array:

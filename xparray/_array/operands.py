@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,12 +12,13 @@ from .._core.devices import Device, mixed_devices, within_precision
 from .._core.dtypes import FROM_NUMPY, Category, DType, float32
 from .._core.ops import Op
 from .._core.promotion import PROMOTED, Number, admit, fit_scalar, plain_number, promote, promote_scalar
-from .._core.strictness import AUDITS, device_refuses, non_portable, report
+from .._core.strictness import AUDITS, device_refuses, is_own_file, non_portable, report
 from .._core.values import TRACING
 from .array import Array
 from .dispatch import apply_many, cast, scalar_array
 from .tracing import Slot, escaped, read_only
 
+_PASSING_ON_WRITES = ("xparray._array.", "xparray.testing._stand_ins")
 # Python ints that plainly fit each dtype. Small bounds keep the test quick.
 _PLAIN_INTS = {
     dtype: range(max(dtype._min, -(2**24)), min(dtype._max, 2**24)) if dtype._kind in "biu" else range(-(2**24), 2**24)
@@ -154,6 +156,16 @@ def apply_promoting(op: Op, arrays: Sequence[Array], dtype: DType, *params: Any)
     result = apply_many(op, arrays, *params)
     result._dtype = dtype
     return result
+
+
+def is_refused_write(x: Array) -> bool:
+    """Whether the code that called an operator or assigned to an item may not change `x`. Our own routines may."""
+    if not x._device._backend.refuses_writes:
+        return False
+    frame = sys._getframe(1)
+    while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith(_PASSING_ON_WRITES):
+        frame = frame.f_back
+    return not is_own_file(frame.f_code.co_filename)
 
 
 def require_writable(function: str, x: Array) -> None:

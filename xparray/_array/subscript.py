@@ -13,14 +13,14 @@ from .._core.dtypes import DType
 from .._core.ops import Composite
 from .._core.promotion import PROMOTED, WITH_SCALAR, fit_scalar
 from .._core.shapes import Shape, as_slice, broadcast, broadcasts_to
-from .._core.strictness import current_level, non_portable
+from .._core.strictness import current_level, device_refuses, non_portable
 from . import tracing
 from .array import Array
 from .dispatch import apply, apply_many, apply_multi
 from .keys import Key, as_mask, parse
-from .operands import as_operand, operand_array, require_values, require_writable
+from .operands import as_operand, is_refused_write, operand_array, require_values, require_writable
 from .transfer import copy_of
-from .views import Selection, as_indices, broadcasted, moved, picked, reshaped, with_slice
+from .views import Selection, as_indices, broadcasted, moved, picked, reshaped, whole, with_slice
 
 
 def _mask_positions(x: Array, mask: Array) -> tuple[Array, tuple[Array, ...]]:
@@ -201,6 +201,8 @@ def _assign_masked(x: Array, mask: Array, value: Any) -> None:
         require_values("__setitem__", x)
     view, indices = _mask_positions(x, mask)
     _scatter(view, fitted("__setitem__", x, value, (indices[0].shape[0], *rest)), indices)
+    if view is not x and not x._device._backend.mutable:
+        _assign_basic(x, list(whole(x.shape)), reshaped(view, x.shape))
 
 
 def _is_view_of(trace: Any, value: Any, x: Array, selected: Selection, shape: Shape) -> bool:
@@ -217,6 +219,9 @@ def _is_view_of(trace: Any, value: Any, x: Array, selected: Selection, shape: Sh
 
 
 def assign(x: Array, key: Any, value: Any) -> None:
+    if is_refused_write(x):
+        remedy = "Build a new array, with xp.where, xp.concat or xparray.extra.index_set."
+        device_refuses(TypeError, "__setitem__", f"arrays on device '{x._device}' are immutable.", remedy)
     mask = as_mask("__setitem__", x, key)
     value = stored_value("__setitem__", x, value)
     if mask is not None:

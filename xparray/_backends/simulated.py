@@ -1,8 +1,9 @@
-"""Devices in host memory that refuse what a GPU or a lazy library would refuse."""
+"""Devices in host memory that refuse what a GPU, a lazy library or an immutable one would refuse."""
 
 from .._core import dtypes
-from .._core.backend import Backend
+from .._core.backend import Backend, NativeFunction, NativeTable
 from .._core.devices import unknown_device
+from .._core.ops import OPS
 from .numpy import NumpyBackend
 
 
@@ -23,10 +24,28 @@ class SimulatedLazy(SimulatedGpu):
     lazy = True
 
 
+def _without_views(name: str) -> NativeFunction | None:
+    native = NumpyBackend.ops.find(name)
+    if native is not None and (name == "index" or (name in OPS and OPS[name].is_view)):
+        return lambda *arguments: native(*arguments).copy()
+    return native
+
+
+class SimulatedImmutable(SimulatedGpu):
+    """No two of its arrays share memory, so xparray's own routines can write in place and nobody can tell."""
+
+    name = "sim:immutable"
+    mutable = guards_read_only = False
+    refuses_writes = True
+    ops = NativeTable(name, _without_views)
+
+
+# Those that portability checks run on unless they are told otherwise.
 SIMULATED = {backend.name: backend for backend in (SimulatedGpu, SimulatedFloat32, SimulatedLazy)}
+ALL_SIMULATED = SIMULATED | {SimulatedImmutable.name: SimulatedImmutable}
 
 
 def open_simulated(name: str) -> Backend:
-    if name not in SIMULATED:
+    if name not in ALL_SIMULATED:
         raise unknown_device(name)
-    return SIMULATED[name]()
+    return ALL_SIMULATED[name]()

@@ -13,8 +13,8 @@ A backend owes the abstract methods of `Backend`, and in its `ops`:
 A native for a `Composite` is optional: without one, its decomposition runs.
 
 A native that writes returns the updated payload, to which the caller rebinds its array. A `mutable` backend returns the
-very payload that it was given. The native of a binary operator's op is such a one when it gets a third argument, `out`.
-If the shapes do not fit, it raises ValueError before it writes.
+very payload that it was given, and its native for a binary operator's op also takes a third argument, `out`, to write
+to. If the shapes do not fit, a native raises ValueError before it writes.
 """
 
 from abc import ABC, abstractmethod
@@ -26,7 +26,7 @@ import numpy as np
 
 from . import dtypes
 from .dtypes import DType
-from .ops import OPS, Composite
+from .ops import OPS, Composite, Op
 
 Native = Any  # a payload
 NativeFunction = Callable[..., Any]
@@ -73,6 +73,7 @@ class Backend(ABC):
     array_type: type  # of payloads
     mutable = False  # a write changes the payload, and so shows in its views
     guards_read_only = False  # the natives that write raise ValueError for what `is_writable` turns down
+    refuses_writes = False  # a program may not assign to items, and its in-place operators make new arrays
     in_host_memory = False  # payloads are NumPy arrays
     exposes_buffer = False  # `numpy.asarray` may see them
     lazy = False  # values cannot be read into Python, or decide a shape
@@ -103,6 +104,10 @@ class Backend(ABC):
     def strides(self, data: Native) -> tuple[int, ...]:
         """The bytes from one element to the next along each axis, or () if there is no such thing."""
         return ()
+
+    def is_view(self, op: Op, params: tuple[Any, ...]) -> bool:
+        """Whether a write to the result of a view op may show in its operand."""
+        return self.mutable
 
     def is_writable(self, data: Native) -> bool:
         """Whether the natives that write take `data`."""

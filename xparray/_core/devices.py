@@ -23,7 +23,8 @@ class Device:
     ----------
     name
         ``"cpu"``, ``"cuda"`` (the same as ``"cuda:0"``), ``"cuda:1"`` and so on, or one of the simulated devices
-        ``"sim:gpu"``, ``"sim:float32"`` and ``"sim:lazy"``. Every ``device=`` takes a `Device` or its name.
+        ``"sim:gpu"``, ``"sim:float32"``, ``"sim:lazy"`` and ``"sim:immutable"``.
+        Every ``device=`` takes a `Device` or its name.
 
     Examples
     --------
@@ -67,7 +68,7 @@ class Device:
 def unknown_device(name: str) -> ValueError:
     return ValueError(
         f"device: there is no device named {name!r}.\n"
-        "Use 'cpu', 'cuda', 'cuda:N', 'sim:gpu', 'sim:float32' or 'sim:lazy'."
+        "Use 'cpu', 'cuda', 'cuda:N', 'sim:gpu', 'sim:float32', 'sim:lazy' or 'sim:immutable'."
     )
 
 

@@ -115,7 +115,7 @@ class Trace:
                 return tuple(self.wrap(self.value(part)) for part in result)
             return self.wrap(self.value(result))
         value = bind(op, tuple([self.value(array) for array in arrays]), params, device)
-        if op.is_view and device._backend.mutable:
+        if op.is_view and device._backend.is_view(op, params):
             return self.view(arrays[0], value, op, params)
         return tuple(map(self.wrap, value)) if type(value) is tuple else self.wrap(value)
 
