@@ -1,7 +1,8 @@
 """Saves trees of arrays, such as models, optimizers and generators, as safetensors files, and restores them in place.
 
-Format 1: each array is stored under its dotted path, a complex one as real pairs in an extra last axis. The file's
-metadata has the format number, each tensor's dtype and CRC-32, and the tree's Python numbers and strings.
+Format 2: each array is stored under its dotted path, a complex one as real pairs in an extra last axis. The file's
+metadata has the format number, each tensor's dtype and CRC-32, the tree's Python numbers and strings, and a CRC-32 of
+all these and of the tensors' shapes. Format 1 lacks only the last.
 """
 
 import dataclasses
@@ -27,8 +28,9 @@ __all__ = ["load", "save"]
 
 T = TypeVar("T")
 
-_FORMAT = 1
+_FORMAT, _UNSEALED_FORMAT = "2", "1"
 _FORMAT_KEY, _TENSORS_KEY, _VALUES_KEY = "xparray.format", "xparray.tensors", "xparray.values"
+_SEAL_KEY = "xparray.checksum"
 _ROOT_NAME = "value"
 _SCALARS = type(None), bool, int, float, str, np.bool_, np.integer, np.floating
 
@@ -61,13 +63,16 @@ class _Contents:
         self.arrays: dict[str, xp.Array] = {}
         self.values: dict[str, Any] = {}
         self.paths: dict[str, tuple[Any, ...]] = {}
+        shared: dict[int, xp.Array] = {}  # so that a NumPy array that occurs twice is seen to be tied
         for path, leaf in zip(xp.tree.paths(tree, is_leaf=_is_value), xp.tree.leaves(tree, is_leaf=_is_value)):
             name = dotted(path) or _ROOT_NAME
             if name in self.paths or name == "__metadata__":
                 raise ValueError(f"{function}: the name {name!r} is already taken.\nRename one of the keys.")
             self.paths[name] = path
-            if isinstance(leaf, xp.Array | np.ndarray):
-                self.arrays[name] = leaf if isinstance(leaf, xp.Array) else _shared(function, name, leaf)
+            if isinstance(leaf, xp.Array):
+                self.arrays[name] = leaf
+            elif isinstance(leaf, np.ndarray):
+                self.arrays[name] = shared.setdefault(id(leaf), _shared(function, name, leaf))
             elif _is_value(leaf):
                 self.values[name] = leaf
             elif not (isinstance(leaf, xp.DType | xp.Device) or hasattr(leaf, "__qualname__")):  # code is not state
@@ -92,6 +97,12 @@ def _checksum(stored: HostArray) -> int:
     return zlib.crc32(stored.reshape(-1).data)
 
 
+def _seal(metadata: dict[str, str], shapes: dict[str, tuple[int, ...]]) -> str:
+    """The checksum of the header. It covers those of the tensors, and so the whole file."""
+    texts = [metadata.get(key) for key in (_FORMAT_KEY, _TENSORS_KEY, _VALUES_KEY)]
+    return str(zlib.crc32(json.dumps([*texts, sorted(shapes.items())]).encode()))
+
+
 def _sync(path: Path, flags: int) -> None:
     descriptor = os.open(path, flags)
     try:
@@ -109,7 +120,8 @@ def save(path: str | os.PathLike[str], tree: Any) -> None:
     contents = _Contents("checkpoint.save", tree)
     tensors = {name: _as_stored(array) for name, array in contents.arrays.items()}
     records = {name: [_dtype_name(contents.arrays[name]), _checksum(stored)] for name, stored in tensors.items()}
-    metadata = {_FORMAT_KEY: str(_FORMAT), _TENSORS_KEY: json.dumps(records), _VALUES_KEY: _as_json(contents.values)}
+    metadata = {_FORMAT_KEY: _FORMAT, _TENSORS_KEY: json.dumps(records), _VALUES_KEY: _as_json(contents.values)}
+    metadata[_SEAL_KEY] = _seal(metadata, {name: stored.shape for name, stored in tensors.items()})
     target = Path(path).resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"checkpoint.save: the directory {target.parent} does not exist.\nCreate it first.")
@@ -146,22 +158,32 @@ def _damage(path: Path, error: Exception) -> str:
             header = json.loads(file.read(header_size))
             ends = sorted((entry["data_offsets"][1], name) for name, entry in header.items() if name != "__metadata__")
             cut = next(name for end, name in ends if 8 + header_size + end > size)
-        except (ValueError, TypeError, LookupError, AttributeError, StopIteration):
+        except (ValueError, TypeError, LookupError, AttributeError, StopIteration, RecursionError):
             return f"the file is damaged, or is not a checkpoint ({error})."
     return f"the file is truncated in tensor {cut!r}."
 
 
-def _read_metadata(path: Path, metadata: dict[str, str]) -> tuple[dict[str, Any], dict[str, Any]]:
+def _read_metadata(
+    path: Path, metadata: dict[str, str], shapes: dict[str, tuple[int, ...]]
+) -> tuple[dict[str, Any], dict[str, Any]]:
     if _FORMAT_KEY not in metadata:
         remedy = "For plain weights use model.load_state_dict(safetensors.numpy.load_file(path))."
         raise _refusal(path, f"the file was not written by checkpoint.save.\n{remedy}")
-    if metadata[_FORMAT_KEY] != str(_FORMAT):
-        raise _refusal(path, f"the file has format {metadata[_FORMAT_KEY]}, which needs a newer xparray.")
+    version = metadata[_FORMAT_KEY]
+    if version not in (_FORMAT, _UNSEALED_FORMAT):
+        raise _refusal(path, f"the file has format {version}, which needs a newer xparray.")
+    if _SEAL_KEY not in metadata and version == _FORMAT:
+        raise _refusal(path, "the file's header has no checksum: it is damaged, or needs a newer xparray.")
+    if _SEAL_KEY in metadata and metadata[_SEAL_KEY] != _seal(metadata, shapes):
+        raise _refusal(path, "the file's header is damaged: its checksum is wrong.")
     try:
         records = {name: (dtype, checksum) for name, (dtype, checksum) in json.loads(metadata[_TENSORS_KEY]).items()}
-        return records, dict(json.loads(metadata[_VALUES_KEY]))
-    except (KeyError, TypeError, ValueError, AttributeError):
-        raise _refusal(path, "the file's metadata is damaged.") from None
+        values = dict(json.loads(metadata[_VALUES_KEY]))
+        if records.keys() == shapes.keys() and all(map(_is_value, values.values())):
+            return records, values
+    except (KeyError, TypeError, ValueError, AttributeError, RecursionError):
+        pass
+    raise _refusal(path, "the file's metadata is damaged.")
 
 
 def _check_names(path: Path, kind: str, stored: Any, wanted: Any) -> None:
@@ -172,17 +194,41 @@ def _check_names(path: Path, kind: str, stored: Any, wanted: Any) -> None:
         raise _refusal(path, ", and ".join(problems) + ".")
 
 
-def _read_tensor(path: Path, name: str, stored: HostArray, record: Any, target: xp.Array) -> xp.Array:
-    dtype = np.dtype(_dtype_name(target))
-    if record is None or record[1] != _checksum(stored):
-        raise _refusal(path, f"tensor {name!r} is damaged: its checksum is wrong.")
-    if record[0] != dtype.name or stored.dtype != np.empty(0, dtype).real.dtype:
-        raise _refusal(path, f"tensor {name!r} has dtype {record[0]} in the file and {dtype.name} in the tree.")
-    if stored.shape != target.shape + (2,) * (dtype.kind == "c"):
-        shape = stored.shape[:-1] if dtype.kind == "c" else stored.shape
+def _check_type(path: Path, name: str, entry: Any, recorded: str, target: xp.Array) -> None:
+    """Compare a tensor's entry in the header with its place in the tree, without reading it."""
+    dtype, shape = np.dtype(_dtype_name(target)), tuple(entry.get_shape())
+    real = np.empty(0, dtype).real.dtype
+    code = "BOOL" if real.kind == "b" else f"{real.kind.upper()}{8 * real.itemsize}"
+    if recorded != dtype.name or entry.get_dtype() != code:
+        found = entry.get_dtype() if recorded == dtype.name else recorded
+        raise _refusal(path, f"tensor {name!r} has dtype {found} in the file and {dtype.name} in the tree.")
+    if shape != target.shape + (2,) * (dtype.kind == "c"):
+        shape = shape[:-1] if dtype.kind == "c" and shape[-1:] == (2,) else shape
         raise _refusal(path, f"tensor {name!r} has shape {shape} in the file and {target.shape} in the tree.")
     require_writable("checkpoint.load", f"tensor {name!r}", target)
-    return xp.asarray(stored.reshape(-1).view(dtype).reshape(target.shape), device="cpu")
+
+
+def _read(path: Path, file: Any, contents: _Contents) -> tuple[dict[str, xp.Array], dict[str, Any]]:
+    """The file's arrays, one for each that the tree has, and its values. The header is checked whole before any."""
+    entries = {name: file.get_slice(name) for name in set(file.keys())}
+    shapes = {name: tuple(entry.get_shape()) for name, entry in entries.items()}
+    records, values = _read_metadata(path, file.metadata() or {}, shapes)
+    _check_names(path, "tensors", entries, contents.arrays)
+    _check_names(path, "values", values, contents.values)
+    first_names: dict[int, str] = {}
+    for name, target in contents.arrays.items():
+        _check_type(path, name, entries[name], records[name][0], target)
+        first = first_names.setdefault(id(target), name)
+        if records[first] != records[name]:
+            raise _refusal(path, f"tensors {first!r} and {name!r} are tied in the tree, but differ in the file.")
+    arrays = {}
+    for name, target in contents.arrays.items():
+        stored = file.get_tensor(name)
+        if records[name][1] != _checksum(stored):
+            raise _refusal(path, f"tensor {name!r} is damaged: its checksum is wrong.")
+        if first_names[id(target)] == name:
+            arrays[name] = xp.asarray(stored.reshape(-1).view(records[name][0]).reshape(target.shape), device="cpu")
+    return arrays, values
 
 
 def _setter(tree: Any, path: tuple[Any, ...]) -> Callable[[Any], None] | None:
@@ -227,21 +273,11 @@ def load(path: str | os.PathLike[str], tree: T) -> T:
     """
     contents, path = _Contents("checkpoint.load", tree), Path(path)
     path.open("rb").close()  # for Python's own errors about missing and unreadable files
-    writes: dict[int, tuple[str, xp.Array]] = {}
     try:
         with safetensors.safe_open(path, framework="numpy") as file:
-            records, values = _read_metadata(path, file.metadata() or {})
-            _check_names(path, "tensors", set(file.keys()), contents.arrays)
-            for name, target in contents.arrays.items():
-                value = _read_tensor(path, name, file.get_tensor(name), records.get(name), target)
-                first = writes.setdefault(id(target), (name, value))[0]
-                if records[first] != records[name]:
-                    raise _refusal(
-                        path, f"tensors {first!r} and {name!r} are tied in the tree, but differ in the file."
-                    )
+            arrays, values = _read(path, file, contents)
     except safetensors.SafetensorError as error:
         raise _refusal(path, _damage(path, error)) from error
-    _check_names(path, "values", values, contents.values)
     changed = [name for name, value in contents.values.items() if _as_json(value) != json.dumps(values[name])]
     setters: list[tuple[Callable[[Any], None], Any]] = []
     for name in changed:
@@ -254,7 +290,7 @@ def load(path: str | os.PathLike[str], tree: T) -> T:
             found = f"{name!r} is {values[name]!r} in the file and {current!r} in the tree"
             raise _refusal(path, f"{found}, where it cannot be replaced.\nKeep it in a dict or a list.")
         setters.append((setter, values[name]))
-    for name, value in writes.values():
+    for name, value in arrays.items():
         contents.arrays[name][...] = value.to_device(contents.arrays[name].device)
     for setter, saved in setters:
         setter(saved)

@@ -1,5 +1,6 @@
 import collections
 import dataclasses
+import json
 import os
 import signal
 import subprocess
@@ -17,10 +18,11 @@ from xparray import checkpoint, nn, optim
 from xparray.random import default_rng
 
 VERSION_1 = Path(__file__).with_name("version1.safetensors")
+VERSION_2 = Path(__file__).with_name("version2.safetensors")
 
 
 def new_run(seed, device="cpu"):
-    """A small training run. The version 1 file holds ``new_run(0)`` after three steps."""
+    """A small training run. The file of each version holds ``new_run(0)`` after three steps."""
     model = nn.MLP([2, 3, 1], dropout=0.2, rng=seed, device=device)
     opt = optim.AdamW(model, 0.1 + seed, nesterov=True, loss_scale=2.0, schedule=optim.CosineDecay(9))
     return {"model": model, "opt": opt, "rng": default_rng(seed, device=device), "step": 0, "losses": []}
@@ -56,8 +58,9 @@ def test_a_resumed_run_continues_bit_for_bit(path, device, step):
     assert os.listdir(path.parent) == [path.name]
 
 
-def test_version_1_still_opens():
-    loaded, expected = checkpoint.load(VERSION_1, new_run(1)), advance(new_run(0), 3)
+@pytest.mark.parametrize("sample", [VERSION_1, VERSION_2])
+def test_every_version_still_opens(sample):
+    loaded, expected = checkpoint.load(sample, new_run(1)), advance(new_run(0), 3)
     for leaf, reference in zip(xp.tree.leaves(loaded), xp.tree.leaves(expected), strict=True):
         assert_close(leaf, reference, 1e-12)
 
@@ -163,6 +166,80 @@ def test_a_damaged_file_changes_nothing(path, damage, message):
     with pytest.raises(ValueError, match=message):
         checkpoint.load(path, tree)
     assert not host(tree["a"]).any()
+
+
+def test_no_flipped_bit_loads_other_data(path):
+    def blank():
+        return {"a": xp.zeros(1, dtype=xp.int32), "z": xp.zeros((1, 0), dtype=xp.complex64), "epoch": 0, "log": []}
+
+    def state(tree):
+        return host(tree["a"]).tolist(), tree["epoch"], list(tree["log"])
+
+    saved = blank() | {"a": xp.asarray([7], dtype=xp.int32), "epoch": 12345, "log": [0.5, "x", True]}
+    checkpoint.save(path, saved)
+    data, tree = path.read_bytes(), blank()
+    with path.open("r+b", buffering=0) as file:
+        for bit in range(8 * len(data)):
+            damaged = bytearray(data)
+            damaged[bit // 8] ^= 1 << bit % 8
+            file.seek(0)
+            file.write(damaged)
+            try:
+                checkpoint.load(path, tree)
+            except ValueError as error:
+                assert "Nothing was changed" in str(error) and state(tree) == ([0], 0, [])
+            else:
+                assert state(tree) == state(saved)
+                tree = blank()
+
+
+def rewrite_header(path, change, version):
+    data = path.read_bytes()
+    end = 8 + int.from_bytes(data[:8], "little")
+    header = json.loads(data[8:end])
+    if version == 1:
+        header["__metadata__"]["xparray.format"] = "1"
+        del header["__metadata__"]["xparray.checksum"]
+    header[change[0]].update(change[1])
+    text = json.dumps(header).encode()
+    path.write_bytes(len(text).to_bytes(8, "little") + text + data[end:])
+
+
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize(
+    "change",
+    [
+        ("b", {"dtype": "BF16", "shape": [8]}),
+        ("b", {"dtype": "F8_E4M3", "shape": [16]}),
+        ("b", {"dtype": "I64"}),
+        ("b", {"shape": [2] + [1] * 70}),
+        ("b", {"data_offsets": [0, 16]}),
+        ("b", {"data_offsets": [8, 24]}),
+        ("empty", {"shape": [0, 2**62]}),
+        ("__metadata__", {"xparray.tensors": "{}"}),
+        ("__metadata__", {"xparray.values": '{"step": {"a": 1}}'}),
+        ("__metadata__", {"xparray.values": "[" * 100_000}),
+    ],
+)
+def test_a_wrong_header_is_refused_before_any_tensor_is_read(path, change, version, monkeypatch):
+    checkpoint.save(path, {"a": xp.ones(2), "b": xp.ones(2), "empty": xp.ones(0), "step": 5})
+    rewrite_header(path, change, version)
+    monkeypatch.setattr(checkpoint, "_checksum", lambda stored: pytest.fail("a tensor was read"))
+    with pytest.raises(ValueError, match="Nothing was changed"):
+        checkpoint.load(path, {"a": xp.zeros(2), "b": xp.zeros(2), "empty": xp.zeros(0), "step": 0})
+
+
+def test_a_changed_format_number_does_not_turn_off_the_checksum(path):
+    checkpoint.save(path, {"epoch": 12345})
+    rewrite_header(path, ("__metadata__", {"xparray.format": "1", "xparray.values": '{"epoch": 32345}'}), 2)
+    with pytest.raises(ValueError, match="header is damaged"):
+        checkpoint.load(path, {"epoch": 0})
+
+
+def test_a_numpy_array_that_occurs_twice_is_tied(path):
+    checkpoint.save(path, [np.ones(2), np.zeros(2)])
+    with pytest.raises(ValueError, match="'0' and '1' are tied"):
+        checkpoint.load(path, [np.zeros(2)] * 2)
 
 
 def test_missing_places(path):
