@@ -30,6 +30,10 @@ def test_collectives(ranks):
     run_checks(ranks, "collectives")
 
 
+def test_large_messages_go_in_pieces():
+    run_checks(3, "pieces")
+
+
 @pytest.mark.parametrize("ranks", [2, 4])
 def test_traffic(ranks):
     run_checks(ranks, "traffic")

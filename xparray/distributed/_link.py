@@ -26,6 +26,8 @@ T = TypeVar("T")
 Facts = dict[str, str]
 
 _SPIN_SECONDS = 0.005
+# Before MPI 4 a count is a C int, and Open MPI aborts the job on a message of 2 GiB.
+_PIECE_BYTES = 1 << 30
 _CPU = Device("cpu")
 _yield_core = getattr(os, "sched_yield", lambda: None)
 _connected: list["Link"] = []
@@ -62,6 +64,12 @@ def _difference(function: str, calls: list[tuple[str, Facts]]) -> Exception:
     ]
     more = f"; and {len(found) - 3} more" if len(found) > 3 else ""
     return ValueError(f"{function}: the ranks differ: {'; '.join(found[:3])}{more}.\nMake them the same on every rank.")
+
+
+def _pieces(vector: Any) -> list[Any]:
+    """Views of a native vector that each fit in a message. An empty one has none."""
+    length = _PIECE_BYTES // vector.itemsize
+    return [vector[start : start + length] for start in range(0, vector.size, length)]
 
 
 def _wait_until(is_done: Callable[[], bool]) -> None:
@@ -154,14 +162,14 @@ class Link:
         if not self._peers:
             return flags
         bits = np.packbits(np.array(flags, bool))
-        self._wait([self.comm.Iallreduce(self.mpi.IN_PLACE, bits, self.mpi.BOR)])
+        self._wait([self.comm.Iallreduce(self.mpi.IN_PLACE, piece, self.mpi.BOR) for piece in _pieces(bits)])
         return [bool(bit) for bit in np.unpackbits(bits, count=len(flags))]
 
     # Python objects
 
     def scatter(self, objects: Sequence[T]) -> list[T]:
         """Send each rank its entry of `objects`, and give what each sent here."""
-        requests = [self._send(pickle.dumps(objects[peer]), peer) for peer in self._peers]
+        requests = [each for peer in self._peers for each in self._send_bytes(pickle.dumps(objects[peer]), peer)]
         found = list(objects)
         for peer in reversed(self._peers):
             found[peer] = pickle.loads(self._receive_bytes(peer))
@@ -173,10 +181,10 @@ class Link:
         found = [own] * self.size
         message: bytes | bytearray = pickle.dumps(own) if self._peers else b""
         for origin in reversed(self._peers):
-            request = self._send(message, self._peers[0])
+            requests = self._send_bytes(message, self._peers[0])
             message = self._receive_bytes(self._peers[-1])
             found[origin] = pickle.loads(message)
-            self._wait([request])
+            self._wait(requests)
         return found
 
     # Vectors
@@ -184,11 +192,11 @@ class Link:
     def broadcast(self, vector: Array, root: int) -> Array:
         """The vector that `root` gives. The others give one of the same size and dtype."""
         if self.rank == root:
-            self._wait([self.comm.Ibcast([self._outgoing(vector), self.mpi.BYTE], root)])
+            self._broadcast(self._outgoing(vector), root)
             self.bytes_sent += xp.to_native(vector).nbytes
             return vector
         found, buffer = self._incoming(vector.shape, vector)
-        self._wait([self.comm.Ibcast([buffer, self.mpi.BYTE], root)])
+        self._broadcast(buffer, root)
         return found.to_device(vector.device)
 
     def push(self, parcels: list[Parcel], widths: list[int]) -> list[Array]:
@@ -237,21 +245,38 @@ class Link:
         xp.synchronize(found.device)  # queued work may still use memory that has just been recycled
         return found, xp.to_native(found)
 
-    def _swap(self, outgoing: Any, target: int, incoming: Any, source: int) -> list[Any]:
-        requests = [self.comm.Irecv([incoming, self.mpi.BYTE], source)] if incoming.size else []
-        return [*requests, self._send(outgoing, target)] if outgoing.size else requests
+    def _broadcast(self, buffer: Any, root: int) -> None:
+        for piece in _pieces(buffer):
+            self._wait([self.comm.Ibcast([piece, self.mpi.BYTE], root)])
 
-    def _send(self, data: Any, target: int) -> Any:
-        self.bytes_sent += len(data) if isinstance(data, bytes | bytearray) else data.nbytes
-        return self.comm.Isend([data, self.mpi.BYTE], target)
+    def _swap(self, outgoing: Any, target: int, incoming: Any, source: int) -> list[Any]:
+        # Messages from one rank to another are matched in the order in which they are posted.
+        requests = [self.comm.Irecv([piece, self.mpi.BYTE], source) for piece in _pieces(incoming)]
+        return requests + [self._send(piece, target) for piece in _pieces(outgoing)]
+
+    def _send(self, piece: Any, target: int) -> Any:
+        self.bytes_sent += piece.nbytes
+        return self.comm.Isend([piece, self.mpi.BYTE], target)
+
+    def _send_bytes(self, message: bytes | bytearray, target: int) -> list[Any]:
+        """The receiver does not know the length, so the last piece is always short, if need be empty."""
+        view, starts = memoryview(message), range(0, len(message) + 1, _PIECE_BYTES)
+        return [self._send(view[start : start + _PIECE_BYTES], target) for start in starts]
 
     def _receive_bytes(self, source: int) -> bytearray:
+        message = piece = self._receive_piece(source)
+        while len(piece) == _PIECE_BYTES:
+            piece = self._receive_piece(source)
+            message += piece
+        return message
+
+    def _receive_piece(self, source: int) -> bytearray:
         status = self.mpi.Status()
         while not self.comm.Iprobe(source, status=status):
             _yield_core()
-        message = bytearray(status.Get_count(self.mpi.BYTE))
-        self._wait([self.comm.Irecv([message, self.mpi.BYTE], source)])
-        return message
+        piece = bytearray(status.Get_count(self.mpi.BYTE))
+        self._wait([self.comm.Irecv([piece, self.mpi.BYTE], source)])
+        return piece
 
     def _wait(self, requests: list[Any]) -> None:
         # MPI's own wait holds the core, which a rank that shares it needs, and cannot be interrupted.
