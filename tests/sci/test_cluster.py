@@ -79,6 +79,32 @@ def test_memory_does_not_grow_with_the_number_of_neighbours(min_samples, monkeyp
     assert peak < 10e6  # the 18 million edges would take 288 MB
 
 
+@pytest.mark.parametrize(("eps", "min_samples"), [(1.2, 20), (1.5, 100), (2.5, 400), (100, 5)])
+def test_boxes_that_are_split_in_batches_equal_scikit_learn(eps, min_samples, monkeypatch):
+    monkeypatch.setattr(cluster, "_MOST_WAITING", 0)
+    monkeypatch.setattr(cluster, "_TILE_SLOTS", 8)
+    monkeypatch.setattr(_tiles, "_MOST_PAIRS", 0)
+    x, reports = make_blobs(1100, 3, centers=5, center_box=(-6, 6), random_state=1)[0], []
+    assert _tiles.tile(xp.asarray(x), xp.asarray(float(eps**2)), 8).finer
+    assert_same_clustering(x, eps, min_samples)
+    call(cluster.dbscan, x, eps, min_samples, progress=lambda *report: reports.append(report))
+    assert reports == sorted(reports) and reports[-1][0] == reports[-1][1]
+
+
+def test_memory_is_linear_in_the_points_when_all_are_neighbours(monkeypatch):
+    monkeypatch.setattr(cluster, "_TILE_SLOTS", 8)
+    monkeypatch.setattr(_tiles, "_MOST_PAIRS", 0)
+    monkeypatch.setattr(_sweep, "_BLOCK_PAIRS", 1 << 15)
+    monkeypatch.setattr(_sweep._new_neighbours, "compile_from", np.inf)
+    x = xp.asarray(normal(16_000, 2))
+    tracemalloc.start()
+    labels = cluster.dbscan(x, 100.0)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert not xp.any(labels)
+    assert peak < 10e6  # a list of the two million pairs of tiles would take 34 MB
+
+
 def test_progress_reaches_the_total(monkeypatch):
     monkeypatch.setattr(_sweep, "_BLOCK_PAIRS", 1 << 14)
     reports = []

@@ -8,9 +8,7 @@ from xparray._portable.checks import Progress
 from xparray._portable.compiling import compiled_from, lengthened
 
 from ._kernels import BLOCK_ELEMENTS, fuses_reductions
-from ._tiles import Tiling
-
-Pair = tuple[Array, Array]
+from ._tiles import Pair, Tiling
 
 # The most pairs of points compared at once, and so the most new edges that one block can give.
 _BLOCK_PAIRS = 1 << 21
@@ -52,7 +50,8 @@ def _new_neighbours(coordinates: Array, keys: Array, left: Array, right: Array, 
 
 
 def _unsettled(keys: Array, present: Array, left: Array, right: Array) -> Pair:
-    """The pairs of tiles in which some point of one and some point of the other have different keys."""
+    """The pairs of boxes, which are rows of `present`, in which points of the one and the other differ in key."""
+    keys = xp.reshape(keys, present.shape)
     low, high = xp.min(xp.where(present, keys, keys.size), axis=1), xp.max(xp.where(present, keys, -1), axis=1)
     keep = (xp.take(low, left) < xp.take(high, right)) | (xp.take(low, right) < xp.take(high, left))
     return left[keep], right[keep]
@@ -60,10 +59,12 @@ def _unsettled(keys: Array, present: Array, left: Array, right: Array) -> Pair:
 
 class Sweep:
     def __init__(self, tiling: Tiling, count: int, squared_radius: Array, report: Progress) -> None:
-        self.coordinates, self.squared_radius, self.report = tiling.coordinates, squared_radius, report
+        self.tiling, self.squared_radius, self.report = tiling, squared_radius, report
         _, dimensions, slots = tiling.coordinates.shape
-        self.left, self.right = tiling.left, tiling.right
-        self.done, self.total = 0, self.left.shape[0]
+        # Progress counts the pairs of tiles that a pair of boxes may hold.
+        self.weight = 1 << 2 * len(tiling.finer)
+        self.work = self.weight * tiling.left.size
+        self.done, self.total = 0, self.work
         # Decided by the shape alone, so that a new radius never brings a compile.
         self.compiles = _new_neighbours.compiles(count * count * dimensions)
         fused = self.compiles and fuses_reductions(squared_radius.device)
@@ -71,7 +72,7 @@ class Sweep:
         self.height = max(1, pairs // slots**2)
 
     def expect(self, runs: int) -> None:
-        self.total = self.done + runs * self.left.shape[0]
+        self.total = self.done + runs * self.work
 
     def _compare(self, coordinates: Array, keys: Array, left: Array, right: Array) -> Array:
         if not self.compiles:
@@ -82,26 +83,41 @@ class Sweep:
 
     def run(self, visitor: Visitor, present: Array) -> bool:
         """Show `visitor` the neighbours among the slots that are `present`. False if it stopped before the end."""
-        shape = self.coordinates.shape[::2]
-        present, keys = xp.reshape(present, shape), xp.reshape(visitor.keys, shape)
-        coordinates = xp.where(present[:, None, :], self.coordinates, xp.nan)
-        left, right = _unsettled(keys, present, self.left, self.right)
-        end = self.done + self.left.shape[0]
+        tiling, end = self.tiling, self.done + self.work
+        present = xp.reshape(present, tiling.coordinates.shape[::2])
+        by_box = xp.reshape(present, (present.shape[0] >> len(tiling.finer), -1))
+        coordinates = xp.where(present[:, None, :], tiling.coordinates, xp.nan)
+        # Only a batch of boxes is split into tiles at a time: dense points have too many pairs of tiles to list.
+        batch = max(1, tiling.most_pairs // self.weight) if tiling.finer else tiling.left.size
+        left, right = _unsettled(visitor.keys, by_box, tiling.left, tiling.right)
+        while left.size:
+            taken = min(batch, left.size)
+            tiles, left, right = tiling.tiles_of(left[:taken], right[:taken]), left[taken:], right[taken:]
+            if not self._visit(visitor, coordinates, present, tiles, end, self.weight * left.size):
+                return False
+            if left.size:
+                left, right = _unsettled(visitor.keys, by_box, left, right)
+        self.done = end
+        self.report(end, self.total)
+        return True
+
+    def _visit(self, visitor: Visitor, coordinates: Array, present: Array, tiles: Pair, end: int, later: int) -> bool:
+        """Go through some pairs of tiles, after which `later` more are left before progress reaches `end`."""
+        left, right = _unsettled(visitor.keys, present, *tiles) if self.tiling.finer else tiles
         digests: list[Pair] = []
         while left.size:
             taken = min(self.height, left.shape[0])
             a, b, left, right = left[:taken], right[:taken], left[taken:], right[taken:]
-            digests.append(visitor.digest(self._compare(coordinates, keys, a, b), a, b))
+            near = self._compare(coordinates, xp.reshape(visitor.keys, present.shape), a, b)
+            digests.append(visitor.digest(near, a, b))
             # Wait for enough news to be worth a merge and a pass over the remaining pairs.
             if not left.size or sum(news.size for news, _ in digests) >= max(visitor.merge_cost(), left.size):
                 first, second = (xp.concat(list(column)) for column in zip(*digests))
-                if not visitor.merge((first, second)) and left.size:
+                if not visitor.merge((first, second)) and (left.size or later):
                     return False
-                digests, keys = [], xp.reshape(visitor.keys, shape)
-                left, right = _unsettled(keys, present, left, right)
-            if left.size:
-                self.done = end - left.shape[0]
+                digests = []
+                left, right = _unsettled(visitor.keys, present, left, right)
+            if left.size or later:
+                self.done = end - later - left.size
                 self.report(self.done, self.total)
-        self.done = end
-        self.report(end, self.total)
         return True

@@ -7,8 +7,8 @@ from xparray import Array, extra
 from xparray._portable import checks
 from xparray._portable.checks import Parameter, Progress
 
-from ._sweep import Pair, Sweep, Visitor
-from ._tiles import tile
+from ._sweep import Sweep, Visitor
+from ._tiles import Pair, tile
 
 __all__ = ["dbscan"]
 
@@ -160,8 +160,8 @@ def dbscan(
     """Label each row of `x` with its cluster, or with -1 for noise, as scikit-learn's `DBSCAN` does.
 
     Points are compared in small blocks, and blocks that cannot hold new neighbours are skipped. The neighbour lists
-    are never stored, so a large `eps` or `min_samples` costs little memory. This loops on values, so it is
-    refused under `jit` and on lazy devices.
+    are never stored, so memory grows only with the points, whatever `eps` and `min_samples` are. This loops on values,
+    so it is refused under `jit` and on lazy devices.
 
     Parameters
     ----------
