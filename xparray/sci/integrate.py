@@ -1,7 +1,9 @@
 """Ordinary differential equations, and a neural network layer that solves one."""
 
+import array
+import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import xparray as xp
@@ -9,7 +11,10 @@ from xparray import Array, Device, DType, extra, nn, random, tree
 from xparray._portable import checks
 from xparray._portable.checks import Progress
 
-from ._runge_kutta import TABLEAUS, Options, State, in_precision, march, require_values
+from ._adjoint import AdaptiveAdjoint, Field, FixedAdjoint, checkpointed_steps, refined, row
+from ._captured import Captured, is_differentiated
+from ._dormand_prince import Clock, Step, chosen_steps, given_steps, outputs, require_values
+from ._runge_kutta import TABLEAUS, Options, State, fixed_steps, in_precision
 
 __all__ = ["ODEBlock", "odeint"]
 
@@ -21,18 +26,46 @@ class _Problem(NamedTuple):
     call_structure: Any
     call: list[Any]
     places: list[int]
+    limits: tuple[Array, Array] | None
     options: Options
     report: Progress
 
-    def slope(self, t: Array, y: State, parameters: State) -> State:
+    def call_with(self, parameters: State) -> Any:
         leaves = list(self.call)
         for place, parameter in zip(self.places, parameters):
             leaves[place] = parameter
-        f, args = tree.unflatten(self.call_structure, leaves)
-        slopes, structure = tree.flatten(f(in_precision(t, y[0]), tree.unflatten(self.state, y), *args))
+        return tree.unflatten(self.call_structure, leaves)
+
+    def slope(self, call: Any, t: Array, y: State) -> State:
+        f, args = call
+        t = t if self.limits is None else _within(in_precision(t, y[0]), *self.limits)
+        slopes, structure = tree.flatten(f(t, tree.unflatten(self.state, y), *args))
         if structure != self.state:
             raise ValueError(f"odeint: f must return a tree like y0, {self.state}, got {structure}.")
         return list(map(_checked_slope, slopes, y))
+
+    def field(self, call_with: Callable[[State], Any]) -> Field:
+        return lambda parameters: functools.partial(self.slope, call_with(parameters))
+
+
+def _limits(t: Array, y: Array) -> tuple[Array, Array] | None:
+    """The ends of the interval, rounded inwards to the precision of `y`. None if the times have that precision."""
+    if xp.finfo(y.dtype).dtype == t.dtype:
+        return None
+
+    def rounded_up(time: Array) -> Array:
+        near = in_precision(time, y)
+        return xp.where(near < time, xp.nextafter(near, xp.full_like(near, xp.inf)), near)
+
+    t = xp.stop_gradient(t)
+    return rounded_up(xp.min(t)), -rounded_up(-xp.max(t))
+
+
+def _within(t: Array, low: Array, high: Array) -> Array:
+    if not extra.is_tracing():
+        return xp.minimum(xp.maximum(t, low), high)
+    constant = xp.stop_gradient(t)  # a time on the limit keeps its gradient
+    return xp.minimum(xp.maximum(constant, low), high) + (t - constant)
 
 
 def _checked_slope(slope: object, y: Array) -> Array:
@@ -45,45 +78,86 @@ def _checked_slope(slope: object, y: Array) -> Array:
     return xp.astype(result, y.dtype)
 
 
-def _solve(problem: _Problem, y0: State, t: Array, parameters: State) -> State:
-    later = march(lambda now, y: problem.slope(now, y, parameters), y0, t, problem.options, problem.report)
+def _stacked(y0: State, later: Iterable[State]) -> State:
     return [xp.stack(list(column)) for column in zip(y0, *later)]
 
 
+def _solve_adaptively(problem: _Problem, call: Any, y0: State, t: Array) -> tuple[State, Sequence[float]]:
+    """The solution, and the distances between which its steps were taken.
+
+    Steps that suit the solution may not suit its gradient: at an equilibrium any would do. So if a gradient is wanted,
+    the steps are first divided until they suit that too, and then taken again for it.
+    """
+    f, clock, grid = functools.partial(problem.slope, call), Clock(t, False), array.array("d", [0.0])
+    is_tracing, has_gradient = extra.is_tracing(), any(map(is_differentiated, [t, *y0]))
+
+    def constant_slope(now: Array, y: State) -> State:
+        nonlocal has_gradient
+        slopes = f(now, y)
+        has_gradient = has_gradient or any(map(is_differentiated, slopes))
+        return xp.stop_gradient(slopes)
+
+    start = xp.stop_gradient(y0) if is_tracing else y0
+
+    def steps() -> Iterator[Step]:
+        for step in chosen_steps(constant_slope if is_tracing else f, clock, start, problem.options):
+            grid.append(step.end)
+            problem.report(step.end, clock.total)
+            yield step
+
+    solution = _stacked(start, outputs(clock, steps()))
+    if not has_gradient:
+        return solution, grid
+    captured = Captured(call)
+    finer = refined(problem.field(captured.rebuilt), captured.arrays, clock, y0, grid, problem.options)
+    clock = Clock(t, is_differentiated(t))
+    recorded = _stacked(y0, outputs(clock, given_steps(f, clock, y0, finer)))
+    # The value stays the one that is found without a gradient.
+    return [value - (xp.stop_gradient(part) - part) for value, part in zip(solution, recorded)], finer
+
+
 def _solve_and_keep(problem: _Problem, y0: State, t: Array, parameters: State) -> tuple[State, Any]:
-    solution = _solve(problem, y0, t, parameters)
-    return solution, (solution, t, parameters)
+    call, grid = problem.call_with(parameters), None
+    if problem.options.method == "dopri5":
+        solution, grid = _solve_adaptively(problem, call, y0, t)
+    else:
+        f = functools.partial(problem.slope, call)
+        solution = _stacked(y0, fixed_steps(f, y0, t, problem.options, problem.report))
+    return solution, (solution, t, parameters, grid)
+
+
+def _solve(problem: _Problem, y0: State, t: Array, parameters: State) -> State:
+    return _solve_and_keep(problem, y0, t, parameters)[0]
 
 
 def _solve_backwards(problem: _Problem, kept: Any, cotangents: State) -> tuple[State, Array, State]:
-    """Pontryagin's adjoint equations, solved from each output time back to the one before, along with y itself."""
-    solution, t, parameters = kept
-    n = len(solution)
-
-    def augmented(now: Array, state: State) -> State:
-        slopes, pull_back = xp.vjp(lambda y, p: problem.slope(now, y, p), state[:n], parameters)
-        for_y, for_parameters = pull_back([-part for part in state[n : 2 * n]])
-        return [*slopes, *for_y, *for_parameters]
-
-    def at(index: int, arrays: State) -> State:
-        return [part[index, ...] for part in arrays]
+    """The gradients by `y0`, the times and the parameters, carried back from each output time to the one before."""
+    solution, t, parameters, grid = kept
+    field, options = problem.field(problem.call_with), problem.options
 
     def rate(index: int, sensitivity: State) -> Array:
-        slopes = problem.slope(t[index], at(index, solution), parameters)
+        slopes = field(parameters)(t[index], row(index, solution))
         parts = [xp.real(xp.sum(xp.conj(a) * slope)) for a, slope in zip(sensitivity, slopes)]
         return xp.sum(xp.stack([xp.astype(part, t.dtype) for part in parts]))
 
-    adjoint, totals, for_times = list(map(xp.zeros_like, at(0, solution))), list(map(xp.zeros_like, parameters)), []
+    carrier: FixedAdjoint | AdaptiveAdjoint
+    if grid is None:
+        carrier = FixedAdjoint(field, parameters, t, solution, options)
+    else:
+        y0 = row(0, solution)
+        # The gradient is itself being differentiated, and its own size may say nothing about the steps that this needs.
+        if any(map(is_differentiated, cotangents)):
+            grid = refined(field, parameters, Clock(t, False), y0, grid, options)
+        clock = Clock(t, is_differentiated(t))
+        steps = checkpointed_steps(field(parameters), clock, y0, grid)
+        carrier = AdaptiveAdjoint(field, parameters, clock, steps, options)
+
+    adjoint, totals, for_times = list(map(xp.zeros_like, row(0, solution))), list(map(xp.zeros_like, parameters)), []
     for index in range(t.shape[0] - 1, 0, -1):
-        for_times.append(rate(index, at(index, cotangents)))
-        adjoint = list(map(xp.add, adjoint, at(index, cotangents)))
-        # Starting again from the stored y keeps its backward error from building up across intervals.
-        (state,) = march(
-            augmented, at(index, solution) + adjoint + totals, xp.flip(t[index - 1 : index + 1]), problem.options
-        )
-        adjoint, totals = state[n : 2 * n], state[2 * n :]
+        for_times.append(rate(index, row(index, cotangents)))
+        adjoint, totals = carrier.back_from(index, list(map(xp.add, adjoint, row(index, cotangents))), totals)
     for_times.append(-rate(0, adjoint))
-    return list(map(xp.add, adjoint, at(0, cotangents))), xp.stack(for_times[::-1]), totals
+    return list(map(xp.add, adjoint, row(0, cotangents))), xp.stack(for_times[::-1]), totals
 
 
 _solve_with_adjoint = xp.custom_vjp(_solve, nondiff_argnums=(0,))
@@ -131,7 +205,7 @@ def odeint(
     ----------
     f
         Takes a 0-d time first, as for `scipy.integrate.solve_ivp`, and returns a new array like `y0`. It is called as
-        it is; pass ``xp.jit(f)`` to compile it.
+        it is, at times from the first to the last; pass ``xp.jit(f)`` to compile it.
     y0
         A real or complex array, or a tree of them. It sets the precision.
     t
@@ -141,10 +215,11 @@ def odeint(
         ``"dopri5"`` chooses its own steps and interpolates; it needs values, so it is refused under `jit`, and it
         raises if it cannot get past NaN or a singularity.
     rtol, atol, max_steps
-        ``"dopri5"`` keeps each step's error under ``atol + rtol * abs(y)``, and tries at most `max_steps` steps.
+        ``"dopri5"`` keeps each step's error under ``atol + rtol * abs(y)``, and tries at most `max_steps` steps. For
+        a gradient it divides the steps until that meets the tolerances too, with at most `max_steps` more.
     adjoint
-        Find gradients by solving a second equation backwards, in memory that does not grow with the steps. They reach
-        `y0`, `t`, `args`, and `f` if it is a module, but not arrays that `f` closes over.
+        Find gradients by going backwards over the solution, which is computed again from ten checkpoints however many
+        steps there are. They reach `y0`, `t`, `args`, and `f` if it is a module, but not arrays that `f` closes over.
     progress
         Called as ``progress(done, total)`` after each step. It counts steps, or for ``"dopri5"`` the time covered.
 
@@ -179,7 +254,7 @@ def odeint(
     call, call_structure = tree.flatten((f, args), is_leaf=lambda node: not adjoint)
     places = [at for at, leaf in enumerate(call) if isinstance(leaf, Array) and checks.is_floating(leaf.dtype)]
     constants = [None if at in places else leaf for at, leaf in enumerate(call)]
-    problem = _Problem(structure, call_structure, constants, places, options, report)
+    problem = _Problem(structure, call_structure, constants, places, _limits(t, state[0]), options, report)
     solve = _solve_with_adjoint if adjoint else _solve
     return tree.unflatten(structure, solve(problem, state, t, [call[at] for at in places]))
 
