@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import xparray as xp
 from xparray._array import tracing
 from xparray._compiler.recording import record
+from xparray._compiler.signature import Signature
 from xparray._core import primitives
 from xparray._core.ops import Family
 from xparray._tracing.graph import Region, ancestors
@@ -20,7 +21,9 @@ def with_slope(f, slope):
 
 
 def recorded(f, *arrays):
-    recording = record(f, *xp.tree.flatten((arrays, {})))
+    signature = Signature()
+    signature.add(arrays)
+    recording, _ = record(f, (arrays, {}), signature, False)
     return Region(recording.inputs, recording.outputs, recording.effects)
 
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from functools import lru_cache
+from collections.abc import Callable, Iterator
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from .._core.devices import Device, as_device, dtype_on, within_precision
 from .._core.dtypes import FROM_NUMPY, DType, bool_, complex128, float64, int64
 from .._core.promotion import fit_scalar
 from .._core.strictness import AUDITS, report
-from .._core.values import TRACING, Concrete, Scalar
+from .._core.values import TRACING, Concrete, Scalar, this_thread
 from . import foreign
 from .foreign import SEQUENCES, needs_copy
 from .manipulation import stack
@@ -39,8 +39,6 @@ def adopted(data: Native, dtype: DType, device: Device, shared: bool) -> Array:
     if not shared:
         is_number = type(data) is np.ndarray and not data.ndim
         return trace.wrap(Scalar(data.item(), dtype, device) if is_number else Concrete(data, dtype, device))
-    if trace.recorder is not None:
-        return trace.recorder.borrow(data, dtype, device)  # type: ignore[no-any-return]
     # The copy keeps a later write through NumPy out of the tape; the outside array takes the trace's own writes.
     array = tracing.from_native(data, dtype, device)
     trace.slot(array).value = Concrete(device._ops["copy"](data), dtype, device)
@@ -220,6 +218,17 @@ def _quickly(obj: Any, dtype: Any, device: Device) -> Array | None:
     return result
 
 
+def _is_borrowed(obj: Any) -> bool:
+    """Whether `jit` is tracing, and will have to convert `obj` again in each call, as it may have changed by then."""
+    if this_thread.recorder is None or isinstance(obj, (*_PYTHON_NUMBERS, np.generic)):
+        return False
+    return not isinstance(obj, SEQUENCES) or not any(map(_is_library_array, foreign.leaf_types(obj)))
+
+
+def _borrowed(obj: Any, convert: Callable[..., Array], **options: Any) -> Array:
+    return this_thread.trace.recorder.borrow(obj, partial(convert, **options))  # type: ignore[no-any-return]
+
+
 def _check_copy(function: str, copy: Any) -> bool | None:
     if not isinstance(copy, (bool, np.bool_)):
         raise TypeError(f"{function}: copy must be True, False or None, got {copy!r}.")
@@ -254,6 +263,8 @@ def asarray(
         if dtype is None and device is None and not copy:
             return obj
         return from_array("asarray", obj, dtype, device, copy)
+    if TRACING and _is_borrowed(obj):
+        return _borrowed(obj, asarray, dtype=dtype, device=device, copy=copy)
     if copy is None and (array := _quickly(obj, dtype, as_device(device))) is not None:
         return array
     target = None if device is None else as_device(device)
@@ -281,6 +292,8 @@ def from_dlpack(x: object, /, *, device: Device | str | None = None, copy: bool 
         return from_array("from_dlpack", x, None, device, copy)
     if not hasattr(x, "__dlpack__"):
         raise AttributeError(f"from_dlpack: a {type(x).__name__} has no __dlpack__ method.\nUse xp.asarray(x).")
+    if TRACING and _is_borrowed(x):
+        return _borrowed(x, from_dlpack, device=device, copy=copy)
     target = None if device is None else as_device(device)
     if _is_on_accelerator(x):
         return _from_accelerator("from_dlpack", x, None, target, copy)

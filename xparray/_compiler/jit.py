@@ -1,6 +1,7 @@
 """`jit`: the cache of traced calls around a function."""
 
 import warnings
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, ParamSpec, TypeVar
 
@@ -9,102 +10,81 @@ from .._array.array import Array
 from .._array.transfer import copy_of
 from .._core import tree
 from .._core.devices import Device, current_device, default_device
-from .._core.dtypes import DType
 from .._core.overlap import check_writes
 from .._core.strictness import caller_stacklevel, current_level
 from .._core.values import TRACING, this_thread
 from .._tracing.boundary import Boundary, leaf_names
+from .._tracing.copies import Copies
 from .._tracing.wrappers import Wrapper
-from .arguments import (
-    COMMON_LEAVES,
-    NotStatic,
-    for_tracing,
-    is_native,
-    not_static,
-    static_key,
-    structure_key,
-    wrap_natives,
-)
-from .recording import Recording, record
+from .arguments import for_tracing, is_native, wrapped
+from .recording import Place, Recording, record
+from .signature import NotStatic, Signature, not_static
 
 P = ParamSpec("P")
 R = TypeVar("R")
 Key = tuple[Any, ...]
 
 _CACHE_SIZE = 128
+_TRACES_PER_KEY = 8
+_LAYOUTS_PER_TRACE = 16
 _TRACES_BEFORE_WARNING = 10
 _new = object.__new__
 
 
-def _remember(cache: dict[Any, list[Any]], key: Any, entry: Any) -> None:
-    cache[key] = [entry, *cache.get(key, ())[:3]]
-    for oldest in list(cache)[:-_CACHE_SIZE]:
+def _store(cache: dict[Any, Any], key: Any, entry: Any, size: int) -> None:
+    cache[key] = entry
+    for oldest in list(cache)[:-size]:
         cache.pop(oldest, None)
 
 
-def _described(leaves: Sequence[Any], context: list[Any]) -> tuple[Key, dict[int, Array], list[Any]] | None:
-    """The cache key, the distinct arrays by `id`, and their payloads. None if a leaf is a NumPy or CuPy array."""
-    key = context.copy()
-    arrays: dict[int, Array] = {}
-    payloads = []
-    for leaf in leaves:
-        if type(leaf) is not Array:
-            if is_native(leaf):
-                return None
-            key.append(static_key(leaf))
-        elif id(leaf) in arrays:
-            key.append(list(arrays).index(id(leaf)))
-        else:
-            arrays[id(leaf)] = leaf
-            data = leaf._data
-            payloads.append(data)
-            key.append((leaf._dtype, leaf._device, data.shape, leaf._device._backend.strides(data)))
-    return tuple(key), arrays, payloads
-
-
-def _home(leaves: Sequence[Any], as_native: bool) -> Device:
+def _home(arrays: Sequence[Array], as_native: bool) -> Device:
     """Where the function creates arrays. For a caller in NumPy or CuPy, that is where its arguments are."""
-    devices = {leaf._device for leaf in leaves if type(leaf) is Array} if as_native else set()
+    devices = {array._device for array in arrays} if as_native else set()
     return devices.pop() if len(devices) == 1 else current_device()
 
 
-class _Compiled:
-    """A recording, compiled for one layout of its inputs."""
+class _Traced:
+    """A recording, and its programs: one for each layout of the inputs."""
 
-    def __init__(self, recording: Recording, arguments: list[Array]) -> None:
+    def __init__(self, recording: Recording, as_native: bool) -> None:
+        self.recording, self.always_fits = recording, recording.always_fits
+        self.programs: dict[Key, Any] = {}
+        self.named: list[Any] = []  # the objects that its keys name, or weak references to them
+        structure, leaves = recording.result
+        count = sum(type(leaf) is Place for leaf in leaves)
+        self.to_wrap = [(at, node.dtype, node.device) for at, node in enumerate(recording.outputs)][count * as_native :]
+        self.returns_one_array = count == 1 and structure.nodes == (None,)
+        self.returns_outputs = count == len(recording.outputs) and structure == tree.flatten((None,) * count)[1]
+
+    def program(self, layouts: Key) -> Any:
         from .pipeline import compile_recording
 
-        self.recording = recording
-        arrays = arguments + recording.captured
-        self.program = compile_recording(recording, [array._device._backend.strides(array._data) for array in arrays])
-        self.run = self.program.run
-        self.captured = [array._data for array in recording.captured]
-        self.devices = [array._device for array in arrays]
-        self.types = [(at, node.dtype, node.device) for at, node in enumerate(recording.outputs)]
-        self.always_fits = not (recording.shared or recording.snapshots or (recording.writes and recording.captured))
-        structure, count = recording.result[0], len(self.types)
-        self.returns_one_array = count == 1 and structure.nodes == (None,)
-        self.returns_tuple_of_arrays = structure == tree.flatten((None,) * count)[1]
+        program = self.programs.get(layouts) or compile_recording(self.recording, list(layouts))
+        _store(self.programs, layouts, program, _LAYOUTS_PER_TRACE)
+        return program
 
-    def call(self, payloads: list[Any], as_native: bool) -> Any:
-        payloads += self.captured
-        if self.recording.writes:
-            check_writes("jit", payloads, self.devices, self.recording.writes)
-        results = self.run(*payloads)
-        if not as_native:
-            for position, dtype, device in self.types:
-                array = _new(Array)
-                array._data = results[position]
-                array._dtype = dtype
-                array._device = device
-                results[position] = array
+    def call(self, inputs: Sequence[Array]) -> Any:
+        payloads, layouts = [], []
+        for array in inputs:
+            payloads.append(data := array._data)
+            layouts.append(array._device._backend.strides(data))
+        program = self.programs.get(key := tuple(layouts)) or self.program(key)
+        recording = self.recording
+        if recording.writes:
+            check_writes("jit", payloads, [array._device for array in inputs], recording.writes)
+        results = program.run(*payloads)
+        for position, dtype, device in self.to_wrap:
+            array = _new(Array)
+            array._data = results[position]
+            array._dtype = dtype
+            array._device = device
+            results[position] = array
+        if recording.changes:
+            for change, template in recording.changes.items():
+                change.make(template.filled(inputs, results))
         if self.returns_one_array:
             return results[0]
-        if self.returns_tuple_of_arrays:
-            return tuple(results)
-        structure, leaves = self.recording.result
-        supply = iter(results)
-        return tree.unflatten(structure, [next(supply) if leaf is Array else leaf for leaf in leaves])
+        return tuple(results) if self.returns_outputs else recording.result.filled(inputs, results)
 
 
 class Jitted(Wrapper, Generic[P, R]):
@@ -112,10 +92,9 @@ class Jitted(Wrapper, Generic[P, R]):
 
     def __init__(self, function: Callable[P, R]) -> None:
         super().__init__("jit", function)
-        self._compiled: dict[Any, list[_Compiled]] = {}
-        self._recordings: dict[Any, list[Recording]] = {}
+        self._cache: dict[Key, list[_Traced]] = {}
         self._traces = 0
-        self._last_signature: list[Any] = []
+        self._last_leaves: dict[str, Any] = {}
 
     def _recipe(self) -> tuple[Any, ...]:
         return jit, (self._f,)
@@ -123,20 +102,18 @@ class Jitted(Wrapper, Generic[P, R]):
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         if TRACING and this_thread.trace is not None:
             return self._inline(args, kwargs)  # type: ignore[no-any-return]
-        # A shortcut for the commonest call, of distinct arrays alone. It builds the same key as `_described`.
-        key: Key = (current_level(), current_device(), None)
-        payloads = []
+        # A shortcut for the commonest call, of distinct arrays alone. It builds the same key as `_look_up`.
+        key: Key = (current_level(), current_device())
         for arg in args:
             if type(arg) is not Array:
                 break
-            payloads.append(data := arg._data)
-            key += ((arg._dtype, arg._device, data.shape, arg._device._backend.strides(data)),)
+            key += ((arg._dtype, arg._device, arg._data.shape),)
         else:
-            found = not kwargs and self._compiled.get(key)
+            found = not kwargs and self._cache.get(key)
             if found and found[0].always_fits and (len(args) < 2 or len(set(map(id, args))) == len(args)):
-                return found[0].call(payloads, False)  # type: ignore[no-any-return]
-        compiled, payloads, as_native = self._look_up(args, kwargs)
-        return compiled.call(payloads, as_native)  # type: ignore[no-any-return]
+                return found[0].call((*args, *found[0].recording.captured))  # type: ignore[no-any-return,arg-type]
+        traced, inputs = self._look_up(args, kwargs)
+        return traced.call(inputs)  # type: ignore[no-any-return]
 
     def explain(self, /, *args: P.args, **kwargs: P.kwargs) -> str:
         """Describe the steps that a call with these arguments would run: kernels, what was not fused, and why.
@@ -145,74 +122,91 @@ class Jitted(Wrapper, Generic[P, R]):
         """
         if tracing.active() is not None:
             raise RuntimeError("explain: a jitted function is inlined under xp.jit or xp.grad.\nCall explain outside.")
-        return self._look_up(args, kwargs)[0].program.explanation
+        traced, inputs = self._look_up(args, kwargs)
+        return str(traced.program(tuple(array._device._backend.strides(array._data) for array in inputs)).explanation)
 
-    def _look_up(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[_Compiled, list[Any], bool]:
-        leaves: Sequence[Any] = args
-        structure = None
-        as_native = False
+    def _look_up(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[_Traced, list[Array]]:
+        signature = self._signature(args, kwargs)
+        as_native = 0 < len(signature.natives) == len(signature.arrays)
+        key = (current_level(), _home(signature.arrays, as_native), *signature.key)
+        was_rebound = False
+        for traced in self._cache.get(key, ()):
+            extended = traced.recording.extended(signature)
+            if extended is not None:
+                if (inputs := traced.recording.inputs_for(extended)) is not None:
+                    return traced, inputs
+                was_rebound = True
+        with default_device(key[1]):
+            recording, extended = record(self._f, (args, kwargs), signature, was_rebound)
+        traced = _Traced(recording, as_native)
+        traced.named = [self._tied(each, key, traced) for each in (*signature.named, *extended.named)]
+        self._count_trace(args, kwargs)
+        _store(self._cache, key, [traced, *self._cache.get(key, ())][:_TRACES_PER_KEY], _CACHE_SIZE)
+        inputs = extended.arrays + recording.captured + [each.converted() for each in recording.borrowed]  # type: ignore[operator]
+        return traced, inputs
+
+    def _signature(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Signature:
+        signature = Signature()
         try:
-            if kwargs or not COMMON_LEAVES.issuperset(map(type, args)):
-                leaves, structure = tree.flatten((args, kwargs))
-            context = [current_level(), current_device(), structure and structure_key(structure)]
-            described = _described(leaves, context)
-            if described is None:
-                leaves, as_native = wrap_natives(leaves)
-                context[1] = _home(leaves, as_native)
-                described = _described(leaves, context)
-                assert described is not None
+            for arg in args:
+                signature.add(arg)
+            if kwargs:
+                signature.key.append("keywords")
+                signature.add(kwargs)
         except NotStatic as error:
-            raise self._refusal(error.args[0], args, kwargs) from None
-        key, arrays, payloads = described
-        for compiled in self._compiled.get(key, ()):
-            if compiled.always_fits or compiled.recording.fits(list(arrays.values())):
-                return compiled, payloads, as_native
-        structure = structure or tree.flatten((args, kwargs))[1]
-        return self._compile(key, list(arrays.values()), list(leaves), structure), payloads, as_native
+            names = [name for name, leaf in self._named_leaves(args, kwargs) if leaf is error.args[0]]
+            raise not_static(error.args[0], f"the argument {names[0]}" if names else "an argument") from None
+        return signature
 
-    def _refusal(self, value: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> TypeError:
+    def _named_leaves(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[tuple[str, Any]]:
         leaves, structure = tree.flatten((args, kwargs))
-        names = [name for name, leaf in zip(leaf_names(self._f, structure), leaves) if leaf is value]
-        return not_static(value, f"the argument {names[0]}" if names else "an argument")
+        return list(zip(leaf_names(self._f, structure), leaves))
 
-    def _compile(self, key: Key, arrays: list[Array], leaves: list[Any], structure: tree.Structure) -> _Compiled:
-        # Strides change the code, but not the trace.
-        signature = [each[:3] if type(each) is tuple and each and type(each[0]) is DType else each for each in key]
-        recording = next((each for each in self._recordings.get(tuple(signature), ()) if each.fits(arrays)), None)
-        if recording is None:
-            with default_device(key[1]):
-                recording = record(self._f, leaves, structure)
-            _remember(self._recordings, tuple(signature), recording)
-            self._count_trace(signature, structure)
-        compiled = _Compiled(recording, arrays)
-        _remember(self._compiled, key, compiled)
-        return compiled
+    def _tied(self, named: Any, key: Key, traced: _Traced) -> Any:
+        """What `traced` must keep for an object that its keys name by `id`: it is dropped if that object dies."""
+        jitted, entry = weakref.ref(self), weakref.ref(traced)
 
-    def _count_trace(self, signature: list[Any], structure: tree.Structure) -> None:
-        previous, self._last_signature = self._last_signature, signature
+        def drop(_: object) -> None:
+            cache = getattr(jitted(), "_cache", {})
+            others = [each for each in cache.get(key, ()) if each is not entry()]
+            if others:
+                cache[key] = others
+            else:
+                cache.pop(key, None)
+
+        try:
+            return weakref.ref(named, drop)
+        except TypeError:
+            return named
+
+    def _count_trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self._traces += 1
         # xparray's own routines meet many shapes by design, and their callers could do nothing about it.
-        if self._traces != _TRACES_BEFORE_WARNING or str(self.__module__).startswith("xparray."):
+        if not 0 <= _TRACES_BEFORE_WARNING - self._traces <= 1 or str(self.__module__).startswith("xparray."):
             return
-        names = leaf_names(self._f, structure)
-        if len(previous) == len(signature) and previous[2] == signature[2]:
-            changed = [name for name, old, new in zip(names, previous[3:], signature[3:]) if old != new]
+        before = self._last_leaves
+        now = {name: self._signature((leaf,), {}).key for name, leaf in self._named_leaves(args, kwargs)}
+        if self._traces < _TRACES_BEFORE_WARNING:
+            self._last_leaves = now
+            return
+        if now.keys() == before.keys():
+            changed = ", ".join(name for name in now if now[name] != before[name])
         else:
-            changed = [f"the structure of {', '.join(dict.fromkeys(name.split('.')[0] for name in names))}"]
+            changed = f"the structure of {', '.join(dict.fromkeys(name.split('.')[0] for name in now))}"
         warnings.warn(
             f"jit: {getattr(self, '__name__', 'the function')} has been traced {self._traces} times; the last time "
-            f"because {', '.join(changed) or 'the default device, strictness or closed-over data'} changed.\n"
-            "Pass changing numbers as 0-d arrays, xp.asarray(value), and keep shapes fixed.",
+            f"because {changed or 'a setting of a module, closed-over data, the default device or strictness'} "
+            "changed.\nPass changing numbers as 0-d arrays, xp.asarray(value), and keep shapes fixed.",
             stacklevel=caller_stacklevel(),
         )
 
     def _inline(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        leaves, structure = tree.flatten((args, kwargs))
-        as_native = False
-        if any(is_native(leaf) or for_tracing(leaf) is not leaf for leaf in leaves):
-            leaves, as_native = wrap_natives(leaves)
-            args, kwargs = tree.unflatten(structure, map(for_tracing, leaves))
-        with Boundary("jit"), default_device(_home(leaves, as_native)):
+        leaves = tree.leaves((args, kwargs))
+        natives = {id(leaf): wrapped(leaf) for leaf in {id(each): each for each in leaves}.values() if is_native(leaf)}
+        as_native = bool(natives) and Array not in map(type, leaves)
+        if natives or any(for_tracing(leaf) is not leaf for leaf in leaves):
+            args, kwargs = Copies(lambda leaf: natives.get(id(leaf), for_tracing(leaf))).of((args, kwargs))
+        with Boundary("jit"), default_device(_home(list(natives.values()), as_native)):
             result = self._f(*args, **kwargs)
         return tree.map(lambda leaf: _inlined_result(leaf, as_native) if type(leaf) is Array else leaf, result)
 
@@ -233,7 +227,8 @@ def jit(f: Callable[P, R], /) -> Jitted[P, R]:
     the eager answer, writes to arrays included, or raises. Arguments and results may be trees (see `xparray.tree`).
     If all the array arguments are NumPy or CuPy arrays, so are the results.
 
-    Python side effects happen only while tracing, and rebinding a name that `f` closed over is not seen.
+    Arrays, modules and optimizers are seen however `f` reaches them. Other Python side effects happen only while
+    tracing, and rebinding a name that `f` closed over is not seen.
 
     Examples
     --------

@@ -1,134 +1,198 @@
 """Runs a function once on symbolic arrays, and keeps what it did."""
 
-import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._api.conversion import asarray
-from .._array import tracing
 from .._array.array import Array
+from .._array.tracing import Slot
 from .._core import tree
-from .._core.backend import Native
-from .._core.devices import Device
-from .._core.dtypes import DType
 from .._core.values import Value
 from .._tracing.boundary import Boundary
-from .._tracing.graph import INPUT, Node
+from .._tracing.copies import Copies
+from .._tracing.graph import INPUT, Node, ancestors
 from .._tracing.recorder import Recorder
 from .._tracing.trace import Trace
-from .arguments import NotStatic, for_tracing, is_native, not_static, static_key
+from .arguments import for_tracing, is_native
+from .borrowing import Borrowed
+from .signature import Signature, is_static, not_static
+from .watching import Change, Read, Watch
+
+
+@dataclass(slots=True)
+class Place:
+    """Stands for an array in a `Template`."""
+
+    is_output: bool
+    position: int
+
+
+class Template(NamedTuple):
+    structure: tree.Structure
+    leaves: list[Any]
+
+    def filled(self, inputs: Sequence[Array], outputs: Sequence[Any]) -> Any:
+        arrays = inputs, outputs
+        leaves = [arrays[leaf.is_output][leaf.position] if type(leaf) is Place else leaf for leaf in self.leaves]
+        return tree.unflatten(self.structure, leaves)
 
 
 @dataclass
 class Recording:
-    """A traced call. Its inputs are the distinct argument arrays, followed by `captured`."""
+    """A traced call. Its inputs are the arrays of its signature, then `captured`, then `borrowed`."""
 
+    effects: list[Node]
     inputs: list[Node] = field(default_factory=list)
-    captured: list[Array] = field(default_factory=list)
     outputs: list[Node] = field(default_factory=list)
     writes: dict[int, Node] = field(default_factory=dict)  # by input position
-    effects: list[Node] = field(default_factory=list)
-    # The result's structure and its leaves, with `Array` standing for each output.
-    result: tuple[tree.Structure, list[Any]] = (tree.Structure((None,)), [None])
-    # Arguments that the function also reached by closure, by position.
+    result: Template = field(init=False)
+    captured: list[Array] = field(default_factory=list)
+    borrowed: list[Borrowed] = field(default_factory=list)
+    # Arrays of the signature that the function also reached as themselves, by position.
     shared: dict[int, Array] = field(default_factory=dict)
-    # NumPy arrays that were read into Python while tracing, with what they held.
-    snapshots: list[tuple[Native, Native]] = field(default_factory=list)
+    # What it read from watched objects, the key that this gave, and what it changed in them.
+    reads: list[Read] = field(default_factory=list)
+    read_key: list[Any] = field(default_factory=list)
+    changes: dict[Change, Template] = field(default_factory=dict)
 
-    def fits(self, arguments: list[Array]) -> bool:
-        """Whether closed-over data stands to `arguments` as it did when this was recorded."""
-        if any(arguments[position] is not array for position, array in self.shared.items()):
-            return False
-        if self.writes and self.captured and not set(map(id, arguments)).isdisjoint(map(id, self.captured)):
-            return False
-        return all(_same_contents(*pair) for pair in self.snapshots)
+    @property
+    def always_fits(self) -> bool:
+        return not (self.reads or self.shared or self.borrowed or (self.writes and self.captured))
 
+    def extended(self, signature: Signature) -> Signature | None:
+        """The signature of a call, with what this read from watched objects, if that is as it was."""
+        if not self.reads:
+            return signature
+        signature = signature.continued()
+        for read in self.reads:
+            owner = read.owner()
+            if owner is None:
+                return None
+            read.add_to(signature, owner)
+        return signature if signature.key == self.read_key else None
 
-def _same_contents(a: Native, b: Native) -> bool:
-    return bool(a.tobytes() == b.tobytes())
+    def inputs_for(self, signature: Signature) -> list[Array] | None:
+        """All the inputs of a call with this extended signature, if it stands to outside data as the traced one did."""
+        arrays = signature.arrays
+        if any(arrays[position] is not array for position, array in self.shared.items()):
+            return None
+        if self.writes and not signature.positions.keys().isdisjoint(map(id, self.captured)):
+            return None
+        converted: list[Any] = [each.converted() for each in self.borrowed]
+        return None if any(each is None for each in converted) else arrays + self.captured + converted
 
 
 class _Outermost(Recorder):
     """The recorder of a `jit` call, for which every array from outside is an input."""
 
-    def __init__(self) -> None:
+    def __init__(self, signature: Signature) -> None:
         super().__init__()
-        self.trace = Trace(self)
-        self.recording = Recording(effects=self.graph.effects)
-        self._borrowed: list[tuple[Native, Node, tracing.Slot]] = []
+        self.signature, self.trace = signature.continued(), Trace(self)
+        self.natives = signature.natives
+        self.recording = Recording(self.graph.effects)
+        self._inputs: dict[int, Node] = {}  # by the `id` of an outside array
+        self._stand_ins: dict[int, Array] = {}
+        self._borrowed: list[Borrowed] = []
 
-    def new_input(self, array: Array) -> Node:
-        self.recording.inputs.append(self.graph.input(array.shape, array._dtype, array._device))
-        return self.recording.inputs[-1]
+    def capture(self, array: Array) -> Node:
+        if id(array) not in self._inputs:
+            self._inputs[id(array)] = self.graph.input(array.shape, array._dtype, array._device)
+        return self._inputs[id(array)]
 
-    def capture(self, array: Array) -> Value:
-        self.recording.captured.append(array)
-        return self.new_input(array)
+    def borrow(self, source: Any, convert: Callable[..., Array]) -> Array:
+        self._borrowed.append(Borrowed(self.trace, source, convert))
+        return self._borrowed[-1].array
 
-    def borrow(self, source: Native, dtype: DType, device: Device) -> Array:
-        node = self.graph.constant(device._ops["copy"](source), dtype, device)
-        array = self.trace.wrap(node)
-        self._borrowed.append((source, node, array._data))
-        return array
+    def comes_from_natives(self, value: Value) -> bool:
+        """Whether `value` would be NumPy's or CuPy's own array, if the function ran eagerly."""
+        natives = {self._inputs[id(array)] for array in self.natives.values()}
+        while hasattr(value, "inner"):
+            value = value.inner
+        inputs = {node for node in ancestors([value]) if node.op is INPUT} if type(value) is Node else set()
+        return bool(inputs) and inputs <= natives
+
+    def stand_in(self, leaf: Any) -> Any:
+        """What the function gets for an array, so that we can tell if it also reaches that array by another way."""
+        if type(leaf) is not Array:
+            return leaf
+        if id(leaf) not in self._stand_ins:
+            self._stand_ins[id(leaf)] = self.trace.stand_in(leaf, self.capture(leaf))
+        return self._stand_ins[id(leaf)]
+
+    def for_argument(self, leaf: Any) -> Any:
+        return self.stand_in(self.natives.get(id(leaf)) if is_native(leaf) else for_tracing(leaf))
+
+    def output(self, array: Array) -> Place:
+        self.recording.outputs.append(self.node(self.trace.value(array)))
+        return Place(True, len(self.recording.outputs) - 1)
+
+    def note_result(self, result: Any) -> None:
+        leaves, structure = tree.flatten(result)
+        leaves = [asarray(leaf, copy=True) if is_native(leaf) else leaf for leaf in leaves]
+        for leaf in leaves:
+            if type(leaf) is not Array and not is_static(leaf):
+                raise not_static(leaf, "the function's result")
+        self.recording.result = Template(structure, [self.output(x) if type(x) is Array else x for x in leaves])
+
+    def note_changes(self, watch: Watch) -> None:
+        positions = self.signature.positions
+        places = {key: Place(False, position) for key, position in positions.items()}
+        places |= {id(array): places[key] for key, array in self._stand_ins.items()}
+        for change, (leaves, structure) in watch.changes().items():
+            for leaf in leaves:
+                if type(leaf) is Array and type(leaf._data) is Slot and id(leaf) not in places:
+                    places[id(leaf)] = self.output(leaf)
+            self.recording.changes[change] = Template(structure, [places.get(id(leaf), leaf) for leaf in leaves])
+        self.recording.reads, self.recording.read_key = watch.still_needed()
+
+    def note_inputs(self) -> None:
+        recording, trace, positions = self.recording, self.trace, self.signature.positions
+        reached = [array for array, _ in trace.outside.values()]
+        recording.shared = {positions[id(array)]: array for array in reached if id(array) in positions}
+        recording.captured = [array for array in reached if id(array) not in positions]
+        arrays = self.signature.arrays + recording.captured
+        recording.inputs = [self.capture(array) for array in arrays]
+        slots = [trace.slot(array) for array in arrays]
+        recording.writes = {at: self.node(slot.current()) for at, slot in enumerate(slots) if slot.clock}
 
     def settle_borrowed(self) -> None:
-        """Make the native arrays that went through `asarray` inputs, so that each call reads them afresh.
-
-        One that the function refilled after use stays the constant it was, and so does a temporary that was written.
-        """
-        written = []
-        while self._borrowed:
-            source, node, slot = self._borrowed.pop()
-            if slot.clock:
-                written.append(weakref.ref(node.device._backend.memory_of(source)))
-            elif _same_contents(source, node.data):
-                if node in self.graph.read_constants:
-                    self.recording.snapshots.append((source, node.data))
-                node.op, node.data = INPUT, None
-                self.recording.inputs.append(node)
-                self.recording.captured.append(tracing.from_native(source, node.dtype, node.device))
-            del source
-        if any(owner() is not None for owner in written):
-            raise ValueError(
-                "jit: the function writes to a NumPy or CuPy array from outside, which it passed to xp.asarray.\n"
-                "Convert it once, outside the function, or take a copy: xp.asarray(x, copy=True)."
-            )
+        settled = [(each, each.lasting) for each in self._borrowed if each.settle()]
+        for each, array in sorted(settled, key=lambda pair: pair[1] is None):
+            self.recording.inputs.append(each.node)
+            if array is None:
+                self.recording.borrowed.append(each)
+            else:
+                self.recording.captured.append(array)
 
 
-def _result_leaf(recorder: _Outermost, leaf: Any) -> Any:
-    if is_native(leaf):
-        leaf = asarray(leaf, copy=True)
-    if type(leaf) is Array:
-        recorder.recording.outputs.append(recorder.node(recorder.trace.value(leaf)))
-        return Array
-    try:
-        static_key(leaf)
-    except NotStatic:
-        raise not_static(leaf, "the function's result") from None
-    return leaf
+def record(
+    function: Callable[..., Any], arguments: tuple[Any, Any], signature: Signature, expects_rebinding: bool
+) -> tuple[Recording, Signature]:
+    """Trace ``function(*args, **kwargs)``. Also gives the signature of ``(args, kwargs)``, extended.
 
-
-def record(function: Callable[..., Any], leaves: list[Any], structure: tree.Structure) -> Recording:
-    """Trace ``function(*args, **kwargs)``, where `leaves` and `structure` are those of ``(args, kwargs)``."""
-    recorder = _Outermost()
-    recording, trace = recorder.recording, recorder.trace
-    originals = {id(leaf): leaf for leaf in leaves if type(leaf) is Array}
+    The arrays of watched objects are themselves, and so must be the same ones in a later call. But if
+    `expects_rebinding`, the function gets stand-ins for them too.
+    """
+    recorder = _Outermost(signature)
 
     def call() -> None:
-        # The function gets stand-ins, so that we can tell if it also reaches an argument by closure.
-        stand_ins = {key: trace.stand_in(array, recorder.new_input(array)) for key, array in originals.items()}
-        given = [stand_ins[id(leaf)] if type(leaf) is Array else for_tracing(leaf) for leaf in leaves]
-        result_leaves, result_structure = tree.flatten(boundary.call(function, structure, given))
-        recording.result = result_structure, [_result_leaf(recorder, leaf) for leaf in result_leaves]
-        recording.shared = {at: array for at, array in enumerate(originals.values()) if id(array) in trace.outside}
-        slots = [*trace.aliases.values(), *[trace.slot(array) for array in recording.captured]]
-        recording.writes = {at: recorder.node(slot.current()) for at, slot in enumerate(slots) if slot.clock}
+        copies = Copies(recorder.for_argument)
+        args, kwargs = copies.of(arguments)
+        copies.replace = recorder.stand_in if expects_rebinding else lambda leaf: leaf
+        watch = Watch(recorder.signature, copies)
+
+        def watched() -> None:
+            recorder.note_result(boundary.call(function, args, kwargs))
+            recorder.note_changes(watch)
+
+        watch.during(watched)
+        recorder.note_inputs()
 
     try:
-        with Boundary("jit", trace) as boundary:
+        with Boundary("jit", recorder.trace) as boundary:
             boundary.run(call)
         recorder.settle_borrowed()
     finally:
         recorder.graph.close()
-    return recording
+    return recorder.recording, recorder.signature

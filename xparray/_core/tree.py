@@ -16,6 +16,23 @@ class _Rule(NamedTuple):
     join: Callable[[Any, Any], Any]
 
 
+class Watched:
+    """A base class for objects with state, such as modules, that `jit` must see however a function reaches them.
+
+    Each attribute that the function reads is treated as an argument, and each that it sets is set after every call.
+
+    Examples
+    --------
+    >>> class Settings(xp.tree.Watched):
+    ...     scale = 2.0
+    >>> settings = Settings()
+    >>> scaled = xp.jit(lambda x: settings.scale * x)
+    >>> before, settings.scale = scaled(xp.ones(1)), 3.0
+    >>> before, scaled(xp.ones(1))
+    (Array([2.], dtype=float64), Array([3.], dtype=float64))
+    """
+
+
 class Structure(NamedTuple):
     """The shape of a tree without its leaves. Structures compare equal and hash."""
 
@@ -58,7 +75,7 @@ def _dataclass_rule(cls: type) -> _Rule:
     return _Rule(split, join)
 
 
-def _rule_for(cls: Any) -> _Rule | None:
+def rule_for(cls: Any) -> _Rule | None:
     try:
         return _known[cls]
     except KeyError:
@@ -113,7 +130,7 @@ def register(
 
 
 def _walk(node: Any, found: list[Any], nodes: list[Node], is_leaf: Callable[[Any], bool] | None) -> None:
-    rule = _rule_for(type(node))
+    rule = rule_for(type(node))
     if rule is None or (is_leaf is not None and is_leaf(node)):
         found.append(node)
         nodes.append(None)
@@ -158,7 +175,7 @@ def _build(nodes: Iterator[Node], supply: Iterator[Any]) -> Any:
         return next(supply)
     cls, keys, static, count = node
     children = [_build(nodes, supply) for _ in range(count)]
-    rule = _rule_for(cls)
+    rule = rule_for(cls)
     assert rule is not None
     return rule.join(static, children if keys is None else dict(zip(keys, children)))
 
@@ -211,7 +228,7 @@ def _align(nodes: Iterator[Node], other: Any, path: tuple[Any, ...], found: list
         return
     cls, keys, _, count = node
     where = ".".join(builtins.map(str, path)) or "the root"
-    rule = _rule_for(cls)
+    rule = rule_for(cls)
     if type(other) is not cls or rule is None:
         raise ValueError(f"tree.map: the trees differ at {where}: {cls.__name__} against {type(other).__name__}.")
     children = rule.split(other)[0]

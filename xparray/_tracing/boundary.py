@@ -54,17 +54,17 @@ class Boundary:
         finally:
             self.trace.release_constants()
 
-    def call(self, function: Callable[..., R], structure: tree.Structure, leaves: list[Any]) -> R:
-        """Call `function` on copies of the containers of ``(args, kwargs)``, with `leaves` in them."""
-        args, kwargs = given = tree.unflatten(structure, leaves)
+    def call(self, function: Callable[..., R], args: Sequence[Any], kwargs: dict[str, Any]) -> R:
+        """Call `function` on arguments that are `Copies`, and so must not change."""
+        leaves, structure = tree.flatten((args, kwargs))
         result = function(*args, **kwargs)
-        leaves_now, structure_now = tree.flatten(given)
-        if not _is_same(structure.nodes, structure_now.nodes):
+        leaves_now, structure_now = tree.flatten((args, kwargs))
+        if not is_same(structure.nodes, structure_now.nodes):
             changed = "the structure of an argument"
-        elif all(map(_is_same, leaves, leaves_now)):
+        elif all(map(is_same, leaves, leaves_now)):
             return result
         else:
-            position = [*map(_is_same, leaves, leaves_now)].index(False)
+            position = [*map(is_same, leaves, leaves_now)].index(False)
             changed = f"its argument {leaf_names(function, structure)[position]}"
         raise ValueError(
             f"{self.transform}: the function changed {changed}, but it is given copies of the containers, so the "
@@ -82,11 +82,11 @@ class Boundary:
         return arrays
 
 
-def _is_same(a: Any, b: Any) -> bool:
+def is_same(a: Any, b: Any) -> bool:
     if a is b or type(a) is not type(b):
         return a is b
     if isinstance(a, tuple):
-        return len(a) == len(b) and (all(map(operator.is_, a, b)) or all(map(_is_same, a, b)))
+        return len(a) == len(b) and (all(map(operator.is_, a, b)) or all(map(is_same, a, b)))
     if isinstance(a, numbers.Number):
         return repr(a) == repr(b)
     return not hasattr(a, "__dlpack__") and (a == b) is True

@@ -36,6 +36,7 @@ class Trace:
 
     def __init__(self, recorder: Any = None, snapshot: bool = False) -> None:
         self.recorder, self.snapshot = recorder, snapshot
+        self.watch: Any = None  # where `jit` keeps the attributes of `tree.Watched` objects
         self.outside: dict[int, tuple[Array, Slot]] = {}
         # By `id`, outside arrays that already have a slot because they are arguments.
         self.aliases: dict[int, Slot] = {}
@@ -94,6 +95,8 @@ class Trace:
     def stand_in(self, array: Array, value: Value) -> Array:
         """A second name for an outside array, which from now on holds `value` under both."""
         other = self.wrap(value)
+        if id(array) in self.outside:
+            other._data = self.slot(array)
         other._data.outside, self.aliases[id(array)] = True, other._data
         return other
 

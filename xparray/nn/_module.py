@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import types
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, NamedTuple, Self
 
@@ -76,6 +77,26 @@ def require_writable(function: str, name: str, array: Array) -> None:
         raise ValueError(f"{function}: {name} is read-only.\nCopy it first: xp.asarray(x, copy=True).") from None
 
 
+def _owners(module: Module, children: dict[str, Any]) -> list[Module]:
+    inside = filter(_is_module, tree.leaves(children, is_leaf=_is_module))
+    return [module, *[each for child in inside for each in _owners(child, child._split()[0])]]
+
+
+class _OwnMethod(NamedTuple):
+    """A setting that is a method of the module or of one inside it, and so belongs to whichever is rebuilt."""
+
+    function: Callable[..., Any]
+    owner: int
+
+    @classmethod
+    def of(cls, method: types.MethodType, owners: list[Module]) -> Any:
+        return next((cls(method.__func__, at) for at, each in enumerate(owners) if each is method.__self__), method)
+
+    def bound(self, owners: list[Module]) -> Callable[..., Any]:
+        # A tree of labels or sizes may have something else in the place of an inner module.
+        return types.MethodType(self.function, owners[self.owner]) if self.owner < len(owners) else self.function
+
+
 class IncompatibleKeys(NamedTuple):
     """The names that `Module.load_state_dict` could not match."""
 
@@ -83,7 +104,7 @@ class IncompatibleKeys(NamedTuple):
     unexpected_keys: list[str]
 
 
-class Module:
+class Module(tree.Watched):
     """The base of layers and models. A subclass stores arrays and other modules as attributes and defines `forward`.
 
     A module is a tree, so `jit`, `grad`, optimizers and checkpoints take it whole, and its gradient is a module of the
@@ -122,13 +143,20 @@ class Module:
                     static += name, value
                 else:
                     children[name] = value
+        if types.MethodType in map(type, static):
+            owners = _owners(self, children)
+            static = [_OwnMethod.of(value, owners) if type(value) is types.MethodType else value for value in static]
         return children, tuple(static)
 
     @classmethod
     def _join(cls, static: Static, children: dict[str, Any]) -> Self:
         module = object.__new__(cls)
         module.__dict__.update(children, training=static[0], _frozen=static[1], _buffers=static[2])
-        module.__dict__.update(zip(static[3::2], static[4::2]), _children=tuple(children))
+        settings = static[4::2]
+        if _OwnMethod in map(type, settings):
+            owners = _owners(module, children)
+            settings = tuple(value.bound(owners) if type(value) is _OwnMethod else value for value in settings)
+        module.__dict__.update(zip(static[3::2], settings), _children=tuple(children))
         return module
 
     @staticmethod

@@ -76,7 +76,7 @@ def _store(target: Array, indices: Array | None, value: Array) -> None:
         _set_rows.compiled(target, lengthened(indices, rows), lengthened(value, rows))
 
 
-class Optimizer:
+class Optimizer(tree.Watched):
     """The base of the optimizers. Each is a tree whose arrays `step` updates in place, as `jit` requires.
 
     `lr` and `loss_scale` can be assigned at any time, with no new trace. The other settings are fixed. Besides its own

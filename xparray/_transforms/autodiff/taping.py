@@ -18,6 +18,7 @@ from ..._array.array import Array
 from ..._core import primitives, tree
 from ..._core.values import Value
 from ..._tracing.boundary import Boundary
+from ..._tracing.copies import Copies
 from ..._tracing.trace import Trace
 from .backward import Backward
 from .rules import Step
@@ -166,9 +167,11 @@ class Forward:
         has_aux: bool,
         checked_output: Callable[[Any], Any],
     ) -> None:
+        constants = Copies(lambda leaf: leaf)
+        args = [arg if at in positions else constants.of(arg) for at, arg in enumerate(args)]
+        kwargs = constants.of(kwargs)
         self._put_stand_ins(boundary.trace, tape, args, positions)
-        leaves, structure = tree.flatten((args, kwargs))
-        result = boundary.call(f, structure, leaves)
+        result = boundary.call(f, args, kwargs)
         if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
             raise TypeError(
                 f"{self._function}: with has_aux=True the function must return a pair, got {describe(result)}.\n"
@@ -184,7 +187,8 @@ class Forward:
 
     def _put_stand_ins(self, trace: Trace, tape: Tape, args: list[Any], positions: Sequence[int]) -> None:
         """Replace each distinct differentiated array by a tracked view, through which writes reach the original."""
-        flat = [tree.flatten(_checked_argument(self._function, args[at], at)) for at in positions]
+        arguments = [_checked_argument(self._function, args[at], at) for at in positions]
+        flat = [tree.flatten(argument) for argument in arguments]
         frozen = {id(leaf) for leaves, structure in flat for leaf in compress(leaves, _frozen_leaves(structure))}
         originals = {
             id(leaf): leaf
@@ -197,8 +201,11 @@ class Forward:
             key: trace.view(array, tape.track(trace.value(array)), primitives.PERMUTE_DIMS, (tuple(range(array.ndim)),))
             for key, array in originals.items()
         }
-        for at, (leaves, structure) in zip(positions, flat):
-            args[at] = tree.unflatten(structure, [stand_ins.get(id(leaf), leaf) for leaf in leaves])
+        copies = Copies(lambda leaf: stand_ins.get(id(leaf), leaf))
+        arguments = copies.of(arguments)
+        copies.relink(stand_ins)
+        for at, argument in zip(positions, arguments):
+            args[at] = argument
         self.inputs: list[Step] = tape.steps[:]
         self._arguments = [(structure, [places.get(id(leaf)) for leaf in leaves]) for leaves, structure in flat]
 

@@ -1,0 +1,95 @@
+"""The copies of its arguments that a traced function is given."""
+
+import copy
+import types
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from .._array.array import Array
+from .._core.tree import Watched, rule_for
+from .references import attributes, cell_contents, held_by
+
+_INERT = frozenset({type(None), bool, int, float, str, Array})
+
+
+class Copies:
+    """Copies trees, with ``replace(leaf)`` for each leaf. A container that is reached twice is copied once."""
+
+    def __init__(self, replace: Callable[[Any], Any]) -> None:
+        self.replace = replace
+        self.made: dict[int, Any] = {}  # by the `id` of the original
+        self._originals: list[Any] = []  # held, so that no `id` is used again
+
+    def of(self, node: Any, stops_at_watched: bool = False) -> Any:
+        rule = rule_for(type(node))
+        if rule is None or (stops_at_watched and isinstance(node, Watched)):
+            return self.replace(node)
+        if id(node) not in self.made:
+            children, static = rule.split(node)
+            if isinstance(children, dict):
+                children = {key: self.of(child, stops_at_watched) for key, child in children.items()}
+            else:
+                children = [self.of(child, stops_at_watched) for child in children]
+            self.made[id(node)] = rule.join(static, children)
+            self._originals.append(node)
+        return self.made[id(node)]
+
+    def relink(self, arrays: dict[int, Array]) -> None:
+        """Point what the copies hold besides their children, such as a bound method, at the copies and at `arrays`."""
+        new = self.made | arrays
+        known = {id(each) for each in new.values()}
+        places = [
+            (table, key, value)
+            for table in map(_table, self.made.values())
+            for key, value in (table.items() if isinstance(table, dict) else enumerate(table))
+            if type(value) not in _INERT
+            and (not _INERT.issuperset(map(type, value)) if type(value) is tuple else id(value) not in known)
+        ]
+        stale, others = _reaching([value for _, _, value in places], new, known)
+        if not stale:
+            return
+        # `deepcopy` takes a function for an atom, so each that has to change is made here.
+        functions = [(old, _with_empty_cells(old)) for old in stale.values() if type(old) is types.FunctionType]
+        memo = others | new | {id(old): function for old, function in functions}
+        for old, function in functions:
+            for source, cell in zip(old.__closure__ or (), function.__closure__ or ()):
+                for value in cell_contents(source):
+                    cell.cell_contents = copy.deepcopy(value, memo)
+            for name in ("__defaults__", "__kwdefaults__", "__dict__"):
+                setattr(function, name, copy.deepcopy(getattr(old, name), memo))
+        for table, key, value in places:
+            if id(value) in stale:
+                table[key] = copy.deepcopy(value, memo)
+
+
+def _table(container: Any) -> Any:
+    """The list or dict through which a container's entries can be replaced."""
+    return container if isinstance(container, list | dict) else getattr(container, "__dict__", [])
+
+
+def _reaching(roots: Iterable[Any], goals: dict[int, Any], known: set[int]) -> tuple[dict[int, Any], dict[int, Any]]:
+    """By `id`, the objects under `roots` that lead to one of `goals`, and those that do not."""
+    found: dict[int, Any] = {}
+    holders: dict[int, list[int]] = {}
+    pending = list(roots)
+    while pending:
+        value = pending.pop()
+        if id(value) not in found:
+            found[id(value)] = value
+            if id(value) not in goals and (id(value) not in known or type(value) is tuple):
+                for part in attributes(value) if isinstance(value, Watched) else held_by(value):
+                    holders.setdefault(id(part), []).append(id(value))
+                    pending.append(part)
+    stale = {}
+    reached = [key for key in found if key in goals]
+    while reached:
+        for holder in holders.pop(reached.pop(), ()):
+            if holder in found:
+                stale[holder] = found.pop(holder)
+                reached.append(holder)
+    return stale, found
+
+
+def _with_empty_cells(function: types.FunctionType) -> types.FunctionType:
+    cells = tuple(types.CellType() for _ in function.__closure__ or ())
+    return types.FunctionType(function.__code__, function.__globals__, function.__name__, None, cells)
