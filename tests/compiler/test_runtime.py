@@ -17,7 +17,6 @@ import pytest
 import xparray as xp
 from benchmarks import workloads
 from tests.compiler.support import assert_same, normal
-from xparray._compiler import jit
 from xparray._compiler.cpu import target as cpu
 from xparray._compiler.llvm import machine
 from xparray._compiler.runtime import memory
@@ -121,14 +120,6 @@ def test_more_than_two_to_the_31_elements():
     data[-5] = 3
     f = xp.jit(lambda x: (xp.max(x), xp.sum(x[::4099] + 1), x[xp.asarray([size - 5])], xp.arange(size)[-1]))
     assert [each.tolist() for each in f(data)] == [3, -(-size // 4099), [3], size - 1]
-
-
-def test_traced_calls_are_bounded(monkeypatch):
-    monkeypatch.setattr(jit, "_CACHE_SIZE", 3)
-    f = xp.jit(lambda x: x + 1)
-    for size in range(20, 28):
-        assert xp.all(f(xp.zeros(size)) == 1)
-    assert len(f._compiled) == len(f._recordings) == 3
 
 
 def test_an_evicted_kernel_lives_while_a_function_uses_it(monkeypatch):

@@ -1,9 +1,12 @@
 """`jit`: the cache of traced calls around a function."""
 
+import functools
+import itertools
+import operator
 import warnings
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, ParamSpec, TypeVar
+from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 from .._array import tracing
 from .._array.array import Array
@@ -24,17 +27,26 @@ P = ParamSpec("P")
 R = TypeVar("R")
 Key = tuple[Any, ...]
 
-_CACHE_SIZE = 128
 _TRACES_PER_KEY = 8
 _LAYOUTS_PER_TRACE = 16
 _TRACES_BEFORE_WARNING = 10
+_RETRACES_BEFORE_WARNING = 8
 _new = object.__new__
+_tick = itertools.count().__next__
 
 
 def _store(cache: dict[Any, Any], key: Any, entry: Any, size: int) -> None:
     cache[key] = entry
     for oldest in list(cache)[:-size]:
         cache.pop(oldest, None)
+
+
+def _drop(cache: dict[Key, list[Any]], key: Key, entry: object) -> None:
+    others = [each for each in cache.get(key, ()) if each is not entry]
+    if others:
+        cache[key] = others
+    else:
+        cache.pop(key, None)
 
 
 def _home(arrays: Sequence[Array], as_native: bool) -> Device:
@@ -49,6 +61,7 @@ class _Traced:
     def __init__(self, recording: Recording, as_native: bool) -> None:
         self.recording, self.always_fits = recording, recording.always_fits
         self.programs: dict[Key, Any] = {}
+        self.last_used = _tick()
         self.named: list[Any] = []  # the objects that its keys name, or weak references to them
         structure, leaves = recording.result
         count = sum(type(leaf) is Place for leaf in leaves)
@@ -64,6 +77,7 @@ class _Traced:
         return program
 
     def call(self, inputs: Sequence[Array]) -> Any:
+        self.last_used = _tick()
         payloads, layouts = [], []
         for array in inputs:
             payloads.append(data := array._data)
@@ -90,14 +104,17 @@ class _Traced:
 class Jitted(Wrapper, Generic[P, R]):
     """A function wrapped by `jit`."""
 
-    def __init__(self, function: Callable[P, R]) -> None:
+    def __init__(self, function: Callable[P, R], cache_size: int = 128) -> None:
         super().__init__("jit", function)
+        self._cache_size = cache_size
+        self._evicted: dict[int, None] = {}  # the hashes of keys
+        self._retraces = 0
         self._cache: dict[Key, list[_Traced]] = {}
         self._traces = 0
         self._last_leaves: dict[str, Any] = {}
 
     def _recipe(self) -> tuple[Any, ...]:
-        return jit, (self._f,)
+        return jit, (self._f, self._cache_size)
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         if TRACING and this_thread.trace is not None:
@@ -128,7 +145,7 @@ class Jitted(Wrapper, Generic[P, R]):
     def _look_up(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[_Traced, list[Array]]:
         signature = self._signature(args, kwargs)
         as_native = 0 < len(signature.natives) == len(signature.arrays)
-        key = (current_level(), _home(signature.arrays, as_native), *signature.key)
+        key: Key = (current_level(), _home(signature.arrays, as_native), *signature.key)
         was_rebound = False
         for traced in self._cache.get(key, ()):
             extended = traced.recording.extended(signature)
@@ -141,9 +158,30 @@ class Jitted(Wrapper, Generic[P, R]):
         traced = _Traced(recording, as_native)
         traced.named = [self._tied(each, key, traced) for each in (*signature.named, *extended.named)]
         self._count_trace(args, kwargs)
-        _store(self._cache, key, [traced, *self._cache.get(key, ())][:_TRACES_PER_KEY], _CACHE_SIZE)
-        inputs = extended.arrays + recording.captured + [each.converted() for each in recording.borrowed]  # type: ignore[operator]
-        return traced, inputs
+        self._keep(key, traced)
+        converted: list[Any] = [each.converted() for each in recording.borrowed]
+        return traced, extended.arrays + recording.captured + converted
+
+    def _keep(self, key: Key, traced: _Traced) -> None:
+        """Store a trace, in the place of the one that has gone unused for longest if the cache is full."""
+        cache = self._cache
+        cache[key] = [traced, *cache.get(key, ())][:_TRACES_PER_KEY]
+        entries = [(each.last_used, known, each) for known, found in list(cache.items()) for each in found]
+        for _, known, each in sorted(entries, key=operator.itemgetter(0))[: -self._cache_size]:
+            _drop(cache, known, each)
+            _store(self._evicted, hash(known), None, 16 * self._cache_size + 64)
+        if hash(key) in self._evicted:
+            self._retraces += 1
+            if self._retraces == _RETRACES_BEFORE_WARNING:
+                self._warn(
+                    f"keeps tracing calls again that it has evicted from its cache of {self._cache_size}.\n"
+                    "Give a larger cache_size to xp.jit, or pad the arguments to fewer shapes."
+                )
+
+    def _warn(self, message: str) -> None:
+        # xparray's own routines meet many shapes by design, and their callers could do nothing about it.
+        if not str(self.__module__).startswith("xparray."):
+            warnings.warn(f"jit: {getattr(self, '__name__', 'the function')} {message}", stacklevel=caller_stacklevel())
 
     def _signature(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Signature:
         signature = Signature()
@@ -165,24 +203,14 @@ class Jitted(Wrapper, Generic[P, R]):
     def _tied(self, named: Any, key: Key, traced: _Traced) -> Any:
         """What `traced` must keep for an object that its keys name by `id`: it is dropped if that object dies."""
         jitted, entry = weakref.ref(self), weakref.ref(traced)
-
-        def drop(_: object) -> None:
-            cache = getattr(jitted(), "_cache", {})
-            others = [each for each in cache.get(key, ()) if each is not entry()]
-            if others:
-                cache[key] = others
-            else:
-                cache.pop(key, None)
-
         try:
-            return weakref.ref(named, drop)
+            return weakref.ref(named, lambda _: _drop(getattr(jitted(), "_cache", {}), key, entry()))
         except TypeError:
             return named
 
     def _count_trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self._traces += 1
-        # xparray's own routines meet many shapes by design, and their callers could do nothing about it.
-        if not 0 <= _TRACES_BEFORE_WARNING - self._traces <= 1 or str(self.__module__).startswith("xparray."):
+        if not 0 <= _TRACES_BEFORE_WARNING - self._traces <= 1:
             return
         before = self._last_leaves
         now = {name: self._signature((leaf,), {}).key for name, leaf in self._named_leaves(args, kwargs)}
@@ -193,11 +221,10 @@ class Jitted(Wrapper, Generic[P, R]):
             changed = ", ".join(name for name in now if now[name] != before[name])
         else:
             changed = f"the structure of {', '.join(dict.fromkeys(name.split('.')[0] for name in now))}"
-        warnings.warn(
-            f"jit: {getattr(self, '__name__', 'the function')} has been traced {self._traces} times; the last time "
+        self._warn(
+            f"has been traced {self._traces} times; the last time "
             f"because {changed or 'a setting of a module, closed-over data, the default device or strictness'} "
-            "changed.\nPass changing numbers as 0-d arrays, xp.asarray(value), and keep shapes fixed.",
-            stacklevel=caller_stacklevel(),
+            "changed.\nPass changing numbers as 0-d arrays, xp.asarray(value), and keep shapes fixed."
         )
 
     def _inline(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -220,7 +247,11 @@ def _inlined_result(array: Array, as_native: bool) -> Any:
     return copy_of(array)
 
 
-def jit(f: Callable[P, R], /) -> Jitted[P, R]:
+@overload
+def jit(f: Callable[P, R], /, cache_size: int = 128) -> Jitted[P, R]: ...
+@overload
+def jit(*, cache_size: int = 128) -> Callable[[Callable[P, R]], Jitted[P, R]]: ...
+def jit(f: Any = ..., /, cache_size: int = 128) -> Any:
     """Compile a function written in the array API standard into fused, threaded vector code.
 
     The function is traced once for each combination of shapes, dtypes, devices and non-array arguments. It then gives
@@ -230,6 +261,8 @@ def jit(f: Callable[P, R], /) -> Jitted[P, R]:
     Arrays, modules and optimizers are seen however `f` reaches them. Other Python side effects happen only while
     tracing, and rebinding a name that `f` closed over is not seen.
 
+    The `cache_size` traces that were used last are kept. ``@xp.jit(cache_size=...)`` is a decorator too.
+
     Examples
     --------
     >>> @xp.jit
@@ -238,4 +271,8 @@ def jit(f: Callable[P, R], /) -> Jitted[P, R]:
     >>> norm(xp.asarray([3.0, 5.0]), xp.asarray([4.0, 12.0]))
     Array([ 5., 13.], dtype=float64)
     """
-    return Jitted(f)
+    if type(cache_size) is bool or not hasattr(cache_size, "__index__"):
+        raise TypeError(f"jit: cache_size must be an int, got {cache_size!r}.")
+    if cache_size < 1:
+        raise ValueError(f"jit: cache_size must be at least 1, got {cache_size}.")
+    return functools.partial(jit, cache_size=cache_size) if f is ... else Jitted(f, operator.index(cache_size))

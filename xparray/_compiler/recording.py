@@ -13,6 +13,7 @@ from .._tracing.boundary import Boundary
 from .._tracing.copies import Copies
 from .._tracing.graph import INPUT, Node, ancestors
 from .._tracing.recorder import Recorder
+from .._tracing.stack import run_under
 from .._tracing.trace import Trace
 from .arguments import for_tracing, is_native
 from .borrowing import Borrowed
@@ -92,7 +93,7 @@ class _Outermost(Recorder):
         self.natives = signature.natives
         self.recording = Recording(self.graph.effects)
         self._inputs: dict[int, Node] = {}  # by the `id` of an outside array
-        self._stand_ins: dict[int, Array] = {}
+        self.stand_ins: dict[int, Array] = {}
         self._borrowed: list[Borrowed] = []
 
     def capture(self, array: Array) -> Node:
@@ -116,9 +117,9 @@ class _Outermost(Recorder):
         """What the function gets for an array, so that we can tell if it also reaches that array by another way."""
         if type(leaf) is not Array:
             return leaf
-        if id(leaf) not in self._stand_ins:
-            self._stand_ins[id(leaf)] = self.trace.stand_in(leaf, self.capture(leaf))
-        return self._stand_ins[id(leaf)]
+        if id(leaf) not in self.stand_ins:
+            self.stand_ins[id(leaf)] = self.trace.stand_in(leaf, self.capture(leaf))
+        return self.stand_ins[id(leaf)]
 
     def for_argument(self, leaf: Any) -> Any:
         return self.stand_in(self.natives.get(id(leaf)) if is_native(leaf) else for_tracing(leaf))
@@ -138,7 +139,7 @@ class _Outermost(Recorder):
     def note_changes(self, watch: Watch) -> None:
         positions = self.signature.positions
         places = {key: Place(False, position) for key, position in positions.items()}
-        places |= {id(array): places[key] for key, array in self._stand_ins.items()}
+        places |= {id(array): places[key] for key, array in self.stand_ins.items()}
         for change, (leaves, structure) in watch.changes().items():
             for leaf in leaves:
                 if type(leaf) is Array and type(leaf._data) is Slot and id(leaf) not in places:
@@ -166,6 +167,12 @@ class _Outermost(Recorder):
                 self.recording.captured.append(array)
 
 
+class _ArgumentCopies(Copies):
+    def split(self, rule: Any, node: Any) -> Any:
+        """Outside the trace, as for the signature, since a container may ask whether it is being traced."""
+        return run_under(None, None, lambda: rule.split(node))
+
+
 def record(
     function: Callable[..., Any], arguments: tuple[Any, Any], signature: Signature, expects_rebinding: bool
 ) -> tuple[Recording, Signature]:
@@ -177,8 +184,9 @@ def record(
     recorder = _Outermost(signature)
 
     def call() -> None:
-        copies = Copies(recorder.for_argument)
+        copies = _ArgumentCopies(recorder.for_argument)
         args, kwargs = copies.of(arguments)
+        copies.relink(recorder.stand_ins)
         copies.replace = recorder.stand_in if expects_rebinding else lambda leaf: leaf
         watch = Watch(recorder.signature, copies)
 

@@ -145,7 +145,7 @@ class Signature:
         if kind is slice:
             return kind, self._contents((value.start, value.stop, value.step))
         if isinstance(value, _BY_REPR) or kind.__module__ in _MODULES_BY_REPR or kind is bytearray:
-            head = repr(value)
+            head: Any = repr(value)
         elif isinstance(value, enum.Enum):
             return value, self._contents(value.value)
         elif isinstance(value, _BY_EQUALITY + (types.BuiltinFunctionType,)) and kind.__hash__ is not None:

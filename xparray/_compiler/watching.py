@@ -92,6 +92,7 @@ class Watch:
         finally:
             this_thread.trace.watch = None
             _set_hooks(self, False)
+            self._overlays.clear()
 
     def state(self, owner: Watched, name: str) -> dict[str, Any]:
         """The attributes of `owner`, of which the one called `name` is about to be used."""
@@ -152,8 +153,20 @@ class Watch:
         """What the function did to objects that outlive it. Its result must have been let go."""
         found = self._changes([overlay for overlay in self._overlays.values() if overlay.held is not None])
         if any(overlay.state for overlay in self._overlays.values() if not overlay.is_own):
-            gc.collect()  # Those that it made may be in cycles.
+            self._collect_cycles()
         return found | self._changes(list(self._overlays.values()))
+
+    def _collect_cycles(self) -> None:
+        """Let objects die that only their own attributes lead to. For that span, each holds its overlay itself."""
+        owners = {key: overlay.owner for key, overlay in self._overlays.items() if not overlay.is_own}
+        for key, owner in owners.items():
+            _state_of(owner())[_PLACE] = self._overlays.pop(key)  # type: ignore[arg-type]
+        try:
+            gc.collect()
+        finally:
+            for key, owner in owners.items():
+                if (survivor := owner()) is not None:
+                    self._overlays[key] = _state_of(survivor).pop(_PLACE)
 
     def still_needed(self) -> tuple[list[Read], list[Any]]:
         """The reads from objects that outlive the call, and their key. The others had nothing to read."""

@@ -20,12 +20,15 @@ class Copies:
         self.made: dict[int, Any] = {}  # by the `id` of the original
         self._originals: list[Any] = []  # held, so that no `id` is used again
 
+    def split(self, rule: Any, node: Any) -> Any:
+        return rule.split(node)
+
     def of(self, node: Any, stops_at_watched: bool = False) -> Any:
         rule = rule_for(type(node))
         if rule is None or (stops_at_watched and isinstance(node, Watched)):
             return self.replace(node)
         if id(node) not in self.made:
-            children, static = rule.split(node)
+            children, static = self.split(rule, node)
             if isinstance(children, dict):
                 children = {key: self.of(child, stops_at_watched) for key, child in children.items()}
             else:
