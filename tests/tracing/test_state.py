@@ -475,7 +475,7 @@ def test_a_trace_does_not_keep_a_dead_argument_alive(make):
         lambda x, m: x.__isub__(m),
         lambda x, m: x.__array_namespace__().where(x > 0, m, x),
         lambda x, m: x.__array_namespace__().maximum(x, m),
-        lambda x, m: x.__array_namespace__().clip(x, m),
+        lambda x, m: x.__array_namespace__().clip(x, min=m),
         lambda x, m: x * np.sqrt(2.0),
     ],
 )

@@ -7,7 +7,15 @@ from typing import Any
 from .._array.arithmetic import binary, unary
 from .._array.array import Array, Operand, RealOperand
 from .._array.dispatch import apply, apply_many, cast
-from .._array.operands import accepted, as_operand, operand_array, plain_operand, require_array
+from .._array.operands import (
+    accepted,
+    as_operand,
+    is_typed_scalar,
+    operand_array,
+    operand_pair,
+    plain_operand,
+    require_array,
+)
 from .._array.transfer import copy_of
 from .._core import primitives
 from .._core.devices import within_precision
@@ -198,6 +206,9 @@ def _plain_bound(x: Array, bound: Any) -> Any:
 
 def _promoted_with_bounds(x: Array, min: Any, max: Any) -> tuple[Array, Any, Any]:
     dtype = admit("clip", x._dtype, REAL)
+    for bound in (min, max):
+        if isinstance(bound, float) and is_typed_scalar(bound, x):
+            x = cast(x, operand_pair("clip", x, bound, REAL)[2])
     bounds: list[Any] = [bound if bound is None else as_operand("clip", bound, x._device) for bound in (min, max)]
     for name, bound in zip(("min", "max"), bounds):
         if type(bound) is Array and bound._dtype is not dtype:

@@ -13,7 +13,15 @@ from .._core.shapes import broadcasts_to
 from .._core.values import TRACING, Scalar, Value, bind, this_thread
 from .array import Array
 from .dispatch import apply_many, cast, explain, native_result
-from .operands import accepted, for_promotion, is_refused_write, operand_pair, promoted, require_writable
+from .operands import (
+    accepted,
+    for_promotion,
+    is_refused_write,
+    is_typed_scalar,
+    operand_pair,
+    promoted,
+    require_writable,
+)
 
 _new = object.__new__
 
@@ -129,7 +137,10 @@ def _check_in_place(function: str, x: Array, dtype: DType, shape: tuple[int, ...
 
 
 def _update(op: Elementwise, x: Array, other: Any) -> Array:
+    narrows = is_typed_scalar(other, x)
     _, other, dtype, device = _checked_pair(op, x, other)
+    if narrows and dtype._kind == x._dtype._kind:
+        return overwrite(op.name, x, cast(_combine(op, x, other, dtype, device), x._dtype))
     _check_in_place(op.name, x, dtype, other._data.shape if type(other) is Array else ())
     if (TRACING and this_thread.trace is not None) or not device._backend.mutable:
         return overwrite(op.name, x, _combine(op, x, other, dtype, device))

@@ -13,7 +13,7 @@ from .._core.dtypes import FROM_NUMPY, Category, DType, float32
 from .._core.ops import Op
 from .._core.promotion import PROMOTED, Number, admit, fit_scalar, plain_number, promote, promote_scalar
 from .._core.strictness import AUDITS, device_refuses, is_own_file, non_portable, report
-from .._core.values import TRACING
+from .._core.values import TRACING, this_thread
 from .array import Array
 from .dispatch import apply_many, cast, scalar_array
 from .tracing import Slot, escaped, read_only
@@ -81,6 +81,14 @@ def as_operand(function: str, operand: object, device: Device) -> Array | Number
     raise not_an_array(function, operand, "operand")
 
 
+def is_typed_scalar(operand: object, x: Array) -> bool:
+    """Whether `operand` is a NumPy scalar and `x` stands under `jit` for an ndarray, with which it keeps its dtype."""
+    if not (TRACING and isinstance(operand, np.generic) and operand.dtype in FROM_NUMPY):
+        return False
+    trace = this_thread.trace
+    return trace is not None and trace.recorder is not None and trace.recorder.comes_from_natives(trace.value(x))
+
+
 def plain_operand(operand: object, dtype: DType) -> int | float | None:
     """`operand` ready for a native function, if it is a Python scalar that plainly suits `dtype`; else None."""
     if type(operand) is float:
@@ -121,6 +129,9 @@ def operand_pair(function: str, x1: Any, x2: Any, category: Category) -> tuple[A
                 return x1, x2, dtype, device
         elif (number := plain_operand(other, dtype)) is not None:
             return (x1, number, dtype, device) if array is x1 else (number, x2, dtype, device)
+    if is_typed_scalar(other, array):
+        other = scalar_array(other.item(), FROM_NUMPY[other.dtype], device)
+        x1, x2 = (x1, other) if array is x1 else (other, x2)
     x1, x2 = as_operand(function, x1, device), as_operand(function, x2, device)
     dtype = _common_dtype(function, x1, x2, category)
     if type(x1) is not Array:

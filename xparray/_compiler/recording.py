@@ -11,7 +11,7 @@ from .._core import tree
 from .._core.values import Value
 from .._tracing.boundary import Boundary
 from .._tracing.copies import Copies
-from .._tracing.graph import INPUT, Node, ancestors
+from .._tracing.graph import Node, ancestors
 from .._tracing.recorder import Recorder
 from .._tracing.stack import run_under
 from .._tracing.trace import Trace
@@ -107,11 +107,14 @@ class _Outermost(Recorder):
 
     def comes_from_natives(self, value: Value) -> bool:
         """Whether `value` would be NumPy's or CuPy's own array, if the function ran eagerly."""
-        natives = {self._inputs[id(array)] for array in self.natives.values()}
+        natives = {id(array) for array in self.natives.values()}
+        others = {node for key, node in self._inputs.items() if key not in natives}
+        if not natives or not others:
+            return bool(natives)
         while hasattr(value, "inner"):
             value = value.inner
-        inputs = {node for node in ancestors([value]) if node.op is INPUT} if type(value) is Node else set()
-        return bool(inputs) and inputs <= natives
+        sources = ancestors([value]) if type(value) is Node else []
+        return others.isdisjoint(node.graph.captures.get(node, node) for node in sources)
 
     def stand_in(self, leaf: Any) -> Any:
         """What the function gets for an array, so that we can tell if it also reaches that array by another way."""
