@@ -14,6 +14,7 @@ from ..._core.shapes import as_slice
 from ..loops.nests import Buffer
 from ..ops import CHECK_BOUNDS
 from ..target import Launcher, Targets
+from .memory import reclaiming
 from .program import Allocate, Call, Delivery, Free, Instruction, Launch, Loop, Operand, Program, WriteBack
 
 _MAX_NESTED_VIEWS = 32  # Python's parser limits nesting
@@ -97,9 +98,10 @@ class _Writer:
             return f"{self.bound(device._ops[call.op.name + '_into'])}({arguments})"
         if call.delivery is Delivery.ARGUMENT:
             return f"{self.bound(self.targets[device].writers[call.op])}({arguments}, {result})"
-        text = f"{self.bound(_native(call))}({arguments})"
+        size = call.result.nbytes
+        text = f"{self.bound(reclaiming(_native(call), size))}({arguments})"
         if call.delivery is Delivery.ARRAY:
-            text = f"{self.bound(_settler(call))}({text})"
+            text = f"{self.bound(reclaiming(_settler(call), size))}({text})"
         return text if call.delivery is Delivery.NOTHING else f"{result} = {text}"
 
     def write(self, instruction: Instruction) -> None:

@@ -6,6 +6,7 @@ import sys
 import threading
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -30,6 +31,18 @@ class _Recycler:
         self.unreferenced = sys.getrefcount(probe[0])
 
     def array(self, size: int, shape: Shape, dtype: np.dtype[np.generic]) -> Native:
+        try:
+            return self.take(size, shape, dtype)
+        except MemoryError:
+            self.forget()
+            return self.take(size, shape, dtype)
+
+    def forget(self) -> None:
+        """Idle blocks are freed now, and the others with their last array."""
+        with self.lock:
+            self.blocks, self.total = {}, 0
+
+    def take(self, size: int, shape: Shape, dtype: np.dtype[np.generic]) -> Native:
         with self.lock:
             known = self.blocks[size] = self.blocks.pop(size, [])
             for entry in reversed(known):
@@ -61,10 +74,23 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_recycler.__init__)  # type: ignore[misc]
 
 
+def reclaiming(function: Callable[..., Native], size: int) -> Callable[..., Native]:
+    """`function`, which allocates about `size` bytes, tried again without the idle blocks if memory runs out."""
+
+    def call(*args: Any) -> Native:
+        try:
+            return function(*args)
+        except MemoryError:
+            _recycler.forget()
+        return function(*args)
+
+    return function if size < _SMALLEST else call
+
+
 def allocator(shape: Shape, dtype: DType) -> Callable[[], Native]:
     size = math.prod(shape) * dtype._bits // 8
     if not _SMALLEST <= size <= _CAPACITY // 2:
-        return partial(np.empty, shape, dtype._numpy)
+        return partial(reclaiming(np.empty, size), shape, dtype._numpy)
     # Sizes are rounded up by at most a sixteenth, so that arrays of nearly one size share blocks.
     granule = 1 << (size.bit_length() - 5)
     return partial(_recycler.array, -(-size // granule) * granule, shape, dtype._numpy)
