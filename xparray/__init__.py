@@ -1,6 +1,5 @@
 """A strict implementation of the Python array API standard over NumPy and CuPy, with `jit` and `grad`."""
 
-import importlib as _importlib
 import typing as _typing
 from math import e as e, inf as inf, nan as nan, pi as pi
 
@@ -181,6 +180,7 @@ from ._core.dtypes import (
     uint64 as uint64,
 )
 from ._core.names import publish as _publish, unknown_name as _unknown_name
+from ._core.process import load as _load
 from ._core.strictness import PortabilityWarning as PortabilityWarning, strictness as strictness
 from ._transforms.autodiff.custom import custom_vjp as custom_vjp
 from ._transforms.autodiff.transforms import (
@@ -219,5 +219,5 @@ else:
 
     def __getattr__(name: str) -> _typing.Any:
         if name in _LAZY_MODULES:
-            return _importlib.import_module(f"{__name__}.{name}")
+            return _load(f"{__name__}.{name}")
         raise _unknown_name(name)

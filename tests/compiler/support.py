@@ -1,11 +1,29 @@
 import contextlib
+import os
 import re
+import subprocess
+import sys
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
 
 import xparray as xp
 from xparray._compiler.cpu import costs, tiling
+
+ROOT = Path(__file__).parents[2]
+
+
+def run_python(*arguments, **environment):
+    done = subprocess.run(
+        [sys.executable, *arguments],
+        cwd=ROOT,
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+        timeout=900,
+    )
+    return done.returncode, done.stdout + done.stderr
 
 
 @contextlib.contextmanager

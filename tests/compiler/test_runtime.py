@@ -3,38 +3,20 @@
 import gc
 import os
 import platform
-import subprocess
-import sys
 import warnings
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import xparray as xp
 from benchmarks import workloads
-from tests.compiler.support import assert_same, normal
+from tests.compiler.support import assert_same, normal, run_python
 from xparray._compiler.cpu import target as cpu
 from xparray._compiler.llvm import machine
 from xparray._compiler.runtime import memory
-
-ROOT = Path(__file__).parents[2]
-
-
-def run_python(*arguments, **environment):
-    done = subprocess.run(
-        [sys.executable, *arguments],
-        cwd=ROOT,
-        env=os.environ | environment,
-        capture_output=True,
-        text=True,
-        timeout=900,
-    )
-    return done.returncode, done.stdout + done.stderr
-
 
 REDUCTIONS = """
 import hashlib, numpy as np, xparray as xp

@@ -14,6 +14,7 @@ from .._array.transfer import copy_of
 from .._core import tree
 from .._core.devices import Device, current_device, default_device
 from .._core.overlap import check_writes
+from .._core.process import load
 from .._core.strictness import caller_stacklevel, current_level
 from .._core.values import TRACING, this_thread
 from .._tracing.boundary import Boundary, leaf_names
@@ -70,8 +71,7 @@ class _Traced:
         self.returns_outputs = count == len(recording.outputs) and structure == tree.flatten((None,) * count)[1]
 
     def program(self, layouts: Key) -> Any:
-        from .pipeline import compile_recording
-
+        compile_recording = load("xparray._compiler.pipeline").compile_recording
         program = self.programs.get(layouts) or compile_recording(self.recording, list(layouts))
         _store(self.programs, layouts, program, _LAYOUTS_PER_TRACE)
         return program

@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol
 
 from .._core.backend import Native
 from .._core.devices import Device
+from .._core.process import load
 from .._tracing.graph import Node
 from .cpu.target import CpuTarget
 from .graph.computation import Computation
@@ -45,10 +46,10 @@ class Executable(NamedTuple):
 def _make_target(device: Device) -> Target | None:
     if device._backend.in_host_memory:
         return CpuTarget()
-    from .._backends.cupy.backend import CupyBackend
-    from .cuda.target import CudaTarget
-
-    return CudaTarget(device._backend) if isinstance(device._backend, CupyBackend) else None
+    if not isinstance(device._backend, load("xparray._backends.cupy.backend").CupyBackend):
+        return None
+    target: Target = load("xparray._compiler.cuda.target").CudaTarget(device._backend)
+    return target
 
 
 _TARGETS = Targets(_make_target)

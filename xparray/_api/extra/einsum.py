@@ -16,6 +16,7 @@ from ..._array.transfer import copy_of, fresh
 from ..._array.views import iota, moved, permuted, reshaped
 from ..._core import primitives
 from ..._core.dtypes import NUMERIC
+from ..._core.process import load
 from ..._core.shapes import Shape, as_int
 from ..manipulation import joinable
 
@@ -129,8 +130,7 @@ def _pairs(terms: Sequence[str], result: str, sizes: dict[str, int]) -> list[tup
     """A cheap order in which to multiply the operands, two at a time."""
     if len(terms) < 3:
         return [(0, 1)] * (len(terms) - 1)
-    from opt_einsum.paths import auto
-
+    auto = load("opt_einsum.paths").auto
     pairs, count = [], len(terms)
     for step in auto([frozenset(term) for term in terms], frozenset(result), sizes, None):
         waiting = sorted(step)

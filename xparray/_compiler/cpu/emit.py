@@ -27,6 +27,8 @@ _MAX_INLINED_MATH = 5
 # What is costly and needed by two loops over a row this short is kept on the stack between them.
 _MAX_ROW = 8192
 _MAX_ROWS_KEPT = 4
+# A kernel that polls for Ctrl-C does so after about this many instructions.
+_POLL_EVERY = 1 << 15
 
 
 class _Loop(NamedTuple):
@@ -43,11 +45,15 @@ def _identity(combiner: Op, dtype: DType) -> Any:
 
 
 class LoopEmitter(Emitter):
-    """Writes ``void kernel(ptr %operands, ptr %params, ptr %bounds)``; `%bounds` has each loop's start and stop."""
+    """Writes ``void kernel(ptr %operands, ptr %params, ptr %bounds, ptr %watch)``.
 
-    def __init__(self, nest: Nest, vector_lanes: dict[Var, int], has_fma: bool) -> None:
+    `%bounds` has each loop's start and stop. `%watch` starts with a function of itself that says whether to give up.
+    """
+
+    def __init__(self, nest: Nest, vector_lanes: dict[Var, int], has_fma: bool, polls: bool) -> None:
         super().__init__(has_fma)
-        self.nest, self.vector_lanes = nest, vector_lanes
+        self.nest, self.vector_lanes, self.polls = nest, vector_lanes, polls
+        self.repeats = 0  # how many more instructions than those written the finished loops run
         self.rows: dict[Expr, tuple[Var, str]] = {}
         self.rows_made = 0
         self.splats: dict[Expr, Register] = {}
@@ -79,18 +85,36 @@ class LoopEmitter(Emitter):
     # Loops
 
     @contextmanager
-    def counted(self, start: Register, stop: Register, step: int, initial: Sequence[Register]) -> Iterator[_Loop]:
-        """A loop that runs at least once."""
+    def counted(
+        self, start: Register, stop: Register, step: int, span: int, initial: Sequence[Register]
+    ) -> Iterator[_Loop]:
+        """A loop that runs at least once. `stop` is at most `span` beyond `start`."""
         asm = self.asm
+        before = len(asm.lines) + self.repeats
         with asm.loop([start, *initial]) as loop:
             position, *carried = loop.carried
             yield _Loop(position, None, carried)
-            loop.carried = [asm.binary("add nsw", position, step), *carried]
-            loop.again = asm.binary("icmp slt", loop.carried[0], stop)
+            following = asm.binary("add nsw", position, step)
+            instructions, turns = len(asm.lines) + self.repeats - before, -(-span // step)
+            self.repeats += instructions * (turns - 1)
+            if self.polls and instructions * turns > _POLL_EVERY:
+                following = self.polled(following, stop, step, _POLL_EVERY // instructions)
+            loop.carried, loop.again = [following, *carried], asm.binary("icmp slt", following, stop)
+
+    def polled(self, position: Register, stop: Register, step: int, turns: int) -> Register:
+        """`position`, or `stop` if the launch has been stopped. It asks once in about so many `turns`."""
+        asm = self.asm
+        mask = self.access.integer((1 << (step * turns).bit_length()) - 1, (position, "poll"))
+
+        def asked() -> list[Register]:
+            poll = asm.raw("load ptr, ptr %watch")
+            return [asm.select(asm.put(f"call i1 {poll}(ptr %watch)", bool_, 1), stop, position)]
+
+        return asm.rarely(asm.binary("icmp ult", asm.binary("and", position, mask), step), [position], asked)[0]
 
     @contextmanager
     def over(
-        self, var: Var, start: Register, stop: Register, end: Register, initial: Sequence[Register]
+        self, var: Var, start: Register, stop: Register, end: Register, span: int, initial: Sequence[Register]
     ) -> Iterator[_Loop]:
         """A loop over `var`, with a scope of its own. No vector reaches beyond `end`."""
         asm, access, lanes = self.asm, self.access, self.vector_lanes.get(var, 1)
@@ -100,7 +124,7 @@ class LoopEmitter(Emitter):
         self.rows = {expr: row for expr, row in self.rows.items() if row[0] is var or var not in expr.free}
         access.atoms = dict(access.atoms)
         last = asm.binary("sub", end, lanes)
-        with self.counted(start, stop, lanes, initial) as loop:
+        with self.counted(start, stop, lanes, span, initial) as loop:
             position, repeated = loop.position, None
             if lanes > 1:
                 access.vector_var, self.lanes = var, lanes
@@ -142,7 +166,7 @@ class LoopEmitter(Emitter):
             var = self.nest.variables[depth]
             self.hoist_splats(self.invariants([store.value for store in stores], inner), var)
             start, stop = (self.bound(2 * depth + side) for side in range(2))
-            with self.over(var, start, stop, stop, ()) as loop:
+            with self.over(var, start, stop, stop, var.extent, ()) as loop:
                 self.level(depth + 1, stores, loop.repeated or repeated)
 
     def bound(self, position: int) -> Register:
@@ -263,8 +287,8 @@ class LoopEmitter(Emitter):
             for expr in kept
         }
 
-        def accumulate(start: Register, stop: Register, initial: Sequence[Register]) -> list[Register]:
-            with self.over(var, start, stop, extent, initial) as loop:
+        def accumulate(start: Register, stop: Register, span: int, initial: Sequence[Register]) -> list[Register]:
+            with self.over(var, start, stop, extent, span, initial) as loop:
                 self.compute([*bodies, *kept])
                 self.rows.update(rows)
                 for expr in kept:
@@ -277,23 +301,24 @@ class LoopEmitter(Emitter):
 
         sums = [at for at, expr in enumerate(batch) if expr.param.combiner is p.ADD and expr.dtype._kind == "f"]
         if sums and var.extent > _SUM_BLOCK * step:
-            totals = self.in_blocks(accumulate, extent, _SUM_BLOCK * step, identities, sums)
+            totals = self.in_blocks(accumulate, extent, var.extent, _SUM_BLOCK * step, identities, sums)
         else:
-            totals = accumulate(literal(0, int64), extent, identities)
+            totals = accumulate(literal(0, int64), extent, var.extent, identities)
         for expr, total in zip(batch, totals):
             self.define(expr, self.across_lanes(expr.param.combiner, total) if step > 1 else total)
         self.rows = self.rows | rows
 
     def in_blocks(
-        self, accumulate: Any, extent: Register, block: int, identities: list[Register], sums: list[int]
+        self, accumulate: Any, extent: Register, span: int, block: int, identities: list[Register], sums: list[int]
     ) -> list[Register]:
         """Accumulate block by block. The rounding error of adding each block to a sum is kept, and added at the end."""
         asm, count = self.asm, len(identities)
-        with self.counted(literal(0, int64), extent, block, [*identities, *[identities[at] for at in sums]]) as loop:
+        zeros = [identities[at] for at in sums]
+        with self.counted(literal(0, int64), extent, block, span, [*identities, *zeros]) as loop:
             stop = asm.intrinsic("smin", asm.binary("add", loop.position, block), extent)
             before = loop.carried[:]
             initial = [identities[at] if at in sums else before[at] for at in range(count)]
-            loop.carried[:count] = parts = accumulate(loop.position, stop, initial)
+            loop.carried[:count] = parts = accumulate(loop.position, stop, block, initial)
             for slot, at in enumerate(sums, count):
                 total = loop.carried[at] = asm.binary("fadd", before[at], parts[at])
                 added = asm.binary("fsub", total, before[at])

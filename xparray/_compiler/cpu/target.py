@@ -17,7 +17,7 @@ from ..llvm import machine
 from ..llvm.assembly import Source
 from ..llvm.costs import cost_of
 from ..loops.expressions import Form, Var, walk
-from ..loops.nests import SHORT, Buffer, Nest, evaluations, resolved_params
+from ..loops.nests import SHORT, Buffer, Nest, Owner, evaluations, resolved_params
 from ..loops.restructure import coalesced, unrolled
 from ..runtime import memory
 from ..runtime.threads import pool, thread_count
@@ -30,6 +30,9 @@ from .vectorize import choose_lanes, packed
 # The least work, in operations on 32-bit elements, that is worth a task of its own.
 _GRAIN = 1 << 16
 _TASKS_PER_THREAD = 8
+# Ctrl-C is seen between tasks, so one should be no more work than this. One that is twice that polls for it itself.
+_LONG = 1 << 22
+_MAX_TASKS = 1024
 _CACHE_BYTES = 1 << 17
 _STRIP = 256
 
@@ -39,6 +42,8 @@ class Kernel(NamedTuple):
     params: list[int | tuple[Buffer, int]]
     tasks: list[tuple[int, ...]]  # each loop's start and stop
     is_threaded: bool
+    work: int
+    writes_input: bool
     description: str
 
 
@@ -50,20 +55,22 @@ def _pieces(var: Var, count: int, lanes: int) -> list[tuple[int, int]]:
     return list(itertools.pairwise([*[units * piece // count * unit for piece in range(count)], var.extent]))
 
 
-def _tasks(nest: Nest, lanes: dict[Var, int]) -> tuple[list[tuple[int, ...]], bool]:
+def _tasks(nest: Nest, lanes: dict[Var, int]) -> tuple[list[tuple[int, ...]], bool, int]:
+    """The tasks, whether threads should share them, and the work of them all."""
     counts = evaluations(nest)
     size = math.prod(var.extent for var in nest.variables)
     work = size * len(nest.stores) + sum(
         count * cost_of(expr) * max(8, expr.dtype._bits) // 32 for expr, count in counts.items()
     )
     wanted = min(work // _GRAIN, _TASKS_PER_THREAD * thread_count()) if thread_count() > 1 else 1
-    # Dividing a loop that stands inside a reduction's level would repeat the reduction in every task.
-    depths = [
-        sum(var in expr.free for var in nest.variables)
-        for expr in counts
-        if expr.op is Form.REDUCE and expr.param.var.extent * counts[expr] * 16 > work
-    ]
-    divisible = len(nest.variables) if not depths else min(depths)
+
+    def divisible_loops(ratio: int) -> int:
+        """Dividing a loop inside a reduction's level repeats the reduction, which must be 1 / `ratio` of the work."""
+        reductions = [expr for expr in counts if expr.op is Form.REDUCE]
+        costly = [expr for expr in reductions if expr.param.var.extent * counts[expr] * ratio > work]
+        return min([len(expr.free.intersection(nest.variables)) for expr in costly], default=len(nest.variables))
+
+    divisible = divisible_loops(16)
     ranges = [[(0, var.extent)] for var in nest.variables]
     if len(nest.variables) > 1 and divisible == len(nest.variables) and nest.variables[-1] is not nest.ordered:
         # Strips of the innermost loop keep in cache what the next row will read again.
@@ -82,19 +89,25 @@ def _tasks(nest: Nest, lanes: dict[Var, int]) -> tuple[list[tuple[int, ...]], bo
         have = math.prod(map(len, ranges))
         if have < wanted and len(ranges[depth]) == 1 and var is not nest.ordered:
             ranges[depth] = _pieces(var, -(-wanted // have), lanes.get(var, 1))
+    short = min(work // _LONG, _MAX_TASKS)
+    for depth, var in enumerate(nest.variables[: divisible_loops(16 * short)]):
+        have = math.prod(map(len, ranges))
+        if have < short and var is not nest.ordered:
+            ranges[depth] = _pieces(var, -(-short * len(ranges[depth]) // have), lanes.get(var, 1))
     tasks = [tuple(itertools.chain.from_iterable(box)) for box in itertools.product(*ranges)]
-    return tasks, wanted > 1 and len(tasks) > 1
+    return tasks, wanted > 1 and len(tasks) > 1, work
 
 
 def kernel_for(nest: Nest, host: machine.Machine) -> Kernel:
     lanes = choose_lanes(nest, host.vector_bits) if nest.lanes is None else nest.lanes
-    emitter = LoopEmitter(nest, lanes, host.has_fma)
-    tasks, is_threaded = _tasks(nest, lanes)
+    tasks, is_threaded, work = _tasks(nest, lanes)
+    emitter = LoopEmitter(nest, lanes, host.has_fma, polls=work > 2 * _LONG * len(tasks))
     loops = " x ".join(str(var.extent) for var in nest.variables) or "1"
     vectors = " and ".join(f"{count} lanes along {var.extent}" for var, count in lanes.items()) or "scalar"
     description = f"loops {loops}, {vectors}" + (f", {len(tasks)} tasks" if is_threaded else "")
-    source = emitter.source("ptr %operands, ptr %params, ptr %bounds")
-    return Kernel(source, emitter.access.params, tasks, is_threaded, description)
+    source = emitter.source("ptr %operands, ptr %params, ptr %bounds, ptr %watch")
+    writes_input = any(store.target.owner is Owner.CALLER for store in nest.stores)
+    return Kernel(source, emitter.access.params, tasks, is_threaded, work, writes_input, description)
 
 
 class CpuTarget(Target):
@@ -125,7 +138,11 @@ def _launch(kernels: list[Kernel], codes: list[machine.Code]) -> Launcher:
     holders: dict[Buffer, int] = {}
     jobs = []
     data: list[int] = []
-    for kernel, code in zip(kernels, codes):
+    is_long = sum(kernel.work for kernel in kernels) > _LONG
+    writers = [at for at, kernel in enumerate(kernels) if kernel.writes_input]
+    # Once the first write to an input has begun, nothing stops before the last has ended.
+    unstoppable = range(writers[0], writers[-1] + 1) if writers else ()
+    for at, (kernel, code) in enumerate(zip(kernels, codes)):
         params = resolved_params(kernel.params, holders)
         jobs.append(
             (
@@ -135,6 +152,7 @@ def _launch(kernels: list[Kernel], codes: list[machine.Code]) -> Launcher:
                 len(kernel.tasks[0]),
                 len(kernel.tasks),
                 kernel.is_threaded,
+                is_long and at not in unstoppable,
             )
         )
         data += params
@@ -143,8 +161,7 @@ def _launch(kernels: list[Kernel], codes: list[machine.Code]) -> Launcher:
     rows = np.array(jobs, np.int64)
     rows[:, 1:3] = words.ctypes.data + 8 * rows[:, 1:3]
     table = np.concatenate([[len(holders), len(jobs)], rows.ravel()])
-    with machine.lock:
-        threads = pool()
+    threads = pool()
     function = partial(threads.launch_with_workers if rows[:, 5].any() else threads.launch, table.ctypes.data)
     # The table holds only addresses, so the function must keep what they point to.
     function.__dict__["keep"] = table, words, codes

@@ -9,6 +9,7 @@ from ..._array.tracing import escaped, unwrap, wrap
 from ..._core.backend import Native
 from ..._core.devices import Device
 from ..._core.ops import Family, Op
+from ..._core.process import load
 from ..._core.values import Interpreter, Value, bind
 from .rules import RULES, General, Pointwise, Step, Substitute
 
@@ -42,8 +43,7 @@ class Tape(Interpreter):
     """The steps of one differentiated call, in the order they were taken."""
 
     def __init__(self) -> None:
-        from . import derivatives  # noqa: F401  (fills RULES; left until now to keep `import xparray` quick)
-
+        load("xparray._transforms.autodiff.derivatives")  # fills RULES; left until now to keep `import xparray` quick
         super().__init__()
         self.is_open = True
         self.steps: list[Step] = []

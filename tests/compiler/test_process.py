@@ -1,0 +1,15 @@
+"""Signals, forks, small stacks and scarce memory. Each test runs a function of `mishaps` in a process of its own."""
+
+import sys
+
+import pytest
+
+from tests.compiler import mishaps
+from tests.compiler.support import run_python
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="these use Linux's timers, fork and /proc")
+
+
+@pytest.mark.parametrize("mishap", mishaps.ALL, ids=lambda mishap: mishap.__name__)
+def test_process_survives(mishap):
+    assert run_python("-m", mishaps.__name__, mishap.__name__, XPARRAY_NUM_THREADS="2") == (0, "")
