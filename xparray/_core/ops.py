@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 from .dtypes import ANY, FROM_NUMPY, Category, DType
+from .process import sheltered
 from .promotion import PROMOTED
 from .shapes import broadcast
 
@@ -45,7 +46,7 @@ _WITHOUT_NATIVE = (Family.LEAF, Family.CALL, Family.PART)
 
 @cache
 def _params_type(names: str) -> Any:
-    return namedtuple("Params", names)
+    return sheltered(lambda: namedtuple("Params", names))  # Python's parser needs a large stack.
 
 
 class Op:

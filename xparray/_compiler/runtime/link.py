@@ -10,6 +10,7 @@ from ..._core import primitives as p
 from ..._core.backend import Native
 from ..._core.devices import Device
 from ..._core.ops import Family
+from ..._core.process import sheltered
 from ..._core.shapes import as_slice
 from ..loops.nests import Buffer
 from ..ops import CHECK_BOUNDS
@@ -141,7 +142,8 @@ def link(program: Program, launchers: Mapping[Launch, Launcher], targets: Target
     for instruction in program.body:
         writer.write(instruction)
     text = "\n    ".join([f"def program({', '.join(inputs)}):", *writer.lines, f"return [{', '.join(results)}]"])
-    exec(compile(text, "<xparray.jit>", "exec"), writer.namespace)
+    # Python's parser needs a large stack.
+    exec(sheltered(lambda: compile(text, "<xparray.jit>", "exec")), writer.namespace)
     function: Callable[..., list[Native]] = writer.namespace.pop("program")
     # Kernels give no floating-point warnings, so nor may library calls: which is which must not show.
     has_calls = any(isinstance(each, Call) for each in program.instructions())
