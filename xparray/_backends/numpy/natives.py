@@ -6,7 +6,6 @@ from operator import attrgetter
 from typing import Any
 
 import numpy as np
-from numpy._core.umath import clip as _clip  # type: ignore[attr-defined]
 
 from ..._core.backend import Native
 from ..._core.shapes import Shape
@@ -23,6 +22,17 @@ _multiply_accumulate: _Function = np.multiply.accumulate
 _vecdot: _Function = np.vecdot
 _matmul, _sqrt = np.matmul, np.sqrt
 _SHORT = 256  # up to this many elements, the cost of a call matters more than the cost of its loop
+
+
+class _UfuncCatcher:
+    """As an operand, makes the call return its ufunc. NumPy has no public name for that of `clip`."""
+
+    def __array_ufunc__(self, ufunc: np.ufunc, *_: object, **__: object) -> np.ufunc:
+        return ufunc
+
+
+_catcher: Any = _UfuncCatcher()
+_clip: Any = np.empty(0).clip(_catcher, _catcher)
 
 
 def _by_element(function: Callable[[float], float], x: Native) -> Native:
