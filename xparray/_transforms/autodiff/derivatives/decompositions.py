@@ -16,7 +16,7 @@ from ...._api.matrices import diagonal
 from ...._api.searching import where
 from ...._api.utility import any
 from ...._array.array import Array
-from ...._array.dispatch import cast
+from ...._array.dispatch import cast, scalar_array
 from ...._array.views import iota
 from ...._core import primitives
 from ...._core.dtypes import bool_
@@ -47,6 +47,11 @@ def _per_matrix(x: Array) -> Array:
 
 def _times_i(x: Array, like: Array) -> Array:
     return cast(x, like._dtype) * 1j
+
+
+def _spoiled(g: Array, case: Array) -> Array:
+    """`g` with NaN where `case` holds. As a product, it is NaN in forward mode and at higher orders too."""
+    return g * where(case, scalar_array(math.nan, g._dtype, g._device), 1.0)
 
 
 def _unused(values: Array, to_values: Array | None) -> Array:
@@ -148,7 +153,7 @@ def _slogdet(g: Several, step: Step) -> Several:
     if to_log is None:
         return [None]
     singular = sign == 0.0
-    weight = where(singular & (to_log != 0.0), math.nan, to_log)
+    weight = _spoiled(to_log, singular & (to_log != 0.0))
     return [_per_matrix(weight) * _adjoint(inv(where(_per_matrix(singular), _identity(x), x)))]
 
 
@@ -214,7 +219,7 @@ def _through_square_r(q: Array, r: Array, to_q: Array, to_r: Array) -> Array:
     singular = _per_matrix(any(diagonal(r) == 0.0, axis=-1))
     used = _per_matrix(any(to_q != 0.0, axis=(-2, -1)) | any(to_r != 0.0, axis=(-2, -1)))
     solved = solve(where(singular, _identity(r), r), _adjoint(to_q + q @ hermitian))
-    return where(singular & used, math.nan, _adjoint(solved))
+    return _spoiled(_adjoint(solved), singular & used)
 
 
 @rule(primitives.QR, result=True)

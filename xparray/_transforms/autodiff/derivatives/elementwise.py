@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-import cmath
 import math
 from typing import Any
 
 from ...._api.creation import zeros_like
+from ...._api.data_types import finfo
 from ...._api.elementwise import abs, conj, real, sign, sqrt
+from ...._api.logic import isfinite, isinf
 from ...._api.searching import where
 from ...._api.transcendental import cos, cosh, exp, hypot, log, sin, sinh
 from ...._array.array import Array
-from ...._array.dispatch import cast
+from ...._array.dispatch import cast, scalar_array
 from ...._core import primitives as p
 from ...._core.dtypes import COMPLEX_OF
 from ..cotangents import Masked
-from ..operations import may_occur, only_where
+from ..operations import may_be_differentiated, may_occur, only_where
 from ..rules import OUT, RULES, Partial, Pointwise, X, Y
 
 _ERF_SCALE = 2 / math.sqrt(math.pi)
@@ -23,14 +24,19 @@ _SAME, _NEGATED = Partial(lambda g: g), Partial(lambda g: -g)
 _SQUARE = Pointwise(Partial(lambda g, x: g * x * 2.0, X))
 
 
-def _nonzero(x: Array) -> Array:
-    """`x` with 1 for 0: a divisor for numerators that vanish with it, so that the quotient is 0."""
-    return where(x == 0.0, 1.0, x)
+def _as_array(operand: Any, like: Array) -> Array:
+    return operand if type(operand) is Array else scalar_array(operand, like._dtype, like._device)
+
+
+def _as_divisor(x: Array) -> Array:
+    """`x` with infinity for 0, so that a quotient and all its derivatives are 0 there."""
+    return where(x == 0.0, math.inf, x)
 
 
 def _power_by_base(g: Array, x: Array, y: Any) -> Array:
     if type(y) is Array:
-        return g * (y * where((x == 0.0) & (y == 0.0), 1.0, x) ** (y - 1.0))
+        is_flat = (y == 0.0) & ~(abs(x) >= finfo(x._dtype).smallest_normal)  # where 1 / x would spoil the factor 0
+        return g * (y * where(is_flat, 1.0, x) ** (y - 1.0))
     if y == 0:
         return zeros_like(g)
     if y == 1:
@@ -40,33 +46,57 @@ def _power_by_base(g: Array, x: Array, y: Any) -> Array:
 
 
 def _power_by_exponent(g: Array, x: Any, out: Array) -> Array:
-    if type(x) is Array:
-        return g * (out * log(_nonzero(x)))
-    if type(x) is complex:
-        return g * (out * cmath.log(x or 1))
-    return g * (out * (math.log(x or 1) if x >= 0 else math.nan))
+    if type(x) is float and 0 < x < math.inf:
+        return g * (out * math.log(x))
+    x = _as_array(x, out)
+    is_flat = ((x == 0.0) & isfinite(out)) | ((x == math.inf) & (out == 0.0))
+    return g * (out * log(where(is_flat, 1.0, x)))
 
 
 def _larger(g: Array, a: Any, b: Any) -> Array:
-    """`g` where `a` is the larger, and half of it at a tie."""
-    if may_occur(ties := a == b):
-        g = where(ties, 0.5 * g, g)
-    return only_where(a >= b, g)
+    """`g` where `a` is the larger, half of it at a tie, and NaN where a result that is used is NaN."""
+    loses = a < b
+    if may_occur(undecided := (a > b) == loses):
+        half = scalar_array(0.5, g._dtype, g._device)
+        g = g * where(undecided, where((a == b) | (g == 0.0), half, math.nan), 1.0)
+    return only_where(~loses, g)
 
 
-def _log_share(g: Array, own: Array, other: Any, out: Array) -> Array:
-    # Where `own` swamps the sum it may be infinite, and the difference NaN.
-    swamped = cast(own == other, g._dtype) * -math.log(2)
-    return g * exp(where(own == out, swamped, own - out))
+def _log_share(g: Array, own: Array, other: Any) -> Array:
+    """`g` times the logistic function of the difference. The rounded result is too coarse to give that."""
+    lead = own - other
+    if may_occur(both_infinite := isinf(own) & (own == other)):
+        lead = where(both_infinite, 0.0, lead)
+    is_behind = lead < 0.0
+    ratio = exp(where(is_behind, lead, -lead))
+    return g * (where(is_behind, ratio, 1.0) / (1.0 + ratio))
 
 
 def _hypot(g: Array, own: Array, out: Array) -> Array:
-    return g * (own / _nonzero(out))
+    return g * (own / _as_divisor(out))
 
 
 def _atan2(g: Array, own: Array, other: Any) -> Array:
-    radius = _nonzero(hypot(own, other))
+    radius = _as_divisor(hypot(own, other))
     return g * (other / radius / radius)  # type: ignore[no-any-return]
+
+
+def _one_minus_square(x: Array) -> Array:
+    product = (1.0 - x) * (1.0 + x)
+    return where(abs(x) < 0.5, 1.0 - x * x, product) if may_be_differentiated(x) else product  # its slope cancels at 0
+
+
+def _tanh(g: Array, x: Array) -> Array:
+    # In the tails `1 - out * out` has no correct digit.
+    if x._dtype._kind == "c" or may_be_differentiated(x):
+        limit = 0.75 * math.log(finfo(x._dtype).max)  # the slope has underflowed, and cosh is still finite
+        x = where(abs(real(x)) > limit, limit, x)
+    secant = 1.0 / cosh(x)
+    return g * (secant * secant)
+
+
+def _tan(g: Array, x: Array, out: Array) -> Array:
+    return g * (1.0 + out * out) if x._dtype._kind == "f" else _tanh(g, 1j * x)
 
 
 def _complex_sign(g: Array, x: Array, out: Array) -> Masked:
@@ -106,21 +136,21 @@ RULES |= {
     p.LOG1P: Pointwise(Partial(lambda g, x: g / (1.0 + x), X)),
     p.LOG2: Pointwise(Partial(lambda g, x: g * math.log2(math.e) / x, X)),
     p.LOG10: Pointwise(Partial(lambda g, x: g * math.log10(math.e) / x, X)),
-    p.LOGADDEXP: Pointwise(Partial(_log_share, X, Y, OUT), Partial(_log_share, Y, X, OUT)),
+    p.LOGADDEXP: Pointwise(Partial(_log_share, X, Y), Partial(_log_share, Y, X)),
     p.HYPOT: Pointwise(Partial(_hypot, X, OUT), Partial(_hypot, Y, OUT)),
     p.SIN: Pointwise(Partial(lambda g, x: g * cos(x), X)),
     p.COS: Pointwise(Partial(lambda g, x: -g * sin(x), X)),
-    p.TAN: Pointwise(Partial(lambda g, out: g * (1.0 + out * out), OUT)),
-    p.ASIN: Pointwise(Partial(lambda g, x: g / sqrt((1.0 - x) * (1.0 + x)), X)),
-    p.ACOS: Pointwise(Partial(lambda g, x: -g / sqrt((1.0 - x) * (1.0 + x)), X)),
+    p.TAN: Pointwise(Partial(_tan, X, OUT)),
+    p.ASIN: Pointwise(Partial(lambda g, x: g / sqrt(_one_minus_square(x)), X)),
+    p.ACOS: Pointwise(Partial(lambda g, x: -g / sqrt(_one_minus_square(x)), X)),
     p.ATAN: Pointwise(Partial(lambda g, x: g / (1.0 + x * x), X)),
     p.ATAN2: Pointwise(Partial(_atan2, X, Y), Partial(_atan2, Y, X, then=_NEGATED)),
     p.SINH: Pointwise(Partial(lambda g, x: g * cosh(x), X)),
     p.COSH: Pointwise(Partial(lambda g, x: g * sinh(x), X)),
-    p.TANH: Pointwise(Partial(lambda g, out: g * (1.0 - out * out), OUT)),
+    p.TANH: Pointwise(Partial(_tanh, X)),
     p.ASINH: Pointwise(Partial(_asinh, X)),
     p.ACOSH: Pointwise(Partial(lambda g, x: g / (sqrt(x - 1.0) * sqrt(x + 1.0)), X)),
-    p.ATANH: Pointwise(Partial(lambda g, x: g / ((1.0 - x) * (1.0 + x)), X)),
+    p.ATANH: Pointwise(Partial(lambda g, x: g / _one_minus_square(x), X)),
     p.ERF: Pointwise(Partial(lambda g, x: g * (_ERF_SCALE * exp(-x * x)), X)),
     p.ERFC: Pointwise(Partial(lambda g, x: g * (-_ERF_SCALE * exp(-x * x)), X)),
     # The backward pass casts and sums every cotangent to fit its operand, which is all that these need.

@@ -6,7 +6,9 @@ import math
 
 from ...._api.data_types import finfo
 from ...._api.elementwise import abs
+from ...._api.logic import isfinite, isnan
 from ...._api.manipulation import concat, flip
+from ...._api.searching import where
 from ...._api.statistical import cumulative_prod, cumulative_sum, sum
 from ...._array.array import Array
 from ...._array.dispatch import cast
@@ -36,10 +38,18 @@ def _extreme(g: Array, step: Step, axes: Axes, keepdims: bool) -> list[Array]:
     return [hits * (_with_axes(g, step, axes) / sum(hits, axis=axes, keepdims=True))]
 
 
+def _is_normal(x: Array) -> Array:
+    size, limits = abs(x), finfo(x._dtype)
+    return (size >= limits.smallest_normal) & (size <= limits.max)
+
+
 def _can_divide(products: Array) -> bool:
     """Whether dividing `products` by one factor is known to give the product of the others."""
-    size, limits = abs(products), finfo(products._dtype)
-    return not may_occur(~((size >= limits.smallest_normal) & (size <= limits.max)))
+    return not may_occur(~_is_normal(products))
+
+
+def _nonzero(x: Array) -> Array:
+    return where(x == 0.0, 1.0, x)
 
 
 def _product_before(x: Array, axis: int) -> Array:
@@ -62,7 +72,10 @@ def _prod(g: Array, step: Step, axes: Axes, keepdims: bool) -> list[Array | None
         return [None]
     if _can_divide(out):
         return [_with_axes(g, step, axes) * conjugate(out / x)]
-    return [_with_axes(g, step, axes) * conjugate(product_of_others(x, axes))]
+    others = product_of_others(x, axes)
+    # Its partial products can leave the range of the dtype where the whole does not.
+    overflowed = where(out == 0.0, isnan(others), _is_normal(out) & ~_is_normal(others))
+    return [_with_axes(g, step, axes) * conjugate(where(overflowed, out / _nonzero(x), others))]
 
 
 def _sum_from_here(g: Array, axis: int) -> Array:
@@ -79,9 +92,17 @@ def _cumulative_prod(g: Array, step: Step, axis: int) -> list[Array | None]:
     x, out = conjugate(step.operand()), conjugate(step.result())
     if not x.size:
         return [None]
+    later = _sum_from_here(g * out, axis)
     if _can_divide(out):
-        return [_sum_from_here(g * out, axis) / x]
-    # Solve s[i] = g[i] + x[i + 1] * s[i + 1] by doubling. With no division, every order is right at zeros.
+        return [later / x]
+    found = _by_doubling(g, x, out, axis)
+    # As for `prod`. The quotient is right everywhere but at the first zero.
+    overflowed = ~isfinite(found) & isfinite(later) & ((x != 0.0) | (_product_before(x, axis) == 0.0))
+    return [where(overflowed, later / _nonzero(x), found)]
+
+
+def _by_doubling(g: Array, x: Array, out: Array, axis: int) -> Array:
+    # Solve s[i] = g[i] + x[i + 1] * s[i + 1]. With no division, every order is right at zeros.
     size, reach = x.shape[axis], 1
     links = along(x, axis, slice(1, None))  # links[i] is the product of x[i + 1] to x[i + reach]
     while reach < size:
@@ -90,4 +111,4 @@ def _cumulative_prod(g: Array, step: Step, axis: int) -> list[Array | None]:
         links = along(links, axis, slice(None, -reach)) * along(links, axis, slice(reach, None))
         reach *= 2
     rest = along(g, axis, slice(1, None)) * along(out, axis, slice(None, -1))
-    return [concat([along(g, axis, slice(None, 1)), rest], axis=axis)]
+    return concat([along(g, axis, slice(None, 1)), rest], axis=axis)
