@@ -29,8 +29,9 @@ class StridedBackend(Backend):
 
     def fills_own_memory(self, data: Native) -> bool:
         owner: Native = self.memory_of(data)
-        repeats = owner is not data and any(size > 1 and not stride for size, stride in zip(data.shape, data.strides))
-        return owner.base is None and owner.nbytes == data.nbytes and not repeats and self.is_writable(data)
+        if owner is not data and any(step < 0 or (n > 1 and not step) for n, step in zip(data.shape, data.strides)):
+            return False
+        return owner.base is None and owner.nbytes == data.nbytes and self.is_writable(data)
 
     @abstractmethod
     def addresses(self, data: Native) -> Any:
