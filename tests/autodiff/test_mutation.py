@@ -10,6 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import xparray as xp
+from xparray._tracing import versions
 
 plain_and_jitted = pytest.mark.parametrize("wrap", [lambda f: f, xp.jit], ids=["plain", "jit"])
 
@@ -244,6 +245,7 @@ def test_filling_an_array_row_by_row_keeps_no_old_versions(cell):
 def test_many_slices_make_few_arrays_of_full_size(pick, depth, monkeypatch):
     x, made = xp.ones((41, 4)), []
     natives = x.device._ops
+    monkeypatch.setattr(versions, "_FEW_ELEMENTS", 0)
 
     def counting(native):
         def call(*arguments):
@@ -262,3 +264,109 @@ def test_many_slices_make_few_arrays_of_full_size(pick, depth, monkeypatch):
     gradient = xp.grad(f if depth == 1 else lambda a: xp.sum(xp.grad(f)(a)))(x)
     assert float(xp.sum(gradient)) == 320
     assert sum(made) < 10
+
+
+def shuffled_updates(seed):
+    """Writes and reads of an array and of its earlier copies, in a random order."""
+
+    def f(x):
+        rng = np.random.default_rng(seed)
+        arrays, loss = [x * 1.0], 0.0
+        for _ in range(60):
+            y, other = arrays[-1], arrays[rng.integers(len(arrays))]
+            i, j, kind = map(int, rng.integers(1, (24, 24, 9)))
+            at = xp.asarray(rng.integers(24, size=3))
+            if kind < 3:
+                y[i, :] = xp.sin(other[j, :]) + y[i - 1, ::-1]
+            elif kind == 3:
+                y[:, i] += xp.tanh(y.T[j, :] * other[i, :])
+            elif kind == 4:
+                arrays[-1] = (xp.extra.index_add, xp.extra.index_set)[i % 2](y, at, xp.cos(other[:3, :]), axis=0)
+            elif kind == 5:
+                y[i, :] = xp.tanh(other[j, :i] @ y[:i, :])
+            elif kind == 6:
+                y[xp.arange(24) == i] = xp.sin(xp.take(y, at, axis=0)[0, :])
+            elif kind == 7:
+                arrays.insert(int(rng.integers(len(arrays) + 1)), xp.asarray(y, copy=True))
+            else:
+                loss = loss + xp.mean(xp.sin(other * y))
+        return loss + sum(xp.mean(each**2) for each in arrays)
+
+    return f
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_versions_that_share_a_buffer_give_what_copies_give(seed, monkeypatch):
+    f, x = shuffled_updates(seed), xp.asarray(np.random.default_rng(seed).normal(size=(24, 24)))
+
+    def results():
+        value, pull = xp.vjp(f, x)
+        return [value, *[pull(1.0)[0] for _ in range(3)], xp.grad(lambda a: xp.sum(xp.grad(f)(a) ** 2))(x)]
+
+    monkeypatch.setattr(versions, "_FAR", 3)
+    shared = results()
+    monkeypatch.setattr(versions, "_FEW_ELEMENTS", x.size)
+    for found, expected in zip(shared, results()):
+        np.testing.assert_allclose(found, expected, rtol=1e-9, atol=1e-12)
+    assert float(shared[0]) == pytest.approx(float(f(x)))
+    slope = (f(x * (1 + 1e-7)) - f(x * (1 - 1e-7))) / 2e-7
+    assert float(xp.sum(shared[1] * x)) == pytest.approx(float(slope), rel=1e-4)
+
+
+def by_rows(y, i, x):
+    y[i, :] = xp.sin(y[i - 1, :]) + x
+    return y
+
+
+def through_a_transpose(y, i, x):
+    y.T[:, i] += xp.sin(y[i - 1, :]) * x
+    return y
+
+
+def from_all_earlier_rows(y, i, x):
+    y[i, :] = xp.tanh(xp.ones(i) @ y[:i, :]) + x
+    return y
+
+
+def by_index_set(y, i, x):
+    return xp.extra.index_set(y, xp.asarray([i]), xp.sin(y[i - 1 : i, :]) + x, axis=0)
+
+
+def by_joining(y, i, x):
+    return xp.concat([y[:i, :], xp.sin(y[i - 1 : i, :]) + x])
+
+
+def of_constants(y, i, x):
+    y[i, :] = float(i)
+    x += xp.sin(y[i, :] * x)
+    return y
+
+
+@pytest.mark.parametrize(
+    "write", [by_rows, through_a_transpose, from_all_earlier_rows, by_index_set, by_joining, of_constants]
+)
+def test_repeated_writes_take_linear_memory(write):
+    def f(x):
+        y = xp.zeros((100, 500))
+        for i in range(1, 100):
+            y = write(y, i, x)
+        return xp.sum(y) + xp.sum(x)
+
+    xp.grad(xp.sum)(xp.ones(1))  # imports the rules
+    tracemalloc.start()
+    try:
+        xp.grad(f)(xp.ones(500))
+        assert tracemalloc.get_traced_memory()[1] < 10 * 100 * 500 * 8
+    finally:
+        tracemalloc.stop()
+
+
+@plain_and_jitted
+@pytest.mark.parametrize("f", [xp.cumulative_sum, xp.cumulative_prod, xp.flip, lambda x: x[::-1]])
+def test_no_result_has_negative_strides(f, wrap):
+    def results(x):
+        y, pullback = xp.vjp(lambda a: f(2.0 * a), x)
+        return y, pullback(y), xp.grad(lambda a: xp.sum(f(a) * x))(x), xp.jacobian(f)(x)
+
+    for result in xp.tree.leaves(wrap(results)(xp.asarray([1.0, 2.0, 3.0]))):
+        assert min(np.asarray(result).strides) > 0

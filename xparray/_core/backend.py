@@ -126,7 +126,7 @@ class Backend(ABC):
         return data
 
     def fills_own_memory(self, data: Native) -> bool:
-        """Whether `data` is writable, and uses each byte of `memory_of(data)` once."""
+        """Whether `data` is writable, has no negative stride, and uses each byte of `memory_of(data)` once."""
         return True
 
     def byte_bounds(self, data: Native) -> tuple[int, int]:

@@ -48,6 +48,8 @@ class Interpreter:
 
 
 EAGER = Interpreter()
+# For ops that a better way of running natively is known for. `_tracing.versions` fills it.
+IN_PLACE_OF_EAGER: dict[Op, Interpreter] = {}
 
 
 class Value:
@@ -103,7 +105,7 @@ TRACING: list[object] = []
 
 def bind(op: Op, args: tuple[Value, ...], params: tuple[Any, ...], device: Device) -> Any:
     """Apply a primitive op to values, for a result on `device`. Gives a value, or a tuple of them."""
-    innermost = this_thread.recorder or EAGER
+    innermost = this_thread.recorder or IN_PLACE_OF_EAGER.get(op, EAGER)
     for arg in args:
         if arg.level > innermost.level:
             innermost = arg.interpreter

@@ -27,7 +27,7 @@ class Recorder(Interpreter):
             return value
         if type(value) is Scalar:
             return self.graph.literal(value.number, value.dtype, value.device)
-        if type(value) is Concrete:
+        if isinstance(value, Concrete):
             return self.graph.constant(value.data, value.dtype, value.device)
         if not self.is_nested:
             raise escaped()

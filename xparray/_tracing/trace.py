@@ -21,8 +21,10 @@ from .._core.devices import Device
 from .._core.ops import Composite, Op
 from .._core.overlap import check_writes
 from .._core.values import Concrete, Scalar, Value, bind
+from .versions import Versioned
 
 _new = object.__new__
+_KNOWN = (Concrete, Scalar, Versioned)
 
 # For each written slot that is still in use, its value, `seen` and `clock` before the first write.
 Savepoint = weakref.WeakKeyDictionary[Slot, tuple[Value, int, int]]
@@ -51,7 +53,7 @@ class Trace:
             array = reference()
             if array is not None and type(slot := array._data) is Slot:
                 root = slot.root or slot
-                if not root.clock and type(slot.value) in (Concrete, Scalar) and not (root.outside and self.snapshot):
+                if not root.clock and type(slot.value) in _KNOWN and not (root.outside and self.snapshot):
                     data = slot.value.read("grad", True)
                     array._data = array._device._ops["copy"](data) if slot.root is None else data
         self._constants.clear()
@@ -85,7 +87,7 @@ class Trace:
         array._data, array._dtype, array._device = Slot(value, self), value.dtype, value.device
         for before in self._noting_new:
             before[array._data] = value, 0, 0
-        if self.recorder is None and not value.level:
+        if self.recorder is None and type(value) in _KNOWN:
             self._constants.append(weakref.ref(array))
             if len(self._constants) >= self._prune_at:
                 self._constants = [reference for reference in self._constants if reference() is not None]

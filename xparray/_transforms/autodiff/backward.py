@@ -14,11 +14,12 @@ from ..._api.elementwise import conj, real
 from ..._array import tracing
 from ..._array.array import Array
 from ..._array.dispatch import apply, cast
+from ..._array.transfer import copy_of
 from ..._array.views import broadcasted, reshaped
 from ..._core import primitives
 from ..._core.shapes import Shape, broadcasts_to
 from ..._core.values import Scalar
-from .cotangents import Cotangent, Masked, PartlyUsed, Placed, Product, Scattered
+from .cotangents import Cotangent, Masked, Owned, PartlyUsed, Placed, Product, Scattered
 from .operations import summed
 from .rules import General, Pointwise, Step
 from .totals import Total
@@ -152,6 +153,7 @@ class Backward:
 
     def _pull_general(self, step: Step, rule: General, place: int) -> None:
         parts: Sequence[Any]
+        total, writes = self.cotangents[place], rule.updates and step.wants(0)
         if step.count is not None:
             several = [self._take(place + offset, False) for offset in range(step.count)]
             if all(g is None for g in several):
@@ -160,7 +162,10 @@ class Backward:
         elif (g := self._take(place, rule.rearranges)) is None:
             return
         elif type(g) is Masked:
-            parts = _rearranged(g, step, rule)
+            parts = _rearranged(g, step, rule, copy_of if writes else lambda x: x)
+        elif writes:
+            g = g if type(total) is Total and total.owns_dense else copy_of(g)
+            parts = [Owned(g), *rule.function(g, step, *step.params)[1:]]
         else:
             parts = rule.function(g, step, *step.params)
         for source, part in zip(step.sources, parts):
@@ -178,13 +183,15 @@ class Backward:
         self._add(place, product if is_one_of_many else product.formed())
 
 
-def _rearranged(g: Masked, step: Step, rule: General) -> list[Masked | PartlyUsed | None]:
+def _rearranged(
+    g: Masked, step: Step, rule: General, writable: Callable[[Array], Array]
+) -> list[Masked | PartlyUsed | None]:
     """Apply a rule that only moves elements to a cotangent, and likewise to its mask."""
-    masks = rule.function(broadcasted(g.mask, step.shape), step, *step.params)
+    masks = rule.function(writable(broadcasted(g.mask, step.shape)), step, *step.params)
     if isinstance(masks[0], Placed | Scattered):
         (part,), (used,) = rule.function(g.formed(), step, *step.params), masks
         return [PartlyUsed(part, used._replace(g=cast(used.g, step.dtype)))]
-    parts = rule.function(g.g, step, *step.params)
+    parts = rule.function(writable(g.g), step, *step.params)
     return [None if part is None else Masked(part, mask) for part, mask in zip(parts, masks)]
 
 

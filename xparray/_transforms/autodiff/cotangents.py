@@ -23,6 +23,12 @@ class Masked(NamedTuple):
         return only_where(self.mask, self.g)
 
 
+class Owned(NamedTuple):
+    """An array that nothing else refers to, so that it may be changed in place."""
+
+    g: Array
+
+
 class Placed(NamedTuple):
     """`g` in the selected part, and zero elsewhere."""
 
@@ -54,4 +60,4 @@ class Product(NamedTuple):
         return self.left * self.right if self.left.shape[1] == 1 else self.left @ self.right
 
 
-Cotangent = Array | Masked | Placed | Scattered | PartlyUsed | Product
+Cotangent = Array | Owned | Masked | Placed | Scattered | PartlyUsed | Product

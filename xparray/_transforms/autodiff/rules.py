@@ -58,7 +58,8 @@ class General(NamedTuple):
     For an op with several results, ``g`` is a list with None for those that were not used. The tape keeps integer
     operands always, and the other `operands` and the `result` on request. An op that `rearranges` only moves or repeats
     the elements of ``g``, so its rule applies to a mask as well. One that `passes_products` takes a `Product` for
-    ``g``.
+    ``g``. An op that `updates` gives a partly changed copy of its first operand: if that wants a cotangent, the rule
+    makes ``g`` into it, in place, and gives the others memory of their own.
     """
 
     function: Callable[..., Sequence[Any]]
@@ -66,6 +67,7 @@ class General(NamedTuple):
     result: bool = False
     rearranges: bool = False
     passes_products: bool = False
+    updates: bool = False
 
 
 class Substitute(NamedTuple):

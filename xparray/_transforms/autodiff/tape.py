@@ -11,6 +11,7 @@ from ..._core.devices import Device
 from ..._core.ops import Family, Op
 from ..._core.process import load
 from ..._core.values import Interpreter, Value, bind
+from ..._tracing.versions import compacted
 from .rules import RULES, General, Pointwise, Step, Substitute
 
 
@@ -80,6 +81,8 @@ class Tape(Interpreter):
                 raise NotImplementedError(f"{op.name}: this op has no derivative rule.")
             return result
         if op.family is Family.VIEW:
+            if self.steps[sources[0] or 0].rule is not None:  # an input outlives the tape anyway
+                result = compacted(result, operands[0])
             # A view taken again, such as `w.T` in a loop, is the same step, so that its cotangents meet.
             place = self.views.setdefault((op, sources[0], params), len(self.steps))
             if place < len(self.steps):

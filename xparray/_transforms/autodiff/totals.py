@@ -13,14 +13,14 @@ from ..._api.manipulation import concat
 from ..._array.array import Array
 from ..._array.dispatch import apply_many
 from ..._array.transfer import copy_of
-from ..._array.views import Selection, broadcasted, iota, reshaped, sliced, with_slice
+from ..._array.views import Selection, broadcasted, reshaped, sliced, with_slice
 from ..._core import primitives
 from ..._core.shapes import Shape, broadcast, with_size
-from ..._core.values import this_thread
-from .cotangents import Cotangent, Masked, PartlyUsed, Placed, Product, Scattered
+from .cotangents import Cotangent, Masked, Owned, PartlyUsed, Placed, Product, Scattered
+from .operations import scatter_into, write_slice
 from .rules import Step
 
-_FEW_SLICES = 9
+_SMALL_PART = 8  # slices of up to this fraction update a sum, rather than being padded to its size
 
 
 class Total:
@@ -55,6 +55,10 @@ class Total:
             self.masks = None
         if type(part) is Array:
             self._add_dense(part)
+        elif type(part) is Owned:
+            earlier, self.dense, self.owns_dense = self.dense, part.g, self.eager
+            if earlier is not None:
+                self._add_dense(earlier)
         elif type(part) is Placed:
             self._add_placed(part)
         elif type(part) is Scattered:
@@ -115,33 +119,29 @@ class Total:
     def _add_placed(self, part: Placed) -> None:
         g, selected = part
         if self.eager:
-            total = self._buffer()
-            view = sliced(total, selected)
+            view = sliced(self._buffer(), selected)
             view += g
-            if not total._device._backend.mutable:
-                total._data = total._device._ops["slice_set"](total._data, view._data, selected)
+            if not view._device._backend.mutable:
+                write_slice(self._buffer(), view, selected)
         elif g.size:
             earlier = self.slices.get(selected)
             self.slices[selected] = g if earlier is None else earlier + g
 
     def _add_scattered(self, part: Scattered) -> None:
         if self.eager:
-            total, indices = self._buffer(), [each._data for each in part.indices]
-            total._data = total._device._ops["scatter_add_into"](total._data, part.g._data, *indices)
+            scatter_into(primitives.SCATTER_ADD, self._buffer(), *part)
         else:
             self.scatters.append(part)
 
     def _add_slices(self) -> None:
-        first, *others = pieces = [Placed(g, selected) for selected, g in self.slices.items()]
-        total = self._tiled(pieces, self.step.shape, 0)
-        if total is None and len(pieces) > _FEW_SLICES and this_thread.recorder is None:
-            self.scatters += map(_as_scattered, pieces)  # an outer `grad` would copy the array for each update
-            return
-        if total is None:
-            total = with_slice(self._zeros(self.step.shape), *first)
-            for g, selected in others:
-                total = with_slice(total, sliced(total, selected) + g, selected)
-        self._add_dense(total)
+        pieces = [Placed(g, selected) for selected, g in self.slices.items()]
+        if self.dense is None or _SMALL_PART * sum(g.size for g, _ in pieces) > self.dense.size:
+            total = self._tiled(pieces, self.step.shape, 0)
+            if total is None:
+                total = _updated(with_slice(self._zeros(self.step.shape), *pieces[0]), pieces[1:])
+            self._add_dense(total)
+        else:
+            self.dense = _updated(self.dense, pieces)
 
     def _tiled(self, pieces: list[Placed], shape: Shape, axis: int) -> Array | None:
         """The pieces joined with zeros between them, if they do not overlap or interleave. They agree before `axis`."""
@@ -169,14 +169,14 @@ class Total:
         return _joined(parts, axis)
 
 
+def _updated(total: Array, pieces: Sequence[Placed]) -> Array:
+    for g, selected in pieces:
+        total = with_slice(total, sliced(total, selected) + g, selected)
+    return total
+
+
 def _joined(parts: Sequence[Array], axis: int) -> Array:
     return parts[0] if len(parts) == 1 else concat(list(parts), axis=axis)
-
-
-def _as_scattered(piece: Placed) -> Scattered:
-    g, selected = piece
-    lines = [iota(len(line), g._device, axis, g.ndim) * line.step + line.start for axis, line in enumerate(selected)]
-    return Scattered(g, lines)
 
 
 def _merged(parts: list[Scattered]) -> list[Scattered]:

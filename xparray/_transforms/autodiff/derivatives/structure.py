@@ -10,13 +10,13 @@ from ...._api.indexing import take_along_axis
 from ...._api.sorting import argsort
 from ...._array.array import Array
 from ...._array.dispatch import apply_many
-from ...._array.transfer import to_device
-from ...._array.views import Selection, along, iota, permuted, reshaped, sliced, whole, with_slice
+from ...._array.transfer import copy_of, to_device
+from ...._array.views import Selection, along, iota, permuted, reshaped, sliced, whole
 from ...._core import primitives
 from ...._core.devices import Device
 from ...._core.shapes import Shape, broadcast, inverse_permutation
 from ..cotangents import Placed, Product, Scattered
-from ..operations import only_where
+from ..operations import only_where, scatter_into, write_slice
 from ..rules import RULES, Step, Substitute, rule
 
 
@@ -53,9 +53,13 @@ def _slice(g: Array, step: Step, selected: Selection) -> list[Array | Placed]:
     return [g if selected == whole(step.shapes[0]) else Placed(g, selected)]
 
 
-@rule(primitives.SLICE_SET, rearranges=True)
+@rule(primitives.SLICE_SET, rearranges=True, updates=True)
 def _slice_set(g: Array, step: Step, selected: Selection) -> list[Array | None]:
-    return [with_slice(g, _zeros(step.shapes[1], g), selected) if step.wants(0) else None, sliced(g, selected)]
+    if not step.wants(0):
+        return [None, sliced(g, selected)]
+    to_value = copy_of(sliced(g, selected))
+    write_slice(g, _zeros(step.shapes[1], g), selected)
+    return [g, to_value]
 
 
 @rule(primitives.GATHER, rearranges=True)
@@ -63,17 +67,15 @@ def _gather(g: Array, step: Step) -> list[Scattered]:
     return [Scattered(g, step.operands_from(1))]
 
 
-@rule(primitives.SCATTER_ADD)
+@rule(primitives.SCATTER_ADD, updates=True)
 def _scatter_add(g: Array, step: Step) -> list[Array | None]:
     return [g, apply_many(primitives.GATHER, (g, *step.operands_from(2))) if step.wants(1) else None]
 
 
-@rule(primitives.SCATTER_SET)
+@rule(primitives.SCATTER_SET, updates=True)
 def _scatter_set(g: Array, step: Step) -> list[Array | None]:
     indices = step.operands_from(2)
-    to_base = to_value = None
-    if step.wants(0):
-        to_base = apply_many(primitives.SCATTER_SET, (g, _zeros(step.shapes[1], g), *indices))
+    to_value = None
     if step.wants(1):
         # Of the values written to one place only one stays. Writing their numbers in the same way shows which.
         common = broadcast(*[index.shape for index in indices])
@@ -82,7 +84,9 @@ def _scatter_set(g: Array, step: Step) -> list[Array | None]:
         stayed = apply_many(primitives.GATHER, (written, *indices)) == numbers
         stayed = reshaped(stayed, common + (1,) * (g.ndim - len(indices)))
         to_value = only_where(stayed, apply_many(primitives.GATHER, (g, *indices)))
-    return [to_base, to_value]
+    if step.wants(0):
+        scatter_into(primitives.SCATTER_SET, g, _zeros(step.shapes[1], g), indices)
+    return [g, to_value]
 
 
 def _sort(x: Array, axis: int, descending: bool, stable: bool) -> Array:
