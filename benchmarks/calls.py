@@ -159,6 +159,7 @@ CALLS = {
     "extra": _lines("""
         xp.extra.bincount(i); xp.extra.einsum("ij,jk->ik", a, b); xp.extra.pad(a, 1); xp.extra.pad(x, 2, "reflect")
         xp.extra.index_add(x, indices, v); xp.extra.index_set(x, indices, v)
+        xp.extra.dynamic_slice(x, (position,), (4,)); xp.extra.dynamic_update_slice(x, v, (position,))
     """),
 }
 
@@ -166,6 +167,8 @@ CALLS = {
 _IN_NUMPY = {
     "xp.extra.index_add(x, indices, v)": "xp.add.at(copy := x.copy(), indices, v) or copy",
     "xp.extra.index_set(x, indices, v)": "(copy := x.copy()).put(indices, v) or copy",
+    "xp.extra.dynamic_slice(x, (position,), (4,))": "x[position : position + 4].copy()",
+    "xp.extra.dynamic_update_slice(x, v, (position,))": "xp.concat([x[:position], v, x[position + 4 :]])",
 }
 
 

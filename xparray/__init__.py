@@ -190,6 +190,7 @@ from ._transforms.autodiff.transforms import (
     value_and_grad as value_and_grad,
     vjp as vjp,
 )
+from ._transforms.control.flow import cond as cond, fori_loop as fori_loop, scan as scan, while_loop as while_loop
 
 __version__ = "0.1.0"
 __array_api_version__ = "2025.12"

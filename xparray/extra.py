@@ -6,6 +6,7 @@ from ._api.extra.beyond import check, is_tracing
 from ._api.extra.einsum import einsum
 from ._api.extra.padding import pad
 from ._api.extra.scatter import bincount, index_add, index_set
+from ._api.extra.windows import dynamic_slice, dynamic_update_slice
 from ._array.arithmetic import unary
 from ._array.array import Array
 from ._array.tracing import from_native
@@ -18,7 +19,19 @@ from ._core.names import publish
 from ._core.ops import Elementwise
 from ._portable.compiling import compiled_from, pieces
 
-__all__ = ["bincount", "check", "einsum", "erf", "erfc", "index_add", "index_set", "is_tracing", "pad"]
+__all__ = [
+    "bincount",
+    "check",
+    "dynamic_slice",
+    "dynamic_update_slice",
+    "einsum",
+    "erf",
+    "erfc",
+    "index_add",
+    "index_set",
+    "is_tracing",
+    "pad",
+]
 
 # NumPy has no error functions. Large arrays go through in blocks of this size, so that one kernel serves every shape.
 _BLOCK = 1 << 14

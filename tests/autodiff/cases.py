@@ -265,6 +265,8 @@ CASES = {
     },
     "extra.index_add": case(lambda x, y: extra.index_add(x, ints([2, 0, 2], x), y, axis=1), (2, 3), (3,)),
     "extra.index_set": case(lambda x, y: extra.index_set(x, ints([2, 0], x), y, axis=1), (2, 3), (2, 2)),
+    "extra.dynamic_slice": case(lambda x: extra.dynamic_slice(x, (ints(1, x), 0), (2, 2)), (4, 3)),
+    "extra.dynamic_update_slice": case(lambda x, y: extra.dynamic_update_slice(x, y, (ints(1, x), 0)), (4, 3), (2, 2)),
     "extra.bincount": case(lambda w: extra.bincount(ints([1, 3, 1], w), w, length=4), (3,)),
     # Products
     **{
@@ -343,6 +345,7 @@ WITHOUT_GRADIENT = """
     __array_namespace_info__ broadcast_shapes can_cast finfo iinfo isdtype result_type
     default_device strictness synchronize to_native to_numpy extra.is_tracing
     custom_vjp grad jacobian jit stop_gradient value_and_grad vjp
+    cond fori_loop scan while_loop
 """
 
 

@@ -34,7 +34,8 @@ class Slot:
     """
 
     __slots__ = (
-        "value", "shape", "ndim", "trace", "root", "clock", "seen", "parent", "op", "params", "outside", "__weakref__"
+        "value", "shape", "ndim", "trace", "root", "clock", "seen", "parent", "op", "params", "outside", "scope",
+        "__weakref__",
     )  # fmt: skip
 
     def __init__(self, value: Value, trace: Trace) -> None:
@@ -45,6 +46,7 @@ class Slot:
         self.op: Op | None = None
         self.params: tuple[Any, ...] = ()
         self.outside = False
+        self.scope: object = None  # the innermost body of a loop or branch that has made or met it
 
     def current(self) -> Value:
         if self.seen != (self.root or self).clock:

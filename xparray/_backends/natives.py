@@ -11,7 +11,7 @@ import numpy as np
 
 from .._core.backend import Native
 from .._core.ops import OPS, Elementwise
-from .._core.shapes import Shape, as_slice
+from .._core.shapes import Shape, as_slice, window
 from .corrections import CorrectedNatives
 from .fourier import FourierNatives
 from .linalg import LinalgNatives
@@ -146,6 +146,13 @@ class Natives(CorrectedNatives, FourierNatives, LinalgNatives, OrderingNatives):
 
     def scatter_add(self, x: Native, value: Native, *indices: Native) -> Native:
         return self.scatter_add_into(x.copy(), value, *indices)
+
+    def dynamic_slice(self, x: Native, *arguments: Any) -> Native:
+        *starts, sizes = arguments
+        return x[(*map(as_slice, window("dynamic_slice", x.shape, starts, sizes)), ...)].copy()
+
+    def dynamic_update_slice(self, x: Native, update: Native, *starts: Native) -> Native:
+        return self.slice_set(x, update, window("dynamic_update_slice", x.shape, starts, update.shape))
 
     def check(self, condition: Native, message: str) -> Native:
         holds = condition.all()

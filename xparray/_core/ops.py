@@ -26,6 +26,7 @@ class Family(Enum):
     PIECEWISE = auto()  # one operand or another, by position
     GATHER = auto()
     SCATTER = auto()
+    WINDOW = auto()  # a block of fixed size, at a position that values decide
     REDUCTION = auto()
     CUMULATIVE = auto()
     CONTRACTION = auto()
@@ -36,12 +37,13 @@ class Family(Enum):
     TRANSFER = auto()
     CHECK = auto()  # run only for the error that it may raise
     CALL = auto()  # runs its first parameter, a function from values to values, which a graph holds as a region
+    CONTROL = auto()  # runs the regions among its parameters as often as values decide; see `_tracing.control`
     PART = auto()  # in a graph, one result of an op that has several
     COMPOSITE = auto()
 
 
 # Ops of these families exist only in traces, and are not listed in `OPS`.
-_WITHOUT_NATIVE = (Family.LEAF, Family.CALL, Family.PART)
+_WITHOUT_NATIVE = (Family.LEAF, Family.CALL, Family.CONTROL, Family.PART)
 
 
 @cache
@@ -136,6 +138,20 @@ class Elementwise(Op):
         self.pairs = {
             a: {b: self.results[common] for b, common in PROMOTED[a].items() if b in self.results} for a in self.results
         }
+
+
+class Control(Op):
+    """A loop or a branch. It has a tuple of results, and is kept if one of its regions has effects.
+
+    ``likes(*params)`` gives a value with the shape, dtype and device of each result. ``run(apply, operands, *params)``
+    gives the results by a host loop, which reads predicates and hands every other op to `apply`.
+    """
+
+    __slots__ = ("likes", "run")
+
+    def __init__(self, name: str, params: str, likes: Callable[..., Any], run: Callable[..., Any]) -> None:
+        super().__init__(name, Family.CONTROL, params)
+        self.likes, self.run = likes, run
 
 
 class Composite(Op):

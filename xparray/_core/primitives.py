@@ -144,6 +144,10 @@ SLICE_SET = Op("slice_set", Family.PIECEWISE, "selected", same)  # (x, value of 
 GATHER = Op("gather", Family.GATHER, "", shape_rules.gather, raises=dtypes.ANY)
 SCATTER_SET = Op("scatter_set", Family.SCATTER, "", same, raises=dtypes.ANY)
 SCATTER_ADD = Op("scatter_add", Family.SCATTER, "", same, raises=dtypes.ANY)
+# (x, *starts) and (x, update, *starts), with a 0-d int64 start for each axis. IndexError is raised unless the whole
+# window is inside `x`, which a negative start is not.
+DYNAMIC_SLICE = Op("dynamic_slice", Family.WINDOW, "sizes", lambda *arguments: arguments[-1], raises=dtypes.ANY)
+DYNAMIC_UPDATE_SLICE = Op("dynamic_update_slice", Family.WINDOW, "", same, raises=dtypes.ANY)
 
 SUM = Op("sum", Family.REDUCTION, "axes keepdims", reduced, NUMERIC)
 PROD = Op("prod", Family.REDUCTION, "axes keepdims", reduced, NUMERIC)

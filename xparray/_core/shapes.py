@@ -145,3 +145,14 @@ def as_slice(selected: range) -> slice:
     if not selected:
         return slice(0, 0)
     return slice(selected.start, None if selected.stop < 0 else selected.stop, selected.step)
+
+
+def window(function: str, shape: Shape, starts: Sequence[Any], sizes: Shape) -> tuple[range, ...]:
+    """The positions along each axis of a block that must lie inside `shape`."""
+    first = tuple(map(int, starts))
+    if any(not 0 <= start <= whole - size for start, size, whole in zip(first, sizes, shape)):
+        raise IndexError(
+            f"{function}: a window of shape {sizes} at {first} is out of bounds for shape {shape}.\n"
+            "Bring the starts into range first, with xp.clip."
+        )
+    return tuple(range(start, start + size) for start, size in zip(first, sizes))

@@ -10,7 +10,7 @@ from typing import Any
 from .backend import Native
 from .devices import Device
 from .dtypes import DType
-from .ops import Elementwise, Family, Op
+from .ops import Control, Elementwise, Family, Op
 from .promotion import Number
 from .shapes import Shape
 
@@ -30,6 +30,8 @@ class Interpreter:
         """The value of the op's result, or a tuple of them. No operand belongs to a higher level."""
         if op.family is Family.CALL:
             return params[0](*args)
+        if type(op) is Control:
+            return op.run(self.process, args, *params)
         if type(op) is Elementwise and len(args) > 1 and any(type(arg) is Concrete for arg in args):
             natives = [arg.number if type(arg) is Scalar else arg.read(op.name, True) for arg in args]
         else:
@@ -69,6 +71,15 @@ class Value:
         `keeps_magnitude` is True where the reader could go on computing with the number, and so cut a gradient.
         """
         raise NotImplementedError
+
+
+class Like(Value):
+    """The shape, dtype and device of a value, with no contents."""
+
+    __slots__ = ()
+
+    def __init__(self, shape: Shape, dtype: DType, device: Device) -> None:
+        self.shape, self.dtype, self.device = shape, dtype, device
 
 
 class Concrete(Value):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from operator import attrgetter
 from typing import Any
 
@@ -12,7 +13,7 @@ from .._array.tracing import escaped
 from .._core.backend import Native
 from .._core.devices import Device
 from .._core.dtypes import DType, bool_
-from .._core.ops import Family, Op
+from .._core.ops import Control, Family, Op
 from .._core.shapes import Shape
 from .._core.values import EAGER, Concrete, Scalar, Value, bind
 
@@ -20,6 +21,7 @@ INPUT = Op("input", Family.LEAF)
 LITERAL = Op("literal", Family.LEAF, "number")
 CONSTANT = Op("constant", Family.LEAF)  # the node's `data` holds the native array
 PART = Op("part", Family.PART, "position")
+_HOLD_REGIONS = (Family.CALL, Family.CONTROL)
 
 # Like `bind`: takes an op, its operands, its parameters and the result's device.
 Apply = Callable[[Op, tuple[Any, ...], tuple[Any, ...], Device], Any]
@@ -77,7 +79,7 @@ class Graph:
 
     def add(self, op: Op, args: tuple[Node, ...], params: Any, shape: Shape, dtype: DType, device: Device) -> Node:
         # Without operands, parameters are numbers, and -0.0 must not be taken for 0.0.
-        key = (op, args, params if args or op.family is Family.CALL else repr(tuple(params)), dtype, device)
+        key = (op, args, params if args or op.family in _HOLD_REGIONS else repr(tuple(params)), dtype, device)
         node = self._nodes.get(key)
         if node is None:
             node = self._nodes[key] = Node(self, op, args, params, shape, dtype, device)
@@ -85,9 +87,10 @@ class Graph:
 
     def apply(self, op: Op, args: tuple[Node, ...], params: tuple[Any, ...], device: Device) -> Any:
         """Add a node whose type the op's rule gives. Gives it, or a tuple of its parts."""
-        if op.family is Family.CALL:
-            region = params[0]
-            types, may_raise = [(each.shape, each.dtype, each.device) for each in region.outputs], bool(region.effects)
+        if op.family in _HOLD_REGIONS:
+            likes = op.likes(*params) if type(op) is Control else params[0].outputs
+            types = [(each.shape, each.dtype, each.device) for each in likes]
+            may_raise = any(each.effects for each in params if type(each) is Region)
         else:
             shape, dtype = op.result_shape(*[arg.shape for arg in args], *params), op.result_dtype(args, params)
             may_raise = op.may_raise(args)
@@ -125,16 +128,21 @@ class Graph:
 
 @dataclass(eq=False)
 class Region:
-    """A function as a graph that refers to nothing outside itself. An op of the `CALL` family holds one."""
+    """A function as a graph that refers to nothing outside itself. Calls, loops and branches hold them."""
 
     inputs: list[Node]
     outputs: list[Node]
     effects: list[Node]
 
+    @cached_property
+    def nodes(self) -> list[Node]:
+        """Its live nodes, operands first."""
+        return ancestors([*self.outputs, *self.effects])
+
     def __call__(self, *operands: Value, apply: Apply = bind) -> tuple[Value, ...]:
         """Apply its ops again, to `operands`."""
         known: dict[Node, Any] = dict(zip(self.inputs, operands, strict=True))
-        for node in ancestors([*self.outputs, *self.effects]):
+        for node in self.nodes:
             if node not in known:
                 known[node] = _repeated(node, known, apply)
         return tuple(known[node] for node in self.outputs)
@@ -179,6 +187,8 @@ def _evaluated(result: Node) -> Value:
     for node in ancestors([result], stop_at_data=True):
         if node.data is not None or node.op is INPUT:
             source = node.graph.captures.get(node, node)
+            if source is not node:
+                node.graph.read_constants.add(node)
             known[node] = Concrete(source.read(node.op.name, True), node.dtype, node.device)
         else:
             known[node] = _repeated(node, known, flattening(EAGER.process))

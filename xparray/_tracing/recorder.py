@@ -9,7 +9,8 @@ from .._array.tracing import escaped
 from .._core.devices import Device
 from .._core.ops import Family, Op
 from .._core.values import EAGER, Concrete, Interpreter, Scalar, Value, bind, this_thread
-from .graph import Graph, Node, Region
+from .boundary import current_boundary
+from .graph import Graph, Node, Region, ancestors
 from .stack import run_under
 from .trace import Trace
 
@@ -32,10 +33,15 @@ class Recorder(Interpreter):
         if not self.is_nested:
             raise escaped()
         if value not in self._captured:
-            node = self._captured[value] = self.graph.input(value.shape, value.dtype, value.device)
-            node.needs_input = type(value) is not Node or value.needs_input
-            self.graph.captures[node] = value
+            self._captured[value] = self.new_capture(value)
         return self._captured[value]
+
+    def new_capture(self, value: Value) -> Node:
+        """A new input that stands for a value from outside the graph."""
+        node = self.graph.input(value.shape, value.dtype, value.device)
+        node.needs_input = value.needs_input if type(value) is Node else type(value) not in (Concrete, Scalar)
+        self.graph.captures[node] = value
+        return node
 
     def process(self, op: Op, args: tuple[Value, ...], params: tuple[Any, ...], device: Device) -> Any:
         if op.family is Family.CALL and type(params[0]) is not Region:
@@ -49,6 +55,26 @@ class Recorder(Interpreter):
                 "Keep the shape fixed, for example with xp.where(mask, x, fill), or do this outside the function."
             )
         return EAGER.process(op, nodes, params, device)
+
+
+def record(function: Callable[..., Sequence[Value]], likes: Sequence[Value]) -> tuple[Region, list[Value]]:
+    """A pure function of values as a region, and the outer values that it used, which are the region's last inputs.
+
+    The function is called once, on values like `likes`, with a trace open so that it can use arrays. An interpreter
+    that is to see its ops must be made inside it, since older ones are below its recorder.
+    """
+    boundary = current_boundary(None)
+    trace = this_thread.trace or (Trace() if boundary is None else boundary.trace)
+    recorder = Recorder(is_nested=True)
+    graph = recorder.graph
+    inputs = [graph.input(like.shape, like.dtype, like.device) for like in likes]
+    try:
+        outputs = [recorder.node(value) for value in run_under(trace, recorder, lambda: function(*inputs))]
+        live = set(ancestors([*outputs, *graph.effects]))
+        captures = {node: value for node, value in graph.captures.items() if node in live}
+    finally:
+        graph.close()
+    return Region([*inputs, *captures], outputs, graph.effects), list(captures.values())
 
 
 def _call_as_region(op: Op, args: tuple[Value, ...], params: tuple[Any, ...], device: Device) -> tuple[Value, ...]:

@@ -39,6 +39,7 @@ class Trace:
     def __init__(self, recorder: Any = None, snapshot: bool = False) -> None:
         self.recorder, self.snapshot = recorder, snapshot
         self.watch: Any = None  # where `jit` keeps the attributes of `tree.Watched` objects
+        self.scope: Any = None  # the body of a loop or branch that is being recorded; see `_tracing.scopes`
         self.outside: dict[int, tuple[Array, Slot]] = {}
         # By `id`, outside arrays that already have a slot because they are arguments.
         self.aliases: dict[int, Slot] = {}
@@ -59,11 +60,17 @@ class Trace:
         self._constants.clear()
 
     def slot(self, array: Array) -> Slot:
+        slot = array._data
+        if type(slot) is not Slot or slot.trace is not self:
+            slot = self._outside_slot(array)
+        if slot.scope is not self.scope and self.scope is not None:
+            self.scope.enter(slot)
+        return slot
+
+    def _outside_slot(self, array: Array) -> Slot:
         data = array._data
         if type(data) is Slot:
-            if data.trace is not self:
-                raise escaped()
-            return data
+            raise escaped()
         known = self.outside.get(id(array))
         if known is not None:
             return known[1]
@@ -85,6 +92,7 @@ class Trace:
         """A new array, with memory of its own, that holds `value`."""
         array = _new(Array)
         array._data, array._dtype, array._device = Slot(value, self), value.dtype, value.device
+        array._data.scope = self.scope
         for before in self._noting_new:
             before[array._data] = value, 0, 0
         if self.recorder is None and type(value) in _KNOWN:
@@ -146,6 +154,10 @@ class Trace:
                     "Write to the input itself, or copy first: xp.asarray(x, copy=True)."
                 )
             slot = slot.parent
+        self.store(root, updates)
+
+    def store(self, root: Slot, updates: Sequence[tuple[Slot, Value]]) -> None:
+        """Give new values to slots that share the memory of `root`. The others that do go stale."""
         for before in self._savepoints:
             for slot in (root, *dict(updates)):
                 before.setdefault(slot, (slot.value, slot.seen, slot.clock))

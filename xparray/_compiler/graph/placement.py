@@ -10,6 +10,7 @@ from ..target import Costs, Targets
 _LIBRARY_FAMILIES = {
     Family.COMPONENT: "complex numbers run natively",
     Family.SCATTER: "values decide where it writes",
+    Family.WINDOW: "values decide where it lies",
     Family.CONTRACTION: "BLAS is faster",
     Family.FACTORISATION: "decompositions are library calls",
     Family.FOURIER: "FFTs are library calls",

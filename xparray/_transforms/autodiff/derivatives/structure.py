@@ -89,6 +89,24 @@ def _scatter_set(g: Array, step: Step) -> list[Array | None]:
     return [g, to_value]
 
 
+@rule(primitives.DYNAMIC_SLICE, rearranges=True)
+def _dynamic_slice(g: Array, step: Step, sizes: Shape) -> list[Array | Scattered]:
+    # As a scatter it touches only the window, however large the array. Trailing axes that are whole need no index.
+    count = max((axis + 1 for axis, whole in enumerate(step.shapes[0]) if sizes[axis] != whole), default=0)
+    starts = step.operands_from(1)[:count]
+    indices = [start + iota(sizes[axis], g._device, axis, count) for axis, start in enumerate(starts)]
+    return [Scattered(g, indices) if indices else g]
+
+
+@rule(primitives.DYNAMIC_UPDATE_SLICE, rearranges=True)
+def _dynamic_update_slice(g: Array, step: Step) -> list[Array | None]:
+    sizes, starts = step.shapes[1], step.operands_from(2)
+    return [
+        apply_many(primitives.DYNAMIC_UPDATE_SLICE, (g, _zeros(sizes, g), *starts)) if step.wants(0) else None,
+        apply_many(primitives.DYNAMIC_SLICE, (g, *starts), sizes) if step.wants(1) else None,
+    ]
+
+
 def _sort(x: Array, axis: int, descending: bool, stable: bool) -> Array:
     return take_along_axis(x, argsort(x, axis=axis, descending=descending, stable=stable), axis=axis)
 

@@ -1,0 +1,1 @@
+"""Loops, branches and `remat`: the public functions, and their reverse rules."""
