@@ -253,6 +253,21 @@ def test_pandas():
         xp.asarray(pd.Series(["a"]))
 
 
+def test_pandas_invents_no_numbers():
+    pd = pytest.importorskip("pandas")
+    large = pd.Series([2**53 + 1, None], dtype="Int64")
+    others = [pd.Series([1, None], dtype=each) for each in ("UInt8", "Float64", "float64", "category", "object")]
+    for gappy in (large, large.array, pd.Index(large), large.to_frame(), [large], *others):
+        for dtype in (xp.int64, xp.bool):
+            with pytest.raises(ValueError, match="missing values"):
+                xp.asarray(gappy, dtype=dtype)
+    with pytest.raises(ValueError, match="missing values"):
+        xp.asarray(large)
+    assert_holds(xp.asarray(large, dtype=xp.float64), np.float64([2**53, np.nan]))
+    assert_holds(xp.asarray(pd.Series([1, None], dtype="Int64")), np.float64([1, np.nan]))
+    assert_holds(xp.asarray(pd.DataFrame({"a": [2**53 + 1], "b": [2.0]}), dtype=xp.int64), np.int64([[2**53 + 1, 2]]))
+
+
 def test_torch():
     torch = pytest.importorskip("torch")
     tensor = torch.tensor(CLEAN)
@@ -264,9 +279,14 @@ def test_torch():
         with pytest.raises(TypeError, match=name):
             xp.asarray(torch.ones(1, dtype=getattr(torch, name)))
     weights = torch.ones(2, requires_grad=True)
-    assert_holds(xp.asarray([weights, weights * 2]), np.float32([[1, 1], [2, 2]]))
-    with pytest.raises(ValueError, match="read-only"):
+    with pytest.warns(UserWarning, match="requires gradients") as caught:
+        assert_holds(xp.asarray([weights, weights * 2]), np.float32([[1, 1], [2, 2]]))
+    assert caught[0].filename == __file__
+    with torch.no_grad(), pytest.raises(ValueError, match="read-only"):
         xp.asarray(weights)[0] = 0.0
+    with pytest.raises(BufferError, match="detach"):
+        xp.from_dlpack(weights)
+    assert_holds(xp.asarray(weights.detach()), np.float32([1, 1]))
 
 
 def test_jax():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import warnings
 from collections import UserList, deque
 from itertools import chain
 from typing import Any
@@ -12,6 +13,7 @@ import numpy as np
 from .._core.backend import HostArray
 from .._core.dtypes import FROM_NUMPY, DType
 from .._core.shapes import MAX_DIMENSIONS
+from .._core.strictness import caller_stacklevel
 
 SEQUENCES = (list, tuple, deque, UserList)
 _NUMBERS = {bool, int, float, complex}
@@ -78,6 +80,12 @@ def _failed_cast(function: str, dtype: DType, error: Exception) -> Exception:
 
 
 def _from_torch(tensor: Any, dtype: DType | None, copy: bool | None) -> HostArray:
+    if tensor.requires_grad and sys.modules["torch"].is_grad_enabled():
+        warnings.warn(
+            "asarray: the tensor requires gradients, and none will flow back to it from this array.\n"
+            "If that is meant, pass tensor.detach().",
+            stacklevel=caller_stacklevel(),
+        )
     if tensor.is_conj() or tensor.is_neg():
         if copy is False:
             raise needs_copy("asarray", "a lazily conjugated or negated tensor")
@@ -95,6 +103,24 @@ def _from_torch(tensor: Any, dtype: DType | None, copy: bool | None) -> HostArra
         raise TypeError(f"asarray: this tensor has no plain elements to read ({error}).") from None
     if tensor.requires_grad:
         host.flags.writeable = False  # a write that PyTorch did not see would corrupt its gradients
+    return host
+
+
+def _from_table(table: Any, host: HostArray, dtype: DType | None) -> HostArray:
+    """Mend `host`, NumPy's reading of a column or table, in which a missing value or one column makes all floats."""
+    tests = [getattr(table, name) for name in ("isna", "isnull", "is_null") if hasattr(table, name)]
+    if not tests or (dtype is not None and dtype._kind in "fc"):
+        return host
+    is_integral = getattr(getattr(table, "dtype", None), "kind", None) in ("i", "u")
+    is_exact = dtype is not None or (is_integral and host.dtype.kind == "f" and np.any(np.abs(host) >= 2**53))
+    if is_exact and np.any(np.asarray(tests[0]())):
+        holder = "no dtype can hold beside such large integers" if dtype is None else f"{dtype._name} cannot hold"
+        raise ValueError(
+            f"asarray: the {type(table).__name__} has missing values, which {holder}.\n"
+            "Fill them, as with x.fillna(value), or pass dtype=xp.float64 to get NaN."
+        )
+    if dtype is not None and host.dtype.kind == "f" and hasattr(table, "columns"):
+        return np.asarray(table.to_numpy(dtype=dtype._numpy))  # column by column, so that no integer is rounded
     return host
 
 
@@ -125,7 +151,7 @@ def host_view(obj: Any, dtype: DType | None, copy: bool | None) -> HostArray:
     if host.dtype.kind == "O" and not host.ndim and host[()] is obj and not hasattr(obj, "__float__"):
         remedy = "Call its toarray() first." if hasattr(obj, "toarray") else "Give a list, an array or a number."
         raise TypeError(f"asarray: an object of type {type(obj).__name__} is not array data.\n{remedy}")
-    return host
+    return _from_table(obj, host, dtype) if host.dtype.kind in "fO" and copy is not False else host
 
 
 def dtype_of(function: str, host: HostArray) -> DType:

@@ -103,8 +103,9 @@ def norm(x: Array, p: float, dim: int) -> Array:
         return xp.max(sizes, axis=dim, keepdims=True)
     scale = _largest(sizes, dim)
     is_zero = scale == 0.0
-    sizes = sizes / xp.where(is_zero, 1.0, scale)
-    total = xp.where(is_zero, 1.0, xp.sum(xp.square(sizes) if p == 2 else sizes**p, axis=dim, keepdims=True))
+    unit = xp.where(is_zero | (scale == math.inf), 1.0, scale)
+    powers = xp.square(x / unit) if p == 2 else (sizes / unit) ** p
+    total = xp.where(is_zero, 1.0, xp.sum(powers, axis=dim, keepdims=True))
     return scale * (xp.sqrt(total) if p == 2 else total ** (1 / p))
 
 
@@ -118,7 +119,7 @@ def _reduced(function: str, losses: Array, reduction: Reduction, weights: Array 
     if weights is None:
         return xp.sum(losses) / (losses.size or math.nan)
     total = xp.sum(weights)
-    return xp.where(total == 0.0, math.nan, xp.sum(losses) / xp.where(total == 0.0, 1.0, total))
+    return xp.sum(losses) / xp.where(total == 0.0, math.nan, total)
 
 
 def mse_loss(input: Array, target: Array, *, reduction: Reduction = "mean") -> Array:
@@ -152,7 +153,7 @@ def cross_entropy(
     ignore_index
         A label whose samples have no loss, no weight and no gradient.
     reduction
-        ``"mean"`` divides by the sum of the samples' weights, and is NaN, with a zero gradient, if that is zero.
+        ``"mean"`` divides by the sum of the samples' weights, and is NaN if that is zero.
 
     Examples
     --------

@@ -72,6 +72,7 @@ class Dropout(Module):
     """In training, zeroes each element with probability `p` and scales the others by ``1 / (1 - p)``.
 
     It draws from a generator of its own, spawned from `rng`, which checkpoints save. It has no use for `dtype`.
+    Copies of it get streams of their own when they are put into one model.
     """
 
     def __init__(
@@ -117,7 +118,9 @@ class LayerNorm(Module):
         axes = tuple(range(-len(self.normalized_shape), 0))
         if checks.real("LayerNorm", "input", input).shape[axes[0] :] != self.normalized_shape:
             raise ValueError(f"LayerNorm: the input's shape must end in {self.normalized_shape}, got {input.shape}.")
-        centered = input - xp.mean(input, axis=axes, keepdims=True)
+        # The mean of values with a large common offset is rounded by more than they differ, so that goes first.
+        shifted = input - xp.stop_gradient(input[(..., *[slice(1)] * len(axes))])
+        centered = shifted - xp.mean(shifted, axis=axes, keepdims=True)
         y = centered * (1.0 / xp.sqrt(xp.mean(xp.square(centered), axis=axes, keepdims=True) + self.eps))
         if self.weight is not None:
             y = y * self.weight
@@ -196,7 +199,10 @@ class Sequential(Module):
 
     def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice):
-            return Sequential({name: getattr(self, name) for name in self._order[index]})
+            part, names = Sequential(), self._order[index]
+            # Filled directly, so that taking a slice cannot change a layer's stream.
+            vars(part).update({name: getattr(self, name) for name in names}, _order=names)
+            return part
         return getattr(self, self._order[index])
 
     def __setitem__(self, index: int, layer: Callable[..., Any]) -> None:

@@ -11,6 +11,8 @@ from xparray import Array, Device, DType, tree
 from xparray._portable import checks
 from xparray.random import Generator
 
+from ._streams import separate, separating
+
 _PLAIN = frozenset({bool, int, float, str, type(None), DType, Device, type(lambda: None)})
 # Whether it trains, the names of its frozen attributes and of its buffers, and its other settings as name, value, ...
 Static = tuple[Any, ...]
@@ -33,6 +35,10 @@ def _is_module(value: object) -> bool:
 
 def _is_generator(value: object) -> bool:
     return isinstance(value, Generator)
+
+
+def _is_whole(value: object) -> bool:
+    return isinstance(value, Module | Generator)
 
 
 def dotted(path: tuple[Any, ...]) -> str:
@@ -131,6 +137,12 @@ class Module(tree.Watched):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         tree.register(cls, Module._split, cls._join)
+        if "__init__" in vars(cls):
+            cls.__init__ = separating(cls.__init__, Module)  # type: ignore[method-assign]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        separate(self, Module, [value])
 
     def _split(self) -> tuple[dict[str, Any], Static]:
         children = {}
@@ -295,9 +307,10 @@ class Module(tree.Watched):
 
     def to_device(self, device: Device | str, /) -> Self:
         """Move the module's arrays to `device`, keeping ties, and return it. Make optimizers afterwards."""
-        moved = {id(leaf): leaf.to_device(device) for leaf in tree.leaves(self) if isinstance(leaf, Array)}
+        leaves = tree.leaves(self, is_leaf=_is_generator)
+        moved = {id(leaf): leaf.to_device(device) for leaf in leaves if isinstance(leaf, Array | Generator)}
         replacements = [
-            (module, tree.map(lambda leaf: moved.get(id(leaf), leaf), module._split()[0], is_leaf=_is_module))
+            (module, tree.map(lambda leaf: moved.get(id(leaf), leaf), module._split()[0], is_leaf=_is_whole))
             for module in self.modules()
         ]
         for module, children in replacements:
@@ -317,6 +330,8 @@ def _brief(value: Any) -> str:
 def _converted(name: str, value: Any, target: Array) -> Array:
     """A copy of `value` that can be stored in `target`."""
     require_writable("load_state_dict", name, target)
+    if getattr(value, "requires_grad", False):
+        value = value.detach()  # only its values are wanted
     try:
         is_half = str(getattr(value, "dtype", "")).endswith("float16")  # the standard has neither kind
         source = (

@@ -1,13 +1,17 @@
 """Clipping of a tree of gradients by its overall norm."""
 
 import functools
+import warnings
 from typing import Any, TypeVar
 
 import xparray as xp
 from xparray import Array, tree
 from xparray._portable import checks
+from xparray._portable.slopes import root, squared_size
 from xparray.nn._module import is_floating, untrained
 from xparray.nn._row_grad import RowGrad, is_row_grad, summed
+
+from ._matching import is_inexact_number
 
 T = TypeVar("T")
 
@@ -31,18 +35,23 @@ def _factored_norm(grads: Any, params: Any) -> tuple[Array, Array]:
     for at, (leaf, owner) in enumerate(zip(leaves, owners)):
         if not isinstance(leaf, Array | RowGrad) and hasattr(leaf, "__dlpack__"):
             checks.real("global_norm", "each gradient", leaf)
+        if id(leaf) not in skipped and is_inexact_number(leaf):
+            warnings.warn(
+                "global_norm: a gradient that is a plain number is skipped.\nMake it an array: xp.asarray(x).",
+                stacklevel=3,
+            )
         if id(leaf) not in skipped and (is_floating(leaf) or is_row_grad(leaf)):
             parts[at if params is None else owner] = summed(leaf)[0] if is_row_grad(leaf) else leaf
-    sizes = [xp.abs(part) for part in parts.values() if part.size]
-    if not sizes:
+    filled = [part for part in parts.values() if part.size]
+    if not filled:
         zero = xp.zeros((), device=next((part.device for part in parts.values()), None))
         return zero + 1.0, zero
-    largest = functools.reduce(xp.maximum, [xp.max(xp.stop_gradient(size)) for size in sizes])
+    largest = functools.reduce(xp.maximum, [xp.max(xp.abs(xp.stop_gradient(part))) for part in filled])
     # The bounds keep the scale and its inverse normal numbers.
     bound = 2.0 ** (600 if largest.dtype == xp.float64 else 100)
     scale = xp.where(xp.isfinite(largest), xp.clip(largest, 1 / bound, bound), bound)
-    squares = [xp.sum(xp.square(size * (1.0 / scale))) for size in sizes]
-    return scale, xp.sqrt(functools.reduce(xp.add, squares))
+    squares = [xp.sum(squared_size(part * (1.0 / scale))) for part in filled]
+    return scale, root(functools.reduce(xp.add, squares))
 
 
 def clip_by_global_norm(grads: T, max_norm: Array | float, params: Any = None) -> T:

@@ -1,5 +1,7 @@
 """Finds the parameters in a tree, and pairs them with their gradients. Nothing here changes anything."""
 
+import numbers
+import warnings
 from typing import Any
 
 from xparray import Array, tree
@@ -31,6 +33,10 @@ def refuse_groups(function: str, params: Any) -> None:
             )
 
 
+def is_inexact_number(leaf: object) -> bool:
+    return isinstance(leaf, numbers.Complex) and not isinstance(leaf, numbers.Integral)
+
+
 class Parameters:
     """The floating arrays of a tree that are not buffers. A tied one counts once, under the least of its names."""
 
@@ -46,6 +52,15 @@ class Parameters:
                 checks.real(function, label(name), leaf)
         self.places = {min(names): names for names in sorted(places.values(), key=min)}
         self.arrays: dict[str, Array] = {name: self.leaves[name] for name in self.places}
+
+    def warn_of_numbers(self) -> None:
+        skipped = [n for n, leaf in self.leaves.items() if is_inexact_number(leaf) and id(leaf) not in self.untrained]
+        if skipped:
+            warnings.warn(
+                f"{self.function}: the parameters {skipped} are plain numbers, which cannot be updated in place, and "
+                "are skipped.\nMake each an array, xp.asarray(x), or keep it out of the parameters.",
+                stacklevel=5,
+            )
 
     def gradients(self, grads: Any) -> dict[str, Array | RowGrad]:
         """The checked gradient of each parameter that has one and is not frozen."""

@@ -138,11 +138,13 @@ class Optimizer(tree.Watched):
     def _allocate(self, params: Any, lr: Array | float, loss_scale: Array | float | None) -> None:
         function = type(self).__name__
         refuse_groups(function, params)
-        arrays = Parameters(function, params).arrays
+        found = Parameters(function, params)
+        arrays = found.arrays
         devices = {array.device for array in arrays.values()}
         if len(devices) != 1:
             problem = f"is on several devices, {sorted(map(str, devices))}" if devices else "holds no floating array"
             raise ValueError(f"{function}: params {problem}.\nGive a module or a tree of arrays that is on one device.")
+        found.warn_of_numbers()
         device = devices.pop()
         self._names, self._made_for = tuple(arrays), params
         self.steps = xp.zeros((), dtype=xp.int64, device=device)

@@ -18,7 +18,10 @@ def _flushed(moment: Array) -> Array:
     The limit leaves room for the products with the learning rate.
     """
     limits = xp.finfo(moment.dtype)
-    return xp.where(xp.abs(moment) < limits.smallest_normal / limits.eps, 0.0, moment)
+    tiny = xp.abs(moment) < limits.smallest_normal / limits.eps
+    if not xp.extra.is_tracing():
+        return xp.where(tiny, 0.0, moment)
+    return moment - xp.stop_gradient(xp.where(tiny, moment, 0.0))  # the same, and keeps the derivative at 0
 
 
 def _average_square(average: Array, grad: Array, decay: float) -> Array:
@@ -151,7 +154,8 @@ class RMSprop(Optimizer):
         variance = state["square_avg"] = _average_square(state["square_avg"], grad, self.alpha)
         if self.centered:
             mean = state["grad_avg"] = _flushed(self.mean_alpha * state["grad_avg"] + (1 - self.mean_alpha) * grad)
-            variance = xp.maximum(variance - mean * mean, 0.0)
+            variance = variance - mean * mean
+            variance = xp.where(variance <= 0.0, 0.0, variance)  # unlike maximum, this shields the root's pole
         change = grad / (xp.sqrt(variance + self.eps) if self.eps_inside_root else xp.sqrt(variance) + self.eps)
         if self.momentum:
             change = state["momentum_buffer"] = _flushed(self.momentum * state["momentum_buffer"] + change)

@@ -8,6 +8,7 @@ import numbers
 import operator
 import secrets
 import threading
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, final
 
@@ -25,6 +26,8 @@ Sampler: TypeAlias = Callable[..., Array]
 # Large draws are filled in pieces of these sizes, so that a new size compiles nothing.
 _PIECES = 2**20, 2**16, 2**14
 _advancing = threading.Lock()
+# The generators that were copied or unpickled, and so may repeat another's stream by accident. `nn` looks for them.
+COPIES: weakref.WeakSet[Generator] = weakref.WeakSet()
 
 
 def _integer(function: str, name: str, value: Any) -> int:
@@ -85,6 +88,10 @@ class Generator:
     def __repr__(self) -> str:
         return f"Generator(key={self.key!r}, counter={self.counter!r})"
 
+    def __setstate__(self, state: dict[str, Array]) -> None:
+        vars(self).update(state)
+        COPIES.add(self)
+
     @property
     def device(self) -> Device:
         """The device on which numbers are drawn."""
@@ -94,7 +101,10 @@ class Generator:
         """A generator on `device` that continues this one's stream, or this one if it is already there."""
         if Device(device) == self.device:
             return self
-        return Generator(self.key.to_device(device), self.counter.to_device(device))
+        moved = Generator(self.key.to_device(device), self.counter.to_device(device))
+        if self in COPIES:
+            COPIES.add(moved)
+        return moved
 
     def _advance(self, count: int) -> Array:
         with _advancing:

@@ -41,12 +41,6 @@ def along(x: Array, axis: int, start: int, length: int) -> Array:
     return x[(*[slice(None)] * axis, slice(start, start + length), ...)]
 
 
-def root(squares: Array) -> Array:
-    """The square root, with gradient 0 rather than NaN at 0."""
-    zero = squares == 0
-    return xp.where(zero, 0.0, xp.sqrt(xp.where(zero, 1.0, squares)))
-
-
 def largest(sizes: Array, axis: int | tuple[int, ...] | None) -> Array:
     """The maximum of values that are not negative; 0 if there are none."""
     return xp.max(sizes, axis=axis) if sizes.size else xp.sum(sizes, axis=axis)

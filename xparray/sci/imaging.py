@@ -9,8 +9,9 @@ from xparray import Array, DType, extra
 from xparray._portable import checks
 from xparray._portable.checks import Parameter
 from xparray._portable.compiling import Kernel
+from xparray._portable.slopes import root
 
-from ._kernels import along, by_rows, ratio, root
+from ._kernels import along, by_rows, ratio
 
 __all__ = ["flat_field", "gaussian_heatmap", "image_gradient", "normalize", "offset_map"]
 

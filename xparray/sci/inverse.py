@@ -8,8 +8,9 @@ from xparray import Array, extra
 from xparray._portable import checks
 from xparray._portable.checks import Parameter, Progress
 from xparray._portable.compiling import Kernel
+from xparray._portable.slopes import root, squared_size
 
-from ._kernels import ratio, root, unit_of
+from ._kernels import ratio, unit_of
 
 __all__ = ["LandweberResult", "landweber"]
 
@@ -39,9 +40,8 @@ def _conjugate(x: Array) -> Array:
 
 @Kernel
 def _norm(x: Array, weights: Array | None) -> Array:
-    sizes = xp.abs(x)
-    unit = unit_of(sizes, None)
-    return unit * root(xp.sum(_weighted(xp.square(sizes / unit), weights)))
+    unit = unit_of(xp.abs(x), None)
+    return unit * root(xp.sum(_weighted(squared_size(x / unit), weights)))
 
 
 @Kernel

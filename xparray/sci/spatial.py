@@ -8,8 +8,9 @@ from xparray import Array, extra
 from xparray._portable import checks
 from xparray._portable.checks import Parameter, Progress
 from xparray._portable.compiling import Kernel
+from xparray._portable.slopes import root
 
-from ._kernels import by_rows, even_blocks, largest, ratio, root, unit_of
+from ._kernels import by_rows, even_blocks, largest, unit_of
 
 __all__ = ["Neighbors", "cdist", "haversine", "nearest", "rbf_kernel", "weighted_l2"]
 
@@ -30,20 +31,29 @@ def _squared_length(x: Array) -> Array:
     return xp.sum(x * x, axis=-1)
 
 
-def _minkowski(sizes: Array, p: Array) -> Array:
-    unit = unit_of(sizes, -1)
+def _minkowski(offsets: Array, p: Array) -> Array:
+    unit = unit_of(xp.abs(offsets), -1)
+    scaled = offsets / unit[..., None]
 
     def power(x: Array, exponent: Array) -> Array:
         return xp.where(x == 0, 0.0, xp.where(x == 0, 1.0, x) ** exponent)
 
-    return unit * power(xp.sum(power(sizes / unit[..., None], p), axis=-1), 1 / p)
+    # Of all orders, only 2 has a second derivative at 0 that is neither 0 nor infinite.
+    terms = xp.where((scaled == 0) & (p == 2), scaled * scaled, power(xp.abs(scaled), p))
+    return unit * power(xp.sum(terms, axis=-1), 1 / p)
+
+
+def _direction(x: Array) -> Array:
+    """NaN for a row of zeros."""
+    x = x / unit_of(xp.abs(x), -1)[..., None]
+    squares = _squared_length(x)
+    return x / xp.sqrt(xp.where(squares == 0, xp.nan, squares))[..., None]
 
 
 def _cosine(a: Array, b: Array) -> Array:
     """Half the squared distance between the directions, which unlike ``1 - cos`` is accurate for small angles."""
-    length_a, length_b = (root(_squared_length(x))[..., None] for x in (a, b))
-    distance = 0.5 * _squared_length(ratio(a, length_a, 0.0) - ratio(b, length_b, 0.0))
-    return xp.where((length_a[..., 0] == 0) | (length_b[..., 0] == 0), xp.nan, distance)
+    distance = 0.5 * _squared_length(_direction(a) - _direction(b))
+    return distance if a.shape[-1] else distance + xp.nan
 
 
 @Kernel
@@ -72,7 +82,7 @@ def _measure(a: Array, b: Array, metric: _Metric) -> Array:
         case "cosine":
             return _cosine(a, b)
     assert metric.p is not None
-    return _minkowski(xp.abs(a - b), metric.p)
+    return _minkowski(a - b, metric.p)
 
 
 def _point_sets(function: str, **sets: Array) -> list[Array]:

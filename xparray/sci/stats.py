@@ -9,8 +9,9 @@ from xparray import Array, random
 from xparray._portable import checks
 from xparray._portable.checks import Parameter
 from xparray._portable.compiling import Kernel
+from xparray._portable.slopes import root
 
-from ._kernels import ratio, root
+from ._kernels import ratio
 
 __all__ = ["jitter", "mse", "standardize"]
 
@@ -68,7 +69,8 @@ def _mse(y_true: Array, y_pred: Array, weights: Array | None, axes: tuple[int, .
     errors = xp.square(y_true - y_pred)
     if weights is None:
         return xp.sum(errors, axis=axes) / (math.prod(errors.shape[axis] for axis in axes) or math.nan)
-    return ratio(xp.sum(weights * errors, axis=axes), xp.sum(xp.broadcast_to(weights, errors.shape), axis=axes), xp.nan)
+    total = xp.sum(xp.broadcast_to(weights, errors.shape), axis=axes)
+    return xp.sum(weights * errors, axis=axes) / xp.where(total == 0, xp.nan, total)
 
 
 def mse(y_true: Array, y_pred: Array, *, sample_weight: Array | None = None, axis: Axes = None) -> Array:

@@ -1,7 +1,7 @@
 """The logistic and entropy functions.
 
 Each formula replaces awkward elements before it computes, rather than results afterwards. That keeps NumPy from
-warning, and NaN out of the gradient.
+warning. Those that have poles or a restricted domain state their derivatives, which the replacements would lose.
 """
 
 import math
@@ -9,6 +9,7 @@ from typing import Any
 
 import xparray as xp
 from xparray._portable.checks import is_complex
+from xparray._portable.slopes import with_slopes
 
 from ._calling import floating, fused_when_large, stored
 
@@ -56,9 +57,12 @@ def _logit(x: xp.Array) -> xp.Array:
     return xp.where(x == 0.0, -math.inf, xp.where(x == 1.0, math.inf, xp.where(outside, math.nan, inside)))
 
 
+_sloped_logit = with_slopes(_logit, lambda x: [1.0 / (xp.where((x < 0.0) | (x > 1.0), math.nan, x + 0.0) * (1.0 - x))])
+
+
 def logit(x: Any, /, out: xp.Array | None = None) -> xp.Array:
     """The log-odds ``log(x / (1 - x))``, the inverse of `expit`. It is NaN outside 0 to 1."""
-    return stored("logit", _logit(*floating("logit", x)), out)
+    return stored("logit", _sloped_logit(*floating("logit", x)), out)
 
 
 @fused_when_large
@@ -68,6 +72,14 @@ def _xlogy(x: xp.Array, y: xp.Array) -> xp.Array:
     log = xp.where((x == 0.0) & (undefined | (y == math.inf)), 0.0, log)
     # Adding zero turns the -0.0 of 0 * log(0.5) into 0.0.
     return x * xp.where(xp.isinf(x) & (y == 1.0), math.nan, log) + 0.0
+
+
+def _quotient(x: xp.Array, y: xp.Array) -> xp.Array:
+    """``x / y``, but 0 where both are 0: the functions are constant along ``x == 0``."""
+    return xp.where((x == 0.0) & (y == 0.0), 0.0, x / (y + 0.0))
+
+
+_sloped_xlogy = with_slopes(_xlogy, lambda x, y: [xp.log(y), _quotient(x, y)])
 
 
 def _complex_xlogy(x: xp.Array, y: xp.Array) -> xp.Array:
@@ -86,7 +98,7 @@ def xlogy(x: Any, y: Any, /, out: xp.Array | None = None) -> xp.Array:
     Array([  0., -inf], dtype=float64)
     """
     x, y = floating("xlogy", x, y, real=False)
-    return stored("xlogy", (_complex_xlogy if is_complex(x) else _xlogy)(x, y), out)
+    return stored("xlogy", (_complex_xlogy if is_complex(x) else _sloped_xlogy)(x, y), out)
 
 
 @fused_when_large
@@ -95,9 +107,12 @@ def _entr(x: xp.Array) -> xp.Array:
     return xp.where(x < 0.0, -math.inf, 0.0 - positive * xp.log(positive))
 
 
+_sloped_entr = with_slopes(_entr, lambda x: [-1.0 - xp.log(x + 0.0)])
+
+
 def entr(x: Any, /, out: xp.Array | None = None) -> xp.Array:
     """The entropy term ``-x * log(x)``: 0 at 0, and ``-inf`` for negative `x`."""
-    return stored("entr", _entr(*floating("entr", x)), out)
+    return stored("entr", _sloped_entr(*floating("entr", x)), out)
 
 
 @fused_when_large
@@ -115,6 +130,16 @@ def _rel_entr(x: xp.Array, y: xp.Array) -> xp.Array:
     return xp.where(undefined, math.nan, xp.where(outside & ((x != 0.0) | (y < 0.0)), math.inf, inside))
 
 
+def _rel_entr_slopes(x: xp.Array, y: xp.Array) -> list[xp.Array]:
+    x, y = (each * xp.where((x < 0.0) | (y < 0.0), math.nan, xp.ones_like(each)) + 0.0 for each in (x, y))
+    # The difference of the logarithms cannot overflow, but cancels where they are close.
+    close = (x < 1e3 * y) & (y < 1e3 * x)
+    return [xp.where(close, xp.log(x / y), xp.log(x) - xp.log(y)) + 1.0, -_quotient(x, y)]
+
+
+_sloped_rel_entr = with_slopes(_rel_entr, _rel_entr_slopes)
+
+
 def rel_entr(x: Any, y: Any, /, out: xp.Array | None = None) -> xp.Array:
     """The relative entropy term ``x * log(x / y)``. Unless both are positive: 0 if ``x == 0 <= y``, else ``inf``."""
-    return stored("rel_entr", _rel_entr(*floating("rel_entr", x, y)), out)
+    return stored("rel_entr", _sloped_rel_entr(*floating("rel_entr", x, y)), out)

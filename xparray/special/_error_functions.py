@@ -41,14 +41,14 @@ def _scaled_erfc_series() -> list[float]:
 
 def _complex_tail(z: xp.Array, scale: float = 1.0) -> xp.Array:
     """erfc of whichever of ``z * scale`` and its negative is in the right half-plane, by Weideman's rational series."""
-    z = xp.where(xp.real(z) < 0.0, -z, z)
-    vanishes = xp.real(z) > xp.abs(xp.imag(z)) + 30.0 / scale
-    undefined = ~vanishes & ~xp.isfinite(z)
-    z = xp.where(vanishes | undefined, 0.0, z) * scale
+    right = xp.where(xp.real(z) < 0.0, -z, z)
+    vanishes = xp.real(right) > xp.abs(xp.imag(right)) + 30.0 / scale
+    undefined = ~vanishes & ~xp.isfinite(right)
+    z = xp.where(vanishes | undefined, 0.0, right) * scale
     inverse = 1.0 / (_POLE + z)
     series = _polynomial((_POLE - z) * inverse, _scaled_erfc_series())
     tail = xp.exp(-z * z) * (inverse * (2.0 * series * inverse + 1 / math.sqrt(math.pi)))
-    return xp.where(undefined, complex(math.nan, math.nan), xp.where(vanishes, 0.0, tail))
+    return xp.where(undefined, right * complex(math.nan, math.nan), xp.where(vanishes, 0.0, tail))
 
 
 def _complex_erfc(z: xp.Array, scale: float = 1.0) -> xp.Array:

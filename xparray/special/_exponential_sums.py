@@ -4,7 +4,9 @@ import math
 from typing import Any, Literal, overload
 
 import xparray as xp
+from xparray import extra
 from xparray._portable.checks import is_complex
+from xparray._portable.slopes import nan_where
 
 from ._calling import floating, fused_when_large
 
@@ -13,6 +15,13 @@ Axis = int | tuple[int, ...] | None
 
 def _peak(x: xp.Array, axis: Axis) -> xp.Array:
     return xp.max(xp.real(xp.stop_gradient(x)), axis=axis, keepdims=True)
+
+
+def _infinity(x: xp.Array, axis: Axis) -> xp.Array | float:
+    """The result where `x` holds infinity along `axis`. Its derivative by that element is NaN, not 0."""
+    if not extra.is_tracing():
+        return math.inf
+    return math.inf * xp.sqrt(1.0 + xp.sum(xp.where(x == math.inf, x, 0.0), axis=axis, keepdims=True))
 
 
 def _checked_axis(function: str, x: xp.Array, axis: Axis) -> Axis:
@@ -48,7 +57,7 @@ def _log_softmax(x: xp.Array, *, axis: Axis) -> xp.Array:
     peak = _peak(x, axis)
     shifted = x - xp.where(xp.isfinite(peak), peak, math.nan)
     logs = shifted - xp.log(xp.sum(xp.exp(shifted), axis=axis, keepdims=True))
-    return xp.where((peak == math.inf) & (x < math.inf), -math.inf, logs)
+    return xp.where((peak == math.inf) & (x < math.inf), -_infinity(x, axis), logs)
 
 
 def log_softmax(x: Any, axis: Axis = None) -> xp.Array:
@@ -59,9 +68,9 @@ def log_softmax(x: Any, axis: Axis = None) -> xp.Array:
 
 
 def _below_peak(a: xp.Array, peak: xp.Array) -> xp.Array:
-    """``a - peak``, and zero where the peak is not finite and so decides the result by itself."""
-    finite = xp.isfinite(peak)
-    return xp.where(finite, a - xp.where(finite, peak, 0.0), 0.0)
+    """``a - peak``, and zero where the peak is infinite and so decides the result by itself."""
+    infinite = xp.isinf(peak)
+    return xp.where(infinite, 0.0, a - xp.where(infinite, 0.0, peak))
 
 
 @fused_when_large
@@ -71,7 +80,8 @@ def _logsumexp(a: xp.Array, *, axis: Axis) -> xp.Array:
     # The peak's own term is 1, beside which the others would be rounded away.
     ones = xp.astype(shifted == 0.0, a.dtype)
     rest = xp.sum(xp.exp(shifted) - ones, axis=axis, keepdims=True)
-    return peak + xp.log1p(rest + (xp.sum(ones, axis=axis, keepdims=True) - 1.0))
+    log = peak + xp.log1p(rest + (xp.sum(ones, axis=axis, keepdims=True) - 1.0))
+    return xp.where(peak == math.inf, _infinity(a, axis), log)
 
 
 @fused_when_large
@@ -81,13 +91,14 @@ def _weighted_logsumexp(a: xp.Array, b: xp.Array, *, axis: Axis) -> tuple[xp.Arr
     def total(terms: xp.Array) -> xp.Array:
         return xp.sum(terms, axis=axis, keepdims=True)
 
+    operands = a, b
     if not is_complex(a):
         endless = xp.isinf(b)
         a = xp.where(endless, xp.where(a > -math.inf, math.inf, xp.full_like(a, math.nan)), a)
         b = xp.where(endless, xp.sign(b), b)
     unweighted = b == 0.0
     peak = _peak(xp.where(unweighted, -math.inf, a), axis)
-    shifted = _below_peak(a, peak)
+    shifted = _below_peak(a, xp.where(xp.isnan(peak), math.inf, peak))
     # A term of weight zero adds nothing, but still has a derivative, unless it overflows.
     shifted = xp.where(unweighted & ~(xp.real(shifted) < math.log(xp.finfo(a.dtype).max) - 1), -math.inf, shifted)
     b = xp.where((peak == math.inf) & (xp.real(a) < math.inf), 0.0, b)
@@ -102,7 +113,11 @@ def _weighted_logsumexp(a: xp.Array, b: xp.Array, *, axis: Axis) -> tuple[xp.Arr
         excess = (sign * total(b * ones) - 1.0) + sign * total(b * (terms - ones))
         log = xp.where(near_one, xp.log1p(xp.where(near_one, excess, 0.0)), log)
     undefined = xp.isnan(peak) | xp.isnan(whole) | ((peak == math.inf) & (total(xp.abs(b)) != xp.abs(whole)))
-    return xp.where(undefined, math.nan, xp.where(vanishes, -math.inf, peak + log)), xp.where(undefined, math.nan, sign)
+    log = xp.where(peak == math.inf, _infinity(xp.real(a), axis), peak + log)
+    # Terms that cancel make a pole, and the root gives it no derivative. A sum of no terms is constant.
+    pole = xp.where(peak == -math.inf, -math.inf, -math.inf - xp.sqrt(xp.abs(whole)))
+    log = nan_where(undefined, xp.where(vanishes, pole, log), *map(xp.real, operands), axis=axis)
+    return log, xp.where(undefined, math.nan, sign)
 
 
 @overload
@@ -142,7 +157,7 @@ def logsumexp(
         if not return_sign and is_complex(a):
             log = log + 1j * xp.imag(xp.log(xp.where(sign == 0.0, 1.0, sign)))
         elif not return_sign:
-            log = xp.where(sign < 0.0, math.nan, log)
+            log = nan_where(sign < 0.0, log, log)
     else:
         log = _logsumexp(a, axis=axis)
 
