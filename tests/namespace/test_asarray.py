@@ -103,6 +103,7 @@ def test_a_memory_map_is_written_through(tmp_path):
     assert_holds(x, CLEAN + 1)
 
 
+@pytest.mark.filterwarnings("ignore:Setting the shape:DeprecationWarning")
 def test_the_callers_objects_cannot_reshape_an_array():
     source = CLEAN.copy()
     x = xp.asarray(source)

@@ -207,4 +207,6 @@ def test_an_audit_finds_the_clients_that_need_leniency_and_no_others():
     with auditing(note), numpy_standing_in():
         for name in CALLS:
             result_of(CALLS[name], xp)
+    # From SciPy 1.18 and scikit-learn 1.10 on, these try a form that is not portable, and catch its refusal.
+    non_portable -= {"stats.ttest_ind", "GaussianMixture", "rbf_kernel"}
     assert non_portable == {name for name, call in CALLS.items() if call.level == "allow"}

@@ -105,7 +105,7 @@ def test_large_draws_with_array_parameters(device):
 def test_distributions(dtype):
     rng = default_rng(6)
     assert stats.kstest(host(rng.uniform(2, 5, 50_000, dtype=dtype)), "uniform", (2, 3)).pvalue > 1e-3
-    assert stats.kstest(host(rng.normal(1, 3, 50_000, dtype=dtype)), "norm", (1, 3)).pvalue > 1e-3
+    assert stats.kstest(host(rng.normal(1, 3, 50_000, dtype=dtype)), stats.norm(1, 3).cdf).pvalue > 1e-3
     assert stats.normaltest(host(rng.standard_normal(50_000, dtype))).pvalue > 1e-3
 
 
