@@ -142,6 +142,9 @@ def idle_blocks_give_way_when_memory_runs_out():
         resource.setrlimit(resource.RLIMIT_AS, (int(megabytes("VmSize") + 10) << 20, hard))
         assert function(zeros(size)).size == size << 20
         resource.setrlimit(resource.RLIMIT_AS, limits)
+    resource.setrlimit(resource.RLIMIT_AS, (int(megabytes("VmSize") + 200) << 20, hard))
+    assert len([add(zeros(size)) for size in (50, 55, 60)]) == 3
+    assert xp.empty(170 << 20, dtype=xp.uint8).size
 
 
 ALL = [

@@ -14,10 +14,21 @@ from ..._core.backend import Native
 from ..._core.dtypes import DType
 from ..._core.shapes import Shape
 
+if sys.platform != "win32":
+    import resource
+
 _SMALLEST = 1 << 16
 _CAPACITY = 1 << 29  # bytes remembered, whether in use or idle
 _MAX_PER_SIZE = 32
 _ALIGNMENT = 64
+
+
+def _capacity() -> int:
+    """Under a limit on the process's memory little is kept, as NumPy's own allocations cannot ask for it back."""
+    if sys.platform == "win32":
+        return _CAPACITY
+    limits = [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
+    return min([_CAPACITY, *[limit // 64 for limit in limits if limit != resource.RLIM_INFINITY]])
 
 
 class _Recycler:
@@ -49,18 +60,21 @@ class _Recycler:
                 if sys.getrefcount(entry[0]) == self.unreferenced:
                     break
             else:
-                self.make_room(size, known)
+                room = _capacity() - size
+                if room < 0:
+                    return np.empty(shape, dtype)
+                self.make_room(size, known, room)
                 block = np.empty(size + _ALIGNMENT, np.uint8)
                 entry = block, -block.ctypes.data % _ALIGNMENT
                 known.append(entry)
                 self.total += size
             return np.ndarray(shape, dtype, *entry)
 
-    def make_room(self, size: int, known: list[tuple[Native, int]]) -> None:
+    def make_room(self, size: int, known: list[tuple[Native, int]], room: int) -> None:
         if len(known) == _MAX_PER_SIZE:
             del known[0]
             self.total -= size
-        while self.total + size > _CAPACITY:
+        while self.total > room:
             oldest, entries = next(iter(self.blocks.items()))
             if entries:
                 del entries[0]
