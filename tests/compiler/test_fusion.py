@@ -172,6 +172,22 @@ def test_a_new_length_or_constant_compiles_nothing():
     assert newly_compiled(lambda x: layer_norm(x * 0.7), normal(91, 123)) == 0
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        xp.argmax,
+        lambda x: xp.argmin(x[:, None] * x, axis=0),
+        lambda x: xp.triu(x[:, None] * x, k=x.size // 2),
+        lambda x: xp.arange(x.size, 0, -1),
+        lambda x: xp.full(x.shape, x.size),
+        lambda x: xp.fft.fftfreq(x.size),
+    ],
+)
+def test_integers_that_follow_the_length_compile_nothing(function):
+    newly_compiled(function, normal(200))
+    assert newly_compiled(function, normal(214)) == 0
+
+
 def test_an_unrolled_recurrence_compiles_little():
     def recurrence(x, steps):
         v = x * 0

@@ -18,6 +18,7 @@ from .._core.shapes import Shape, as_axes, as_axis, as_int, as_ints, with_size
 from .creation import zeros
 from .elementwise import conj
 from .manipulation import concat, roll
+from .searching import where
 
 Norm = Literal["backward", "ortho", "forward"]
 Axes = tuple[int, ...]
@@ -172,7 +173,9 @@ def _frequencies(function: str, n: int, d: float, dtype: DType | None, device: D
     dtype = device._backend.default_real if dtype is None else dtype_on(function, dtype, device)
     if dtype not in REAL_FLOATING.members:
         raise TypeError(f"{function}: expected a real floating-point dtype, got {dtype._name}.")
-    cycles = iota(n // 2 + 1, device) if function == "rfftfreq" else (iota(n, device) + n // 2) % n - n // 2
+    cycles = iota(n // 2 + 1 if function == "rfftfreq" else n, device)
+    if function == "fftfreq":
+        cycles = where(cycles < n - n // 2, cycles, cycles - n)
     return cast(cast(cycles, device._backend.default_real) * (1.0 / (n * spacing)), dtype)
 
 

@@ -1,6 +1,6 @@
 """Run-time parameters, addresses, loads and stores of one kernel.
 
-Sizes, strides, offsets and most float constants are parameters rather than text, so the same program at another
+Sizes, strides, offsets and most constants are parameters rather than text, so the same program at another
 length, or on another slice, is the same kernel.
 """
 
@@ -44,7 +44,8 @@ class Access:
         return self._known[meaning]  # type: ignore[no-any-return]
 
     def constant(self, number: Any, dtype: DType) -> Register:
-        if dtype._kind != "f" or not math.isfinite(number) or number in (0, 1, -1):
+        is_extreme = not math.isfinite(number) if dtype._kind in "fb" else number == dtype._max
+        if is_extreme or number in (0, 1, -1):
             return literal(number, dtype)
         if (number, dtype) not in self._known:
             self.params.append(int(np.full(64 // dtype._bits, number, dtype._numpy).view(np.int64)[0]))

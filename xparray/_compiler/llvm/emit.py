@@ -12,6 +12,11 @@ from .access import Access
 from .arithmetic import Arithmetic
 from .assembly import Assembler, Register, Source, literal
 
+# LLVM has cheaper instructions for these if it sees an integer operand's bits. Elsewhere a constant is a parameter.
+_QUICKER_WITH_LITERALS = frozenset(
+    (p.MULTIPLY, p.FLOOR_DIVIDE, p.REMAINDER, p.BITWISE_AND, p.BITWISE_LEFT_SHIFT, p.BITWISE_RIGHT_SHIFT)
+)
+
 
 class Emitter:
     """The part of code generation that every target shares. It knows no loops: see `bind`."""
@@ -54,6 +59,8 @@ class Emitter:
         if expr.op is Form.INDEX:
             return self.index(expr.index[0], expr.dtype, lanes)
         args = [self.widened(arg, lanes) for arg in expr.args]
+        if expr.op in _QUICKER_WITH_LITERALS and expr.dtype._kind != "f":
+            args = [arg if arg.number is None else literal(arg.number, arg.dtype, lanes) for arg in args]
         if expr.op is p.ASTYPE:
             return self.arithmetic.cast(args[0], expr.dtype)
         if expr.op in (Form.DIV, Form.MOD):
