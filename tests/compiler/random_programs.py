@@ -187,7 +187,10 @@ class Writer:
             return getattr(xp, name)(x, **options)
         if kind_of(x) == "b" or (not x.size and name not in ("sum", "prod")):
             return xp.count_nonzero(x, **options)
-        if kind_of(x) == "f" and name in ("sum", "prod"):
+        if kind_of(x) == "f" and name == "prod" and x.ndim and self.random.random() < 0.7:
+            # Whether these overflow depends on their order. Over several axes that would follow the layout.
+            x, options["axis"] = xp.where(x > 0, 2.0**100, xp.full_like(x, 2.0**-100)), self.axis(x)
+        elif kind_of(x) == "f" and name in ("sum", "prod"):
             x = xp.where(xp.isfinite(x), tame(x) if name == "sum" else xp.sign(x), x)
         result = getattr(xp, name)(x, **options)
         return result + 0 if name in ("max", "min") else result

@@ -1,7 +1,7 @@
 """The ops that only the compiler makes, and how reductions are made of elementwise ops."""
 
 from .._core import primitives as p, shape_rules
-from .._core.dtypes import INTEGER, bool_
+from .._core.dtypes import INTEGER, DType, bool_
 from .._core.ops import OPS, Family, Op
 from .._core.shapes import Shape, reduced, with_size
 
@@ -32,3 +32,12 @@ COMBINER: dict[Op, Op] = {
     p.CUMULATIVE_SUM: p.ADD,
     p.CUMULATIVE_PROD: p.MULTIPLY,
 }
+
+
+def keeps_order(combiner: Op, dtype: DType, terms: int) -> bool:
+    """Whether a reduction takes its terms one by one, as NumPy does.
+
+    In another order, parts of a product overflow and underflow where the whole does not. So may those of a sum, but
+    NumPy adds eight terms or more in an order of its own.
+    """
+    return dtype._kind == "f" and (combiner is p.MULTIPLY or (combiner is p.ADD and terms < 8))

@@ -7,6 +7,7 @@ from ..llvm.arithmetic import MATH_COST
 from ..llvm.costs import cost_of, is_integer_division
 from ..loops.expressions import Affine, Expr, Form, Var, affine, combine, expression, walk
 from ..loops.nests import SHORT, Buffer, Nest, Store, enclosing_loops, evaluations, iterations
+from ..ops import keeps_order
 
 _REUSE_FOR_PACKING = 8
 _MAX_LANES = 32
@@ -63,10 +64,12 @@ def _lanes(var: Var, exprs: Iterable[Expr], stores: list[Store], vector_bits: in
 def choose_lanes(nest: Nest, vector_bits: int) -> dict[Var, int]:
     """The vector loops and their lanes. No expression depends on two of them."""
     exprs = walk(nest.values)
-    reduced = [expr.param.var for expr in exprs if expr.op is Form.REDUCE]
-    candidates = [var for var in dict.fromkeys([*nest.variables[::-1], *reduced]) if var is not nest.ordered]
+    reductions = [(expr.param.combiner, expr.dtype, expr.param.var) for expr in exprs if expr.op is Form.REDUCE]
+    ordered = {var for combiner, dtype, var in reductions if keeps_order(combiner, dtype, var.extent)} | {nest.ordered}
+    variables = dict.fromkeys([*nest.variables[::-1], *[var for _, _, var in reductions]])
+    candidates = [var for var in variables if var not in ordered]
     lanes = {var: _lanes(var, exprs, nest.stores, vector_bits) for var in candidates}
-    if len(candidates) == 1 and not nest.ordered:
+    if len(candidates) == len(variables) == 1:
         return lanes
     places = enclosing_loops(nest)
     bits = max([32, *[expr.dtype._bits for expr in exprs if expr.op is Form.LOAD and expr.dtype._kind == "f"]])

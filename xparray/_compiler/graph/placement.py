@@ -29,6 +29,13 @@ def raises_when_called(node: Node) -> bool:
     return node.op.may_raise(node.args) and node.op.family not in INDEXING
 
 
+def _is_one_loop(product: Node, costs: Costs) -> bool:
+    """Whether a product runs along one axis, and is small or has enough results to fill vectors."""
+    (x,) = product.args
+    is_quick = x.size <= costs.small_loop or product.size >= 8
+    return is_quick and sum(x.shape[axis] > 1 for axis in product.params.axes) <= 1
+
+
 class Placement:
     def __init__(self, targets: Targets) -> None:
         self.targets = targets
@@ -63,4 +70,6 @@ class Placement:
             return "each element waits for the one before"
         if family is Family.REDUCTION and not target.costs.fuses_reductions:
             return "reductions are library calls on this device"
+        if node.op is p.PROD and node.dtype._kind == "f" and not _is_one_loop(node, target.costs):
+            return "its factors are taken in the library's order"
         return ""

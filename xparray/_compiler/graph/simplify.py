@@ -233,7 +233,7 @@ class Simplifier:
         positions = self.graph.add(p.IOTA, (), (size, int64._numpy), (size,), int64, x.device)
         positions = self.view(p.RESHAPE, positions, with_size((1,) * len(x.shape), axis, size))
         positions = self.cast(positions, int32 if size < 2**31 else int64)
-        last = self.graph.literal(size - 1, positions.dtype, x.device)
+        last = self.graph.literal(positions.dtype._max, positions.dtype, x.device)
         return self.cast(self.reduce(p.MIN, self.make(p.WHERE, (found, positions, last)), (axis,), keepdims), int64)
 
     def reduction(self, node: Node) -> Node | None:
@@ -247,6 +247,8 @@ class Simplifier:
         if not axes:
             # A sum starts from +0, so it is never -0.
             return self.binary(p.ADD, x, 0) if node.op is p.SUM and x.dtype._kind == "f" else x
+        if node.op is p.PROD and node.dtype._kind == "f":
+            return None  # Its factors keep their order.
         block = self.placement.costs(node).reduction_block(x.shape, axes, self.footprint.get(x, 0))
         return None if block is None else self.in_two_stages(node, block)
 

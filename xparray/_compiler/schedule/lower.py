@@ -175,7 +175,9 @@ class _Lowerer:
         def term(inner: Index, refine: bool) -> Lowering:
             return (yield source, reduction_operand_index(node, index, inner), refine)
 
-        boxes = yield from self.over_boxes(tuple(extents), free_in(index), _MAX_REDUCTION_BOXES, refine, term)
+        # Each box is reduced by itself, which would regroup the factors.
+        limit = 0 if node.op is p.PROD and node.dtype._kind == "f" else _MAX_REDUCTION_BOXES
+        boxes = yield from self.over_boxes(tuple(extents), free_in(index), limit, refine, term)
         total = None
         for variables, body in boxes:
             is_square = body.op is p.SQUARE or (body.op is p.MULTIPLY and body.args[0] is body.args[1])
