@@ -191,6 +191,7 @@ from ._transforms.autodiff.transforms import (
     vjp as vjp,
 )
 from ._transforms.control.flow import cond as cond, fori_loop as fori_loop, scan as scan, while_loop as while_loop
+from ._transforms.control.remat import remat as remat
 
 __version__ = "0.1.0"
 __array_api_version__ = "2025.12"

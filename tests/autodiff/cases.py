@@ -345,7 +345,7 @@ WITHOUT_GRADIENT = """
     __array_namespace_info__ broadcast_shapes can_cast finfo iinfo isdtype result_type
     default_device strictness synchronize to_native to_numpy extra.is_tracing
     custom_vjp grad jacobian jit stop_gradient value_and_grad vjp
-    cond fori_loop scan while_loop
+    cond fori_loop remat scan while_loop
 """
 
 

@@ -56,6 +56,12 @@ class Node(Value):
             raise escaped()
         if self.needs_input:
             error = TypeError if function in ("numpy.asarray", "pickle") else ValueError
+            if self.graph.is_nested:
+                raise error(
+                    f"{function}: under xp.jit, xp.vmap or xp.remat a body or branch is traced once, so the values of "
+                    f"this array (the result of {self!r}) are not known.\nChoose with xp.cond or xp.where instead of "
+                    "`if`, or assert with xparray.extra.check."
+                )
             raise error(
                 f"{function}: xp.jit is tracing, so the values of this array (the result of {self!r}) are not known.\n"
                 "Choose with xp.where instead of `if`, assert with xparray.extra.check, pass the value as a Python "
@@ -69,8 +75,8 @@ class Node(Value):
 
 
 class Graph:
-    def __init__(self) -> None:
-        self.count = 0
+    def __init__(self, is_nested: bool = False) -> None:
+        self.count, self.is_nested = 0, is_nested
         self.is_open = True
         self.effects: list[Node] = []  # what must run, because it may raise, even if its result is not used
         self.captures: dict[Node, Value] = {}  # the inputs that stand for values of an enclosing trace
@@ -136,8 +142,8 @@ class Region:
 
     @cached_property
     def nodes(self) -> list[Node]:
-        """Its live nodes, operands first."""
-        return ancestors([*self.outputs, *self.effects])
+        """Its live nodes, operands first. An input may be any node, and then stands in for what it is computed from."""
+        return ancestors([*self.outputs, *self.effects], set(self.inputs).__contains__)
 
     def __call__(self, *operands: Value, apply: Apply = bind) -> tuple[Value, ...]:
         """Apply its ops again, to `operands`."""
@@ -148,13 +154,13 @@ class Region:
         return tuple(known[node] for node in self.outputs)
 
 
-def ancestors(results: Iterable[Node], stop_at_data: bool = False) -> list[Node]:
+def ancestors(results: Iterable[Node], stops_at: Callable[[Node], bool] | None = None) -> list[Node]:
     """`results` and all that they are computed from, operands first. What is left out is dead code."""
     seen = set(results)
     pending = list(seen)
     while pending:
         node = pending.pop()
-        if not stop_at_data or node.data is None:
+        if stops_at is None or not stops_at(node):
             for arg in node.args:
                 if arg not in seen:
                     seen.add(arg)
@@ -184,7 +190,7 @@ def flattening(apply: Apply) -> Apply:
 def _evaluated(result: Node) -> Value:
     """The value of a node that depends on no input."""
     known: dict[Node, Any] = {}
-    for node in ancestors([result], stop_at_data=True):
+    for node in ancestors([result], lambda node: node.data is not None):
         if node.data is not None or node.op is INPUT:
             source = node.graph.captures.get(node, node)
             if source is not node:

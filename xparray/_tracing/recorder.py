@@ -20,7 +20,7 @@ class Recorder(Interpreter):
 
     def __init__(self, is_nested: bool = False) -> None:
         super().__init__()
-        self.graph, self.is_nested = Graph(), is_nested
+        self.graph = Graph(is_nested)
         self._captured: dict[Value, Node] = {}
 
     def node(self, value: Value) -> Node:
@@ -30,7 +30,7 @@ class Recorder(Interpreter):
             return self.graph.literal(value.number, value.dtype, value.device)
         if isinstance(value, Concrete):
             return self.graph.constant(value.data, value.dtype, value.device)
-        if not self.is_nested:
+        if not self.graph.is_nested:
             raise escaped()
         if value not in self._captured:
             self._captured[value] = self.new_capture(value)
@@ -39,13 +39,13 @@ class Recorder(Interpreter):
     def new_capture(self, value: Value) -> Node:
         """A new input that stands for a value from outside the graph."""
         node = self.graph.input(value.shape, value.dtype, value.device)
-        node.needs_input = value.needs_input if type(value) is Node else type(value) not in (Concrete, Scalar)
+        node.needs_input = value.needs_input if type(value) is Node else not isinstance(value, Concrete | Scalar)
         self.graph.captures[node] = value
         return node
 
     def process(self, op: Op, args: tuple[Value, ...], params: tuple[Any, ...], device: Device) -> Any:
         if op.family is Family.CALL and type(params[0]) is not Region:
-            return _call_as_region(op, args, params, device)
+            return call_as_region(op, args, params, device)
         nodes = tuple([self.node(arg) for arg in args])
         if op.family is not Family.SELECTION:
             return self.graph.apply(op, nodes, params, device)
@@ -77,7 +77,7 @@ def record(function: Callable[..., Sequence[Value]], likes: Sequence[Value]) -> 
     return Region([*inputs, *captures], outputs, graph.effects), list(captures.values())
 
 
-def _call_as_region(op: Op, args: tuple[Value, ...], params: tuple[Any, ...], device: Device) -> tuple[Value, ...]:
+def call_as_region(op: Op, args: tuple[Value, ...], params: tuple[Any, ...], device: Device) -> tuple[Value, ...]:
     """Record the function of a call op, and apply the op again with the region in its place.
 
     Outer values that the function used become further operands. What it left in arrays that outlive it, by a write or

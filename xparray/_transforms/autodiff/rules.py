@@ -78,6 +78,8 @@ class Substitute(NamedTuple):
 
 # An op needs a row only if it can take a floating-point operand and give a floating-point result.
 RULES: dict[Op, Pointwise | General | Substitute] = {}
+# For an op that holds regions, ``function(tape, operands, *params)`` gives the results and adds the steps itself.
+ON_TAPE: dict[Op, Callable[..., Any]] = {}
 
 
 def rule(*ops: Op, **properties: bool) -> Callable[[Function], Function]:

@@ -12,7 +12,7 @@ from ..._core.ops import Family, Op
 from ..._core.process import load
 from ..._core.values import Interpreter, Value, bind
 from ..._tracing.versions import compacted
-from .rules import RULES, General, Pointwise, Step, Substitute
+from .rules import ON_TAPE, RULES, General, Pointwise, Step, Substitute
 
 
 class Tracked(Value):
@@ -45,6 +45,7 @@ class Tape(Interpreter):
 
     def __init__(self) -> None:
         load("xparray._transforms.autodiff.derivatives")  # fills RULES; left until now to keep `import xparray` quick
+        load("xparray._transforms.control.reverse")  # and ON_TAPE
         super().__init__()
         self.is_open = True
         self.steps: list[Step] = []
@@ -53,6 +54,8 @@ class Tape(Interpreter):
     def process(self, op: Op, args: tuple[Value, ...], params: tuple[Any, ...], device: Device) -> Any:
         if not self.is_open:
             raise escaped()
+        if op in ON_TAPE:
+            return ON_TAPE[op](self, args, *params)
         if op.family is Family.CALL:
             return params[-1].on_tape(self, params[0], args)
         rule = RULES.get(op)
