@@ -205,10 +205,10 @@ def _plain_bound(x: Array, bound: Any) -> Any:
 
 
 def _promoted_with_bounds(x: Array, min: Any, max: Any) -> tuple[Array, Any, Any]:
-    dtype = admit("clip", x._dtype, REAL)
     for bound in (min, max):
         if isinstance(bound, float) and is_typed_scalar(bound, x):
             x = cast(x, operand_pair("clip", x, bound, REAL)[2])
+    dtype = admit("clip", x._dtype, REAL)
     bounds: list[Any] = [bound if bound is None else as_operand("clip", bound, x._device) for bound in (min, max)]
     for name, bound in zip(("min", "max"), bounds):
         if type(bound) is Array and bound._dtype is not dtype:
