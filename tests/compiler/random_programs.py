@@ -297,14 +297,19 @@ def check_program(seed):
         assert_identical(actual, wanted)
 
 
-if __name__ == "__main__":
+def run_seeds(check):
+    """Check the seeds that the command line names. Gives whether any failed."""
     first, count = map(int, sys.argv[1:])
     failures = []
     for each in range(first, first + count):
         try:
-            check_program(each)
+            check(each)
         except Exception as error:
             failures.append(each)
             print(f"seed {each}: {error!r:.300}", flush=True)
     print(f"{count - len(failures)} passed, {len(failures)} failed")
-    sys.exit(bool(failures))
+    return bool(failures)
+
+
+if __name__ == "__main__":
+    sys.exit(run_seeds(check_program))

@@ -57,7 +57,7 @@ def test_a_loop_of_kernels_and_library_calls(count):
 def test_explain_indents_a_body_and_its_memory_does_not_grow_with_the_steps():
     short, long = (iterated(count).explanation.splitlines() for count in (2, 1000))
     assert short[0] == long[0] == "5 kernels, 1 library call, 768 bytes of temporaries"
-    body = long[long.index("loop of 1000 steps:") + 1 : -2]
+    body = long[long.index("loop of 1000 steps, run from Python:") + 1 : -2]
     assert all(line.startswith("    ") for line in body)
     assert body[-1] == "    library call sort: not fused, as it sorts"
 

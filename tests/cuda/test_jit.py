@@ -11,6 +11,7 @@ import pytest
 import xparray as xp
 from benchmarks.workloads import WORKLOADS
 from conformance.standard import BINARY, FUNCTIONS, UNARY
+from tests.compiler.random_loops import check_loops
 from tests.compiler.random_programs import check_program
 from tests.compiler.test_programs import START, iterated, iterated_in_numpy
 from tests.cuda.support import ON_GPU, assert_same, compare, on_gpu, require_double, shrunk
@@ -114,6 +115,12 @@ def test_every_elementwise_op_fuses_and_assembles(loaded, dtype, tmp_path):
 def test_random_programs(cupy, seed):
     with xp.default_device("cuda"):
         check_program(seed)
+
+
+@pytest.mark.parametrize("seed", range(1, 200 if ON_GPU else 3))
+def test_random_loops(cupy, seed):
+    with xp.default_device("cuda"):
+        check_loops(seed)
 
 
 def test_a_loop_keeps_its_data_on_the_device(cupy):

@@ -16,6 +16,11 @@ _FAILURES = {
 _NO_CONVERGENCE = "the iteration did not converge.\nCheck that the input is finite: xp.all(xp.isfinite(x))."
 
 
+def failure(name: str) -> np.linalg.LinAlgError:
+    # LinAlgError is a ValueError, and is what SciPy and scikit-learn catch.
+    return np.linalg.LinAlgError(f"{name}: {_FAILURES.get(name, _NO_CONVERGENCE)}")
+
+
 class LinalgNatives:
     lib: Any
 
@@ -24,8 +29,7 @@ class LinalgNatives:
         try:
             return getattr(self.lib.linalg, name)(*arguments)
         except np.linalg.LinAlgError:
-            # LinAlgError is a ValueError, and is what SciPy and scikit-learn catch.
-            raise np.linalg.LinAlgError(f"{name}: {_FAILURES.get(name, _NO_CONVERGENCE)}") from None
+            raise failure(name) from None
 
     def _factor(self, name: str, *arguments: Any) -> Any:
         return self.factor(name, *arguments)

@@ -1,9 +1,10 @@
 """The ops that only the compiler makes, and how reductions are made of elementwise ops."""
 
 from .._core import primitives as p, shape_rules
-from .._core.dtypes import INTEGER, DType, bool_
+from .._core.dtypes import BOOLEAN, INTEGER, DType, bool_
 from .._core.ops import OPS, Family, Op
 from .._core.shapes import Shape, reduced, with_size
+from .._tracing.graph import PART, Node
 
 
 def _partial_shape(shape: Shape, reduction: Op, axes: tuple[int, ...], block: int) -> Shape:
@@ -16,9 +17,19 @@ COPY = Op("copy", Family.ELEMENTWISE, "", shape_rules.same)
 PARTIAL = Op("partial", Family.REDUCTION, "reduction axes block", _partial_shape)
 # (least index, greatest index): raises IndexError unless both are within an axis of this size.
 CHECK_BOUNDS = Op("check_bounds", Family.CHECK, "size", lambda *_: (), INTEGER, lambda _: bool_, raises=INTEGER)
+# (*starts): raises IndexError unless a window of these sizes is within this shape.
+CHECK_WINDOW = Op(
+    "check_window", Family.CHECK, "name shape sizes", lambda *_: (), INTEGER, lambda _: bool_, raises=INTEGER
+)
+# (0-d boolean): unless it holds, raises the error of the factorisation with this name.
+CHECK_MATRIX = Op("check_matrix", Family.CHECK, "name", lambda *_: (), BOOLEAN, raises=BOOLEAN)
+# A scan. If `length` is None, it runs while its first carry is true.
+LOOP = Op("loop", Family.CONTROL, "body length carries scanned reverse")
+# A `cond`. For each result, `starts` has the position of an operand that a branch may change into it, or None.
+BRANCH = Op("branch", Family.CONTROL, "if_true if_false starts")
 
 # `OPS` lists what a trace can meet, for which backends and transforms owe rules.
-for _op in (COPY, PARTIAL, CHECK_BOUNDS):
+for _op in (COPY, PARTIAL, CHECK_BOUNDS, CHECK_WINDOW, CHECK_MATRIX):
     del OPS[_op.name]
 
 # For each reduction or cumulative op, the elementwise op that combines two of its terms.
@@ -41,3 +52,23 @@ def keeps_order(combiner: Op, dtype: DType, terms: int) -> bool:
     NumPy adds eight terms or more in an order of its own.
     """
     return dtype._kind == "f" and (combiner is p.MULTIPLY or (combiner is p.ADD and terms < 8))
+
+
+def is_indexed_update(op: Op) -> bool:
+    """Whether `op` changes its first operand at positions that values decide."""
+    return op.family is Family.SCATTER or op is p.DYNAMIC_UPDATE_SLICE
+
+
+def start_of(control: Node, position: int) -> Node | None:
+    """The operand that one result of a loop or a branch starts as."""
+    if control.op is LOOP:
+        return control.args[position] if position < control.params.carries else None
+    at: int | None = control.params.starts[position]
+    return None if at is None else control.args[at]
+
+
+def updated_operand(node: Node) -> Node | None:
+    """The array of which `node` is a changed copy, if it is one."""
+    if node.op is PART and node.args[0].op.family is Family.CONTROL:
+        return start_of(node.args[0], node.params.position)
+    return node.args[0] if node.op is p.SLICE_SET or is_indexed_update(node.op) else None

@@ -16,12 +16,14 @@ from .graph.pad import pad
 from .graph.placement import Placement
 from .graph.simplify import simplify
 from .loops.expressions import interning
+from .loops.nests import Buffer
 from .runtime.batch import batch_launches
 from .runtime.explain import explain
 from .runtime.link import compile_launches, link
 from .runtime.plan import plan_memory
 from .runtime.program import Program
-from .schedule.buffers import assign_buffers
+from .schedule.buffers import assign_buffers, caller_buffers
+from .schedule.control import pass_carries
 from .schedule.instructions import write_program
 from .schedule.lower import lower
 from .schedule.optimize import optimize
@@ -53,24 +55,35 @@ def _make_target(device: Device) -> Target | None:
 
 
 _TARGETS = Targets(_make_target)
-_PLACEMENT = Placement(_TARGETS)
+_PLACEMENT, _IN_REGION = Placement(_TARGETS), Placement(_TARGETS, in_region=True)
 
 
 def compile_recording(recording: Recording, strides: list[tuple[int, ...]]) -> Executable:
     """Compile for inputs that have the given strides, in bytes."""
     shapes = [node.shape for node in recording.outputs]
     computation = Computation(recording.inputs, strides, recording.outputs, shapes, recording.writes, recording.effects)
-    computation = inline(computation)
+    computation = inline(computation, _PLACEMENT)
     computation = pad(computation)
     computation = mirror(computation, _PLACEMENT)
     computation = simplify(computation, _PLACEMENT)
     with interning():
-        fusion = fuse(computation, _PLACEMENT)
-        steps = lower(fusion)
-        steps = order(steps, computation)
-        buffers = assign_buffers(steps, computation, fusion)
-        program = write_program(computation, fusion, steps, buffers, _PLACEMENT)
-        return compile_program(program)
+        return compile_program(_schedule(computation, caller_buffers(computation), _PLACEMENT))
+
+
+def _schedule(computation: Computation, inputs: list[Buffer], placement: Placement) -> Program:
+    fusion = fuse(computation, placement)
+    steps = lower(fusion)
+    steps = order(steps, computation, placement.in_region)
+    buffers = assign_buffers(steps, computation, fusion, inputs)
+    return write_program(computation, fusion, steps, buffers, placement, _schedule_region)
+
+
+def _schedule_region(computation: Computation, inputs: list[Buffer]) -> Program:
+    """The body of a loop or a side of a branch, which gives its results by writing to its inputs."""
+    computation = pad(computation)
+    computation = simplify(computation, _IN_REGION)
+    computation = pass_carries(computation, inputs)
+    return _schedule(computation, inputs, _IN_REGION)
 
 
 def compile_program(program: Program) -> Executable:

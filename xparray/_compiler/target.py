@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from .._core.backend import Native
 from .._core.devices import Device
@@ -12,6 +12,9 @@ from .._core.ops import Op
 from .._core.shapes import Shape
 from .llvm.arithmetic import LOWERINGS
 from .loops.nests import Buffer, Nest
+
+if TYPE_CHECKING:
+    from .runtime.program import Control
 
 
 class Costs:
@@ -77,6 +80,7 @@ class Launcher(NamedTuple):
     function: Callable[[tuple[Native, ...]], object]
     holders: list[Buffer]
     descriptions: list[str]  # one for each nest, for `explain`
+    swapped: Sequence[Buffer] = ()  # `function` gives the array that each of these has afterwards
 
 
 class Target(ABC):
@@ -84,6 +88,7 @@ class Target(ABC):
 
     costs: Costs
     uses_arena: bool  # temporaries share one NumPy allocation, rather than each having its own
+    has_native_loops = False  # it has `compile_control`
     # Library functions that take the array for their result as a last argument.
     writers: Mapping[Op, Callable[..., object]] = MappingProxyType({})
 
@@ -94,6 +99,10 @@ class Target(ABC):
     @abstractmethod
     def compile(self, batches: Sequence[Sequence[Nest]]) -> list[Launcher]:
         """One launcher for each run of consecutive nests. Their memory is planned by now."""
+
+    def compile_control(self, control: "Control") -> Launcher:
+        """One launcher for a whole loop or branch, in which nothing but a check is a library call."""
+        raise NotImplementedError
 
     @abstractmethod
     def allocator(self, shape: Shape, dtype: DType) -> Callable[[], Native]:

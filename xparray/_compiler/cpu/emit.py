@@ -150,8 +150,8 @@ class LoopEmitter(Emitter):
         inner = frozenset(self.nest.variables[depth:])
         here = [store for store in stores if inner.isdisjoint(store.index[0].free | store.value.free)]
         stores = [store for store in stores if store not in here]
-        invariants = self.invariants([store.value for store in stores], inner)
-        self.compute([*[store.value for store in here], *invariants])
+        invariants = self.invariants([expr for store in stores for expr in store.needs], inner)
+        self.compute([*[expr for store in here for expr in store.needs], *invariants])
         values = [self.widened(store.value, self.lanes_of(store.index[0])) for store in here]
         if self.nest.in_place and repeated is not None:
             vectors = [at for at, value in enumerate(values) if value.lanes > 1]

@@ -20,9 +20,13 @@ from ..loops.expressions import Form, Var, walk
 from ..loops.nests import SHORT, Buffer, Nest, Owner, evaluations, resolved_params
 from ..loops.restructure import coalesced, unrolled
 from ..runtime import memory
+from ..runtime.calls import native_of
+from ..runtime.launcher import JOB_WORDS
+from ..runtime.program import Control
 from ..runtime.threads import pool, thread_count
 from ..target import Launcher, Target
 from .costs import CpuCosts
+from .driver import Driver, Job, nests_in, too_large_to_unroll
 from .emit import LoopEmitter
 from .tiling import tiled
 from .vectorize import choose_lanes, packed
@@ -112,7 +116,7 @@ def kernel_for(nest: Nest, host: machine.Machine) -> Kernel:
 
 class CpuTarget(Target):
     costs = CpuCosts()
-    uses_arena = True
+    uses_arena = has_native_loops = True
     writers = MappingProxyType({p.MATMUL: np.matmul})
 
     def optimize(self, nest: Nest) -> tuple[list[Nest], list[Buffer]]:
@@ -130,39 +134,74 @@ class CpuTarget(Target):
         codes = iter(machine.compiled([kernel.source for batch in kernels for kernel in batch]))
         return [_launch(batch, [next(codes) for _ in batch]) for batch in kernels]
 
+    def compile_control(self, control: Control) -> Launcher:
+        return _launch_control(control)
+
     def allocator(self, shape: Shape, dtype: DType) -> Callable[[], Native]:
         return memory.allocator(shape, dtype)
 
 
+def _jobs(
+    kernels: Sequence[Kernel], codes: Sequence[machine.Code], holders: dict[Buffer, int], may_stop: Sequence[bool]
+) -> tuple[list[int], Native]:
+    """The words of the kernels' jobs, and the array that they point into. `holders` gains each new operand."""
+    params = [resolved_params(kernel.params, holders) for kernel in kernels]
+    words = [itertools.chain(own, *kernel.tasks) for own, kernel in zip(params, kernels)]
+    data = np.fromiter(itertools.chain.from_iterable(words), np.int64)
+    jobs, address = [], data.ctypes.data
+    for kernel, code, own, stops in zip(kernels, codes, params, may_stop):
+        bounds, per_task, tasks = address + 8 * len(own), len(kernel.tasks[0]), len(kernel.tasks)
+        jobs += [code.address, address, bounds, per_task, tasks, kernel.is_threaded, stops]
+        address = bounds + 8 * per_task * tasks
+    return jobs, data
+
+
+def _starter(operands: int, jobs: list[int], kernels: Sequence[Kernel], *kept: object) -> Callable[..., None]:
+    """A function of the operands' arrays that runs `jobs`. They hold only addresses, so `kept` must live as long."""
+    table = np.array([operands, len(jobs) // JOB_WORDS, *jobs], np.int64)
+    threads, is_threaded = pool(), any(kernel.is_threaded for kernel in kernels)
+    function = partial(threads.launch_with_workers if is_threaded else threads.launch, table.ctypes.data)
+    function.__dict__["keep"] = table, kept
+    return function
+
+
 def _launch(kernels: list[Kernel], codes: list[machine.Code]) -> Launcher:
     holders: dict[Buffer, int] = {}
-    jobs = []
-    data: list[int] = []
     is_long = sum(kernel.work for kernel in kernels) > _LONG
     writers = [at for at, kernel in enumerate(kernels) if kernel.writes_input]
     # Once the first write to an input has begun, nothing stops before the last has ended.
     unstoppable = range(writers[0], writers[-1] + 1) if writers else ()
-    for at, (kernel, code) in enumerate(zip(kernels, codes)):
-        params = resolved_params(kernel.params, holders)
-        jobs.append(
-            (
-                code.address,
-                len(data),
-                len(data) + len(params),
-                len(kernel.tasks[0]),
-                len(kernel.tasks),
-                kernel.is_threaded,
-                is_long and at not in unstoppable,
-            )
-        )
-        data += params
-        data += itertools.chain.from_iterable(kernel.tasks)
-    words = np.array(data, np.int64)
-    rows = np.array(jobs, np.int64)
-    rows[:, 1:3] = words.ctypes.data + 8 * rows[:, 1:3]
-    table = np.concatenate([[len(holders), len(jobs)], rows.ravel()])
-    threads = pool()
-    function = partial(threads.launch_with_workers if rows[:, 5].any() else threads.launch, table.ctypes.data)
-    # The table holds only addresses, so the function must keep what they point to.
-    function.__dict__["keep"] = table, words, codes
+    jobs, data = _jobs(kernels, codes, holders, [is_long and at not in unstoppable for at in range(len(kernels))])
+    function = _starter(len(holders), jobs, kernels, data, codes)
     return Launcher(function, list(holders), [kernel.description for kernel in kernels])
+
+
+def _launch_control(control: Control) -> Launcher:
+    host, nests = machine.host(), nests_in(control)
+    large = {id(nest): kernel_for(nest, host) for nest in too_large_to_unroll(nests)}
+    kernels = list(large.values())
+    codes = machine.compiled([kernel.source for kernel in kernels])
+    slots: dict[Buffer, int] = {}
+    jobs, data = _jobs(kernels, codes, slots, [True] * len(kernels))
+    called = {key: Job(at, len(kernel.tasks) == 1, kernel.work) for at, (key, kernel) in enumerate(large.items())}
+    in_memory = {param[0] for kernel in kernels for param in kernel.params if isinstance(param, tuple)}
+    driver = Driver(control, called, in_memory, slots, host.has_fma)
+    (code,) = machine.compiled([driver.source])
+    params = np.array([pool().run_job.address, *jobs], np.int64)
+    job = [code.address, params.ctypes.data, 0, 0, 1, False, True]
+    start = _starter(len(driver.holders) + 1, job, kernels, data, codes, code, params)
+    positions = [driver.holders.index(buffer) for buffer in driver.swapped]
+    status_words = driver.status_words
+    checks = [(native_of(check), len(check.operands), check.params) for check in driver.checks]
+
+    def run(arrays: tuple[Native, ...]) -> list[Native]:
+        status = np.zeros(status_words, np.int64)
+        start((*arrays, status))
+        failed, *origins = status[: 1 + len(positions)].tolist()
+        if failed:
+            check, operands, parameters = checks[failed - 1]
+            check(*status[1 + len(positions) :][:operands], *parameters)
+        return [arrays[positions[origin]] for origin in origins]
+
+    descriptions = [large[id(nest)].description if id(nest) in large else "unrolled" for nest in nests]
+    return Launcher(run, driver.holders, descriptions, driver.swapped)

@@ -20,16 +20,17 @@ from ..._tracing.graph import LITERAL, Node
 from ..loops.expressions import ZERO, Affine, Form, Index, Var, affine, bounded, combine, free_in, index_value, variable
 from ..loops.indices import broadcast_index, loop_variables
 from ..loops.nests import SHORT
-from ..ops import PARTIAL
+from ..ops import PARTIAL, is_indexed_update
 from .computation import Computation
 from .indexing import gathered_part, reduction_operand_index, view_index
-from .placement import Placement
+from .placement import INDEXING, Placement
 
 _GATHER_WORK = 3
 _MAX_WORK_LISTED = 48
 _MAX_STORES = 8
 _MAX_PARTS = 8
 _MAX_DEMANDS = 8
+_CHEAP_TO_COPY = 64
 
 
 @dataclass(eq=False)
@@ -80,13 +81,14 @@ def _evaluations(loops: tuple[Var, ...], free: frozenset[Var]) -> int:
 
 class _Fuser:
     def __init__(self, computation: Computation, placement: Placement) -> None:
-        self.costs = placement.costs
+        self.placement, self.costs = placement, placement.costs
         self.results = {*computation.outputs, *computation.writes.values()}
         self.nodes = computation.live_nodes()
         self.families = {node: placement.family(node) for node in self.nodes}
         self.demands: dict[Node, dict[Demand, tuple[Var, ...]]] = defaultdict(dict)
         self.read_by_call: dict[Node, int] = {}  # the highest stage of a library call that reads the node
         self.whole_operands: set[Node] = set()
+        self.small_reads: dict[Node, list[Node]] = defaultdict(list)  # what takes a few elements from each node
         self.open_groups: dict[Any, Group] = {}
         self.fusion = Fusion([], [], set(), set())
         self.weight: dict[Node, int] = {}
@@ -106,6 +108,8 @@ class _Fuser:
         for node in self.nodes:
             family = self.families[node]
             size = node.size
+            if self.placement.in_region and family and node.args and node.args[0].size > max(4 * size, _CHEAP_TO_COPY):
+                self.small_reads[node.args[0]].append(node)
             below = [self.pattern[arg] for arg in node.args[:3]]
             self.pattern[node] = tuple(
                 hash((node.op, *[each[depth - 1] for each in below if depth])) for depth in range(4)
@@ -178,15 +182,16 @@ class _Fuser:
                     self.inline(node, demand, loops)
             else:
                 self.give_memory(node, demands)
+            if node.op is p.SLICE_SET and (reads := self.small_reads.get(node.args[0])):
+                stage = self.first_reader(node.args[0], self.demands[node.args[0]])
+                self.store_before(node, stage, [read for read in reads if read.op.family in INDEXING])
         return self.fusion
 
     def is_native_view(self, node: Node) -> bool:
         if node not in self.read_by_call or node.op.family is not Family.VIEW or node in self.results:
             return False
-        if self.families[node] is None:
-            return True
         # BLAS cannot read a broadcast operand, and a scatter can reuse the memory of one that has its own.
-        return node not in self.whole_operands and node.args[0].size >= node.size
+        return node not in self.whole_operands and (self.families[node] is None or node.args[0].size >= node.size)
 
     def call_reads(self, node: Node, stage: int) -> None:
         self.read_by_call[node] = max(stage, self.read_by_call.get(node, 0))
@@ -200,8 +205,16 @@ class _Fuser:
         stage = self.first_reader(node, demands) + 1
         for arg in node.args:
             self.call_reads(arg, stage)
-        if node.op.family is Family.SCATTER:
-            self.whole_operands.add(node.args[0])
+        self.whole_operands.update(self.placement.whole_operands(node))
+        for arg in node.args if node.op.family is Family.CONTROL else node.args[: is_indexed_update(node.op)]:
+            self.store_before(node, stage, self.small_reads[arg])
+
+    def store_before(self, update: Node, stage: int, reads: list[Node]) -> None:
+        """Store what was read from an array before it is updated, so that the update can be in place."""
+        for read in reads:
+            if read.number < update.number:
+                self.call_reads(read, stage)
+                self.whole_operands.add(read)
 
     def add_cumulative(self, node: Node, demands: dict[Demand, Any]) -> None:
         self.fusion.in_memory.add(node)
@@ -340,6 +353,11 @@ class _Fuser:
             somewhere = index_value(combine((entry, 1) for entry in picked))
             found = [bounded(Form.WRAP, somewhere, (node, axis), 0, size - 1) for axis, size in enumerate(source.shape)]
             need(source, (*found[: len(indices)], *index[len(picked) :]))
+        elif family is Family.WINDOW:
+            for start in node.args[1:]:
+                need(start, ())
+            shifts = [bounded(Form.CLAMP, index_value(ZERO), (node, axis), 0, 1) for axis in range(len(index))]
+            need(node.args[0], tuple(combine([(entry, 1), (shift, 1)]) for entry, shift in zip(index, shifts)))
         elif family is Family.PIECEWISE:
             # A few parts of one shape share their loops; see `restructure.merged`.
             share = node.op is p.CONCAT and len(node.args) <= SHORT and len({arg.shape for arg in node.args}) == 1

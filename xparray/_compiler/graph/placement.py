@@ -2,15 +2,16 @@
 
 from ..._core import primitives as p
 from ..._core.ops import Family
-from ..._tracing.graph import LITERAL, Node
+from ..._tracing.graph import LITERAL, Node, Region
 from ..llvm.arithmetic import LOWERINGS
+from ..loops.nests import Buffer
+from ..ops import is_indexed_update
 from ..target import Costs, Targets
 
 # Why ops of these families are never fused.
 _LIBRARY_FAMILIES = {
     Family.COMPONENT: "complex numbers run natively",
     Family.SCATTER: "values decide where it writes",
-    Family.WINDOW: "values decide where it lies",
     Family.CONTRACTION: "BLAS is faster",
     Family.FACTORISATION: "decompositions are library calls",
     Family.FOURIER: "FFTs are library calls",
@@ -18,14 +19,17 @@ _LIBRARY_FAMILIES = {
     Family.SELECTION: "values decide its shape",
     Family.TRANSFER: "it moves data between devices",
     Family.CHECK: "it may raise",
+    Family.CONTROL: "it runs a region",
     Family.PART: "it is one result of a library call",
 }
 # The compiler tests the indices of these in a step of its own.
-INDEXING = (Family.GATHER, Family.SCATTER)
+INDEXING = (Family.GATHER, Family.SCATTER, Family.WINDOW)
 
 
 def raises_when_called(node: Node) -> bool:
     """Whether the library call for `node` may raise."""
+    if node.op.family is Family.CONTROL:
+        return any(each.effects for each in node.params if type(each) is Region)
     return node.op.may_raise(node.args) and node.op.family not in INDEXING
 
 
@@ -37,8 +41,32 @@ def _is_one_loop(product: Node, costs: Costs) -> bool:
 
 
 class Placement:
-    def __init__(self, targets: Targets) -> None:
-        self.targets = targets
+    def __init__(self, targets: Targets, in_region: bool = False) -> None:
+        self.targets, self.in_region = targets, in_region
+
+    def has_native_loops(self, node: Node) -> bool:
+        target = self.targets.get(node.device)
+        return target is not None and target.has_native_loops
+
+    def in_loop(self, node: Node) -> bool:
+        """Whether `node` is in a loop or a branch that is native code, unless it holds a library call."""
+        return self.in_region and self.has_native_loops(node)
+
+    def moves_in_kernel(self, array: Node | Buffer) -> bool:
+        """Whether a kernel can copy the elements of `array`."""
+        return array.dtype._kind != "c" and self.targets.get(array.device) is not None
+
+    def updates_in_kernel(self, node: Node) -> bool:
+        """Whether `node` is an indexed update that a kernel of its own does, in place of the library."""
+        is_parallel = node.op is p.DYNAMIC_UPDATE_SLICE
+        return is_indexed_update(node.op) and self.moves_in_kernel(node) and (is_parallel or self.in_loop(node))
+
+    def whole_operands(self, node: Node) -> tuple[Node, ...]:
+        """The operands of a call that must be in memory as they are, and not as views."""
+        family = node.op.family
+        if family is Family.CONTROL or self.updates_in_kernel(node) or (family is Family.CHECK and self.in_loop(node)):
+            return node.args
+        return node.args[:1] if is_indexed_update(node.op) else ()
 
     def costs(self, node: Node) -> Costs:
         return self.targets[node.device].costs
@@ -57,6 +85,8 @@ class Placement:
             return ""
         if family in _LIBRARY_FAMILIES:
             return _LIBRARY_FAMILIES[family]
+        if node.op is p.DYNAMIC_UPDATE_SLICE:
+            return _LIBRARY_FAMILIES[Family.SCATTER]
         if node.op is p.LINSPACE:
             return "it keeps the library's rounding"
         if node.dtype._kind == "c" or (node.args and node.args[0].dtype._kind == "c"):
@@ -66,6 +96,8 @@ class Placement:
             return "this device has no code generator"
         if family is Family.ELEMENTWISE and node.op not in LOWERINGS:
             return "it has no lowering"
+        if family is Family.CUMULATIVE and self.in_loop(node) and node.shape[node.params.axis] > 1:
+            return ""
         if family is Family.CUMULATIVE and not target.costs.fuses_cumulative(node.shape, node.params.axis):
             return "each element waits for the one before"
         if family is Family.REDUCTION and not target.costs.fuses_reductions:

@@ -13,7 +13,7 @@ from ..._core.dtypes import DType, bool_, int32, int64
 from ..._core.ops import Family, Op
 from ..._core.shapes import Shape, broadcast, with_size
 from ..._tracing.graph import CONSTANT, INPUT, LITERAL, Graph, Node
-from ..ops import CHECK_BOUNDS, COPY, PARTIAL
+from ..ops import CHECK_BOUNDS, CHECK_WINDOW, COPY, PARTIAL
 from .computation import Computation
 from .placement import INDEXING, Placement, raises_when_called
 
@@ -93,7 +93,12 @@ class Simplifier:
 
     def check_indices(self, node: Node) -> None:
         """Test indices in a step of their own, so that no kernel, and no write in place, can fail halfway."""
-        indices = node.args[1 if node.op is p.GATHER else 2 :]
+        indices = node.args[1 if node.op in (p.GATHER, p.DYNAMIC_SLICE) else 2 :]
+        if node.op.family is Family.WINDOW:
+            sizes = node.shape if node.op is p.DYNAMIC_SLICE else node.args[1].shape
+            if indices:
+                self.make(CHECK_WINDOW, indices, node.op.name, node.args[0].shape, sizes)
+            return
         if 0 in broadcast(*[index.shape for index in indices]):
             return
         for index, size in zip(indices, node.args[0].shape):
@@ -169,7 +174,24 @@ class Simplifier:
         (x,), axes = node.args, node.params.axes
         if x.op is p.PERMUTE_DIMS:
             return self.make(node.op, x.args, tuple(x.params.axes[axis] for axis in axes))
+        if x.op.family is Family.SCATTER and x.args[0].op is p.PERMUTE_DIMS and self.placement.updates_in_kernel(x):
+            return self.unmoved_scatter(x, axes)
         return x if axes == tuple(range(len(axes))) else None
+
+    def unmoved_scatter(self, scatter: Node, back: tuple[int, ...]) -> Node | None:
+        """A small scatter along later axes as one along the first, so that it can be in place on the unmoved array."""
+        moved, value, *indices = scatter.args
+        axes, count = moved.params.axes, len(indices)
+        is_undone = all(axes[axis] == at for at, axis in enumerate(back))
+        if not is_undone or list(axes[count:]) != sorted(axes[count:]) or 4 * value.size > moved.size:
+            return None
+        (x,), before = moved.args, [axis for axis in axes[count:] if axis < max(axes[:count])]
+        ones = (1,) * len(before)
+        by_axis = {axis: self.view(p.RESHAPE, index, index.shape + ones) for axis, index in zip(axes, indices)}
+        for at, axis in enumerate(before):
+            every = self.graph.apply(p.IOTA, (), (x.shape[axis], int64._numpy), x.device)
+            by_axis[axis] = self.view(p.RESHAPE, every, with_size(ones, at, x.shape[axis]))
+        return self.make(scatter.op, (x, value, *[by_axis[axis] for axis in sorted(by_axis)]))
 
     def slice(self, node: Node) -> Node | None:
         (x,), selected = node.args, node.params.selected

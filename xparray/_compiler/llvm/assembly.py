@@ -128,7 +128,7 @@ class Assembler:
         self.lines.append(f"{label}:")
         self.block = label
 
-    def _enter(self, label: str) -> None:
+    def enter(self, label: str) -> None:
         self.lines.append(f"br label %{label}")
         self.begin(label)
 
@@ -140,7 +140,7 @@ class Assembler:
     def loop(self, initial: Sequence[Register]) -> Iterator[Loop]:
         """A loop that runs at least once. Afterwards, `carried` holds what the last iteration left."""
         before, head, after = self.block, self.name("loop"), self.name("done")
-        self._enter(head)
+        self.enter(head)
         place = len(self.lines) - 1
         phis = [Register(self.name(), value.dtype, value.lanes) for value in initial]
         loop = Loop(phis[:])
@@ -149,6 +149,18 @@ class Assembler:
             self.lines[place] += f"\n{phi.name} = {self._phi(first, before, last, self.block)}"
         self.lines.append(f"br {loop.again}, label %{head}, label %{after}")
         self.begin(after)
+
+    @contextmanager
+    def only_if(self, condition: Register, is_rare: bool = False) -> Iterator[None]:
+        inside, after = self.name("if"), self.name("after")
+        self.lines.append(f"br {condition}, label %{inside}, label %{after}{f', {_UNLIKELY}' * is_rare}")
+        self.begin(inside)
+        yield
+        self.enter(after)
+
+    def leave_for(self, label: str) -> None:
+        self.lines.append(f"br label %{label}")
+        self.begin(self.name("unreached"))
 
     def rarely(
         self, condition: Register, usual: Sequence[Register], unusual: Callable[[], Sequence[Register]]
@@ -159,7 +171,7 @@ class Assembler:
         self.begin(rare)
         pairs = list(zip(usual, unusual(), strict=True))
         rare_end = self.block
-        self._enter(after)
+        self.enter(after)
         return [self.put(self._phi(old, before, new, rare_end), old.dtype, old.lanes) for old, new in pairs]
 
     # Calls. Every function returns the type of its first argument.

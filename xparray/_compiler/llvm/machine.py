@@ -112,9 +112,9 @@ def _passes(frees_parameters: bool) -> Any:
     passes = llvm.create_new_module_pass_manager()
     passes.add_always_inliner_pass()
     passes.add_global_dead_code_eliminate_pass()
+    passes.add_sroa_pass()  # turns a native loop's small buffers into registers
     if frees_parameters:
         # The first round frees them, and so shows the second which operand each access uses.
-        passes.add_sroa_pass()
         passes.add_sroa_pass()
     return passes
 

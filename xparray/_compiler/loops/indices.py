@@ -79,6 +79,11 @@ def clamped(value: Affine, size: int) -> Affine:
     return bounded(Form.CLAMP, index_value(value), size, min(max(low, 0), size - 1), max(min(high, size - 1), 0))
 
 
+def window_start(start: Expr, greatest: int) -> Affine:
+    """Where a window begins. A start out of range is clamped here, and reported by its `check_window` step."""
+    return bounded(Form.CLAMP, start, greatest + 1, 0, greatest)
+
+
 def broadcast_index(index: Index, shape: Shape) -> Index:
     if len(shape) == len(index) and 1 not in shape:
         return index

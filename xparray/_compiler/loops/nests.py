@@ -23,6 +23,7 @@ class Owner(Enum):
     CALLER = "an input"
     PROGRAM = "a constant, which every run shares"
     RUN = "a temporary or a result, which each run makes anew"
+    LOOP = "a row of another buffer, which a loop moves along it"
 
 
 @dataclass(eq=False)
@@ -56,6 +57,11 @@ class Store(NamedTuple):
     index: Index  # type: ignore[assignment]
     value: Expr
 
+    @property
+    def needs(self) -> list[Expr]:
+        """Its value, and what is computed for its index."""
+        return [self.value, *[atom for entry in self.index for atom, _ in entry.terms if type(atom) is Expr]]
+
 
 @dataclass
 class Nest:
@@ -69,7 +75,7 @@ class Nest:
 
     @property
     def values(self) -> list[Expr]:
-        return [store.value for store in self.stores]
+        return [expr for store in self.stores for expr in store.needs]
 
     def _rewritten(self, rewriter: Rewriter) -> list[Store]:
         return [Store(target, tuple(map(rewriter.affine, at)), rewriter(value)) for target, at, value in self.stores]

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ..target import Targets
-from .program import Allocate, Free, Instruction, Launch, Loop, Program
+from .program import Allocate, Control, Free, Instruction, Launch, Program
 
 
 def _batched(body: list[Instruction], targets: Targets) -> list[Instruction]:
@@ -27,8 +27,8 @@ def _batched(body: list[Instruction], targets: Targets) -> list[Instruction]:
         else:
             done += held
             batch, held = None, []
-            if isinstance(instruction, Loop):
-                instruction = replace(instruction, body=_batched(instruction.body, targets))
+            for block in instruction.blocks if isinstance(instruction, Control) else ():
+                block[:] = _batched(block, targets)
             done.append(instruction)
     return done + held
 

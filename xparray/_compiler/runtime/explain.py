@@ -5,7 +5,7 @@ from itertools import islice
 
 from ..._core.ops import Family
 from ..target import Launcher
-from .program import Call, Delivery, Instruction, Kernel, Launch, Loop, Program
+from .program import Branch, Call, Control, Delivery, Instruction, Kernel, Launch, Program, flattened
 
 _NESTS_SHOWN = 4
 
@@ -29,23 +29,37 @@ def _kernel_lines(kernel: Kernel, nests: list[str]) -> Iterator[str]:
         yield f"    stored because {kernel.reason}"
 
 
-def _lines(body: list[Instruction], launchers: Mapping[Launch, Launcher]) -> Iterator[str]:
+def _headers(control: Control) -> list[str]:
+    if isinstance(control, Branch):
+        return ["branch if true", "branch if false"]
+    return [f"loop of {_counted(control.count, 'step')}" if isinstance(control.count, int) else "while loop"]
+
+
+def _lines(
+    body: list[Instruction], launchers: Mapping[Instruction, Launcher], native: Iterator[str] | None = None
+) -> Iterator[str]:
+    """`native` describes the nests of the native loop or branch that `body` is in."""
     for instruction in body:
+        descriptions = iter(launchers[instruction].descriptions) if instruction in launchers else native
         if isinstance(instruction, Launch):
-            descriptions = iter(launchers[instruction].descriptions)
+            assert descriptions is not None
             for kernel in instruction.kernels:
                 yield from _kernel_lines(kernel, list(islice(descriptions, len(kernel.nests))))
+        elif isinstance(instruction, Call) and native:
+            yield f"inline {instruction.op.name}"
         elif isinstance(instruction, Call) and _is_shown(instruction):
             in_place = ", in place" * (instruction.delivery is Delivery.IN_PLACE)
             yield f"library call {instruction.op.name}{in_place}: not fused, as {instruction.reason}"
-        elif isinstance(instruction, Loop):
-            yield f"loop of {_counted(instruction.count, 'step')}:"
-            yield from [f"    {line}" for line in _lines(instruction.body, launchers)]
+        elif isinstance(instruction, Control):
+            for header, block in zip(_headers(instruction), instruction.blocks):
+                yield f"{header}, {'in native code' if descriptions else 'run from Python'}:"
+                yield from [f"    {line}" for line in _lines(block, launchers, descriptions)]
 
 
-def explain(program: Program, launchers: Mapping[Launch, Launcher]) -> str:
+def explain(program: Program, launchers: Mapping[Instruction, Launcher]) -> str:
     kernels = sum(len(launch.kernels) for launch in program.launches())
-    calls = sum(isinstance(each, Call) and _is_shown(each) for each in program.instructions())
+    native = set(flattened(launchers))
+    calls = sum(isinstance(each, Call) and _is_shown(each) and each not in native for each in program.instructions())
     temporaries = 0 if program.arena is None else program.arena.nbytes
     lines = [f"{_counted(kernels, 'kernel')}, {_counted(calls, 'library call')}, {temporaries} bytes of temporaries"]
     if program.is_mirrored:

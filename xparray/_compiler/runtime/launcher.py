@@ -216,36 +216,10 @@ end:
   ret void
 }}
 
-; The first field of a NumPy array after the object header is the data pointer.
-define internal void @run_jobs(ptr %watch) nounwind {{
-entry:
-  %stopped.at = getelementptr %Watch, ptr %watch, i32 0, i32 1
-  %may.at = getelementptr %Watch, ptr %watch, i32 0, i32 2
-  %table.at = getelementptr %Watch, ptr %watch, i32 0, i32 5
-  %table = load ptr, ptr %table.at
-  %arrays.at = getelementptr %Watch, ptr %watch, i32 0, i32 6
-  %arrays = load ptr, ptr %arrays.at
-  %operands = load i64, ptr %table
-  %jobs.at = getelementptr i64, ptr %table, i64 1
-  %jobs = load i64, ptr %jobs.at
-  %first = getelementptr i64, ptr %table, i64 2
-  %pointers = alloca ptr, i64 %operands
-  %items = getelementptr i8, ptr %arrays, i64 {tuple_items}
-  br label %unpack
-unpack:
-  %operand = phi i64 [0, %entry], [%next.operand, %unpack]
-  %array.at = getelementptr ptr, ptr %items, i64 %operand
-  %array = load ptr, ptr %array.at
-  %data.at = getelementptr i8, ptr %array, i64 {array_data}
-  %data = load ptr, ptr %data.at
-  %pointer = getelementptr ptr, ptr %pointers, i64 %operand
-  store ptr %data, ptr %pointer
-  %next.operand = add i64 %operand, 1
-  %more.operands = icmp slt i64 %next.operand, %operands
-  br i1 %more.operands, label %unpack, label %start
+; A native loop calls this too, for each of its kernels that has several tasks.
+define void @run_job(ptr %job, ptr %pointers, ptr %watch) nounwind {{
 start:
-  %number = phi i64 [0, %unpack], [%next.number, %finish]
-  %job = getelementptr [{job_words} x i64], ptr %first, i64 %number
+  %may.at = getelementptr %Watch, ptr %watch, i32 0, i32 2
   %tasks.at = getelementptr i64, ptr %job, i64 4
   %tasks = load i64, ptr %tasks.at
   %threaded.at = getelementptr i64, ptr %job, i64 5
@@ -271,6 +245,39 @@ alone:
   %more.tasks = icmp slt i64 %next.task, %tasks
   br i1 %more.tasks, label %alone, label %finish
 finish:
+  ret void
+}}
+
+; The first field of a NumPy array after the object header is the data pointer.
+define internal void @run_jobs(ptr %watch) nounwind {{
+entry:
+  %stopped.at = getelementptr %Watch, ptr %watch, i32 0, i32 1
+  %table.at = getelementptr %Watch, ptr %watch, i32 0, i32 5
+  %table = load ptr, ptr %table.at
+  %arrays.at = getelementptr %Watch, ptr %watch, i32 0, i32 6
+  %arrays = load ptr, ptr %arrays.at
+  %operands = load i64, ptr %table
+  %jobs.at = getelementptr i64, ptr %table, i64 1
+  %jobs = load i64, ptr %jobs.at
+  %first = getelementptr i64, ptr %table, i64 2
+  %pointers = alloca ptr, i64 %operands
+  %items = getelementptr i8, ptr %arrays, i64 {tuple_items}
+  br label %unpack
+unpack:
+  %operand = phi i64 [0, %entry], [%next.operand, %unpack]
+  %array.at = getelementptr ptr, ptr %items, i64 %operand
+  %array = load ptr, ptr %array.at
+  %data.at = getelementptr i8, ptr %array, i64 {array_data}
+  %data = load ptr, ptr %data.at
+  %pointer = getelementptr ptr, ptr %pointers, i64 %operand
+  store ptr %data, ptr %pointer
+  %next.operand = add i64 %operand, 1
+  %more.operands = icmp slt i64 %next.operand, %operands
+  br i1 %more.operands, label %unpack, label %start
+start:
+  %number = phi i64 [0, %unpack], [%next.number, %start]
+  %job = getelementptr [{job_words} x i64], ptr %first, i64 %number
+  call void @run_job(ptr %job, ptr %pointers, ptr %watch)
   %next.number = add i64 %number, 1
   %more.jobs = icmp slt i64 %next.number, %jobs
   %stopped = load i64, ptr %stopped.at

@@ -1,7 +1,7 @@
 """Compiles a program's launches, and links its instructions into one Python function."""
 
-import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,40 +9,62 @@ import numpy as np
 from ..._core import primitives as p
 from ..._core.backend import Native
 from ..._core.devices import Device
-from ..._core.ops import Family
 from ..._core.process import sheltered
 from ..._core.shapes import as_slice
 from ..loops.nests import Buffer
-from ..ops import CHECK_BOUNDS
-from ..target import Launcher, Targets
+from ..target import Launcher, Target, Targets
+from .calls import TESTED_INLINE, native_of
 from .memory import reclaiming
-from .program import Allocate, Call, Delivery, Free, Instruction, Launch, Loop, Operand, Program, WriteBack
+from .program import (
+    Allocate,
+    Branch,
+    Call,
+    Control,
+    Delivery,
+    Free,
+    Instruction,
+    Launch,
+    Loop,
+    Operand,
+    Program,
+    Swap,
+    WriteBack,
+    accesses,
+    flattened,
+)
 
 _MAX_NESTED_VIEWS = 32  # Python's parser limits nesting
 
 
-def compile_launches(program: Program, targets: Targets) -> dict[Launch, Launcher]:
-    """A target gets all of its device's kernels at once, which is faster to compile."""
+def _native_target(control: Control, targets: Targets) -> Target | None:
+    """The target that can run all of a loop or a branch with no Python."""
+    for each in flattened([control]):
+        if isinstance(each, WriteBack) or (isinstance(each, Call) and each.op not in TESTED_INLINE):
+            return None
+    devices = {buffer.device for buffers in accesses(control) for buffer in buffers}
+    found = [targets.get(device) for device in devices]
+    return found[0] if found and all(target and target.has_native_loops for target in found) else None
+
+
+def compile_launches(program: Program, targets: Targets) -> dict[Instruction, Launcher]:
+    """A launcher for each native loop or branch, and for each launch that is not in one."""
+    launchers: dict[Instruction, Launcher] = {}
     by_device: dict[Device, list[Launch]] = {}
-    for launch in program.launches():
-        by_device.setdefault(launch.device, []).append(launch)
-    launchers: dict[Launch, Launcher] = {}
+    pending = program.body[::-1]
+    while pending:
+        each = pending.pop()
+        if isinstance(each, Launch):
+            by_device.setdefault(each.device, []).append(each)
+        elif isinstance(each, Control):
+            if target := _native_target(each, targets):
+                launchers[each] = target.compile_control(each)
+            else:
+                pending += [instruction for block in each.blocks for instruction in block][::-1]
+    # A target gets all of its device's kernels at once, which is faster to compile.
     for device, group in by_device.items():
         batches = [[nest for kernel in launch.kernels for nest in kernel.nests] for launch in group]
         launchers.update(zip(group, targets[device].compile(batches)))
     return launchers
-
-
-def _check_bounds(low: Native, high: Native, size: int) -> None:
-    for index in (int(low), int(high)):
-        if not -size <= index < size:
-            raise IndexError(f"index {index} is out of bounds for an axis with size {size}")
-
-
-def _native(call: Call) -> Callable[..., Any]:
-    if call.op is CHECK_BOUNDS:
-        return _check_bounds
-    return operator.getitem if call.op.family is Family.PART else call.result.device._ops[call.op.name]
 
 
 def _settler(call: Call) -> Callable[[Native], Native]:
@@ -60,7 +82,7 @@ def _settler(call: Call) -> Callable[[Native], Native]:
 class _Writer:
     """Writes instructions as lines of Python, in which `namespace` gives the objects their names."""
 
-    def __init__(self, program: Program, launchers: Mapping[Launch, Launcher], targets: Targets) -> None:
+    def __init__(self, program: Program, launchers: Mapping[Instruction, Launcher], targets: Targets) -> None:
         self.launchers, self.targets = launchers, targets
         self.namespace: dict[str, Any] = {"ndarray": np.ndarray}
         self.variables = {buffer: self.bound(data) for buffer, data in program.constants.items()}
@@ -96,39 +118,64 @@ class _Writer:
         device, result = call.result.device, self.array(call.result)
         arguments = ", ".join([*map(self.operand, call.operands), *map(self.bound, call.params)])
         if call.delivery is Delivery.IN_PLACE:
-            return f"{self.bound(device._ops[call.op.name + '_into'])}({arguments})"
+            return f"{self.bound(native_of(call))}({arguments})"
         if call.delivery is Delivery.ARGUMENT:
             return f"{self.bound(self.targets[device].writers[call.op])}({arguments}, {result})"
         size = call.result.nbytes
-        text = f"{self.bound(reclaiming(_native(call), size))}({arguments})"
+        text = f"{self.bound(reclaiming(native_of(call), size))}({arguments})"
         if call.delivery is Delivery.ARRAY:
             text = f"{self.bound(reclaiming(_settler(call), size))}({text})"
         return text if call.delivery is Delivery.NOTHING else f"{result} = {text}"
 
     def write(self, instruction: Instruction) -> None:
         match instruction:
+            case _ if instruction in self.launchers:
+                self.launch(instruction)
             case Allocate(buffer):
-                allocator = self.targets[buffer.device].allocator(buffer.shape, buffer.dtype)
+                target = self.targets.get(buffer.device)
+                zeros = partial(buffer.device._ops["full"], buffer.shape, 0, buffer.dtype._numpy)
+                allocator = target.allocator(buffer.shape, buffer.dtype) if target else zeros
                 self.lines.append(f"{self.array(buffer)} = {self.bound(allocator)}()")
             case Free(buffer):
                 self.lines.append(f"{self.array(buffer)} = None")
-            case Launch():
-                function, holders, _ = self.launchers[instruction]
-                self.lines.append(f"{self.bound(function)}(({', '.join(map(self.array, holders))},))")
             case Call():
                 self.lines.append(self.call(instruction))
             case WriteBack(source, destination):
                 assign = self.bound(destination.device._ops["assign_into"])
                 self.lines.append(f"{assign}({self.array(destination)}, ..., {self.array(source)})")
-            case Loop(count, body):
-                start = len(self.lines)
-                for each in body:
-                    self.write(each)
-                inside = self.lines[start:] or ["pass"]
-                self.lines[start:] = [f"for _ in range({count}):", *[f"    {line}" for line in inside]]
+            case Swap(first, second):
+                self.lines.append("{0}, {1} = {1}, {0}".format(self.array(first), self.array(second)))
+            case Loop(int(count), body, scanned, stacked, reverse):
+                step = f"step{len(self.lines)}"
+                rows = [f"{self.array(row)} = {self.array(whole)}[{step}, ...]" for whole, row in scanned + stacked]
+                self.nested(f"for {step} in {range(count)[:: -1 if reverse else 1]}:", body, rows)
+            case Loop(Buffer() as flag, body):
+                self.nested(f"while {self.array(flag)}:", body)
+            case Branch(condition, if_true, if_false):
+                self.nested(f"if {self.array(condition)}:", if_true)
+                self.nested("else:", if_false)
+
+    def nested(self, header: str, body: list[Instruction], first: Sequence[str] = ()) -> None:
+        self.lines.append(header)
+        start = len(self.lines)
+        self.lines += first
+        for each in body:
+            self.write(each)
+        self.lines[start:] = [f"    {line}" for line in self.lines[start:] or ["pass"]]
+
+    def launch(self, instruction: Instruction) -> None:
+        """A native loop cannot allocate, so it has all of its memory from start to end."""
+        function, holders, _, swapped = self.launchers[instruction]
+        within = list(flattened([instruction]))
+        for allocation in [each for each in within if isinstance(each, Allocate)]:
+            self.write(allocation)
+        results = f"[{', '.join(map(self.array, swapped))}] = " if swapped else ""
+        self.lines.append(f"{results}{self.bound(function)}(({''.join(f'{self.array(each)}, ' for each in holders)}))")
+        for release in [each for each in within if isinstance(each, Free)]:
+            self.write(release)
 
 
-def link(program: Program, launchers: Mapping[Launch, Launcher], targets: Targets) -> Callable[..., list[Native]]:
+def link(program: Program, launchers: Mapping[Instruction, Launcher], targets: Targets) -> Callable[..., list[Native]]:
     """A function from the input arrays to the list of output arrays, which updates the inputs that are written."""
     writer = _Writer(program, launchers, targets)
     inputs = [writer.array(buffer) for buffer in program.inputs]

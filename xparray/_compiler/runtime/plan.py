@@ -6,7 +6,7 @@ from dataclasses import replace
 from ..._core.dtypes import uint8
 from ..loops.nests import Buffer, Owner
 from ..target import Targets
-from .program import Allocate, Call, Delivery, Free, Instruction, Launch, Loop, Program, WriteBack, flattened
+from .program import Allocate, Control, Free, Instruction, Loop, Program, Swap, accesses, library_results
 
 
 class _Arena:
@@ -29,46 +29,31 @@ class _Arena:
         self.gaps[self.sizes[buffer]].append(buffer.offset)
 
 
-def _accesses(instruction: Instruction) -> tuple[list[Buffer], list[Buffer]]:
-    """The buffers that an instruction reads, and those that it writes."""
-    reads: list[Buffer] = []
-    writes: list[Buffer] = []
-    for each in flattened([instruction]):
-        if isinstance(each, Launch):
-            for kernel in each.kernels:
-                reads += kernel.reads
-                writes += kernel.results + kernel.scratch
-        elif isinstance(each, Call):
-            reads += [operand.buffer for operand in each.operands]
-            if each.delivery is not Delivery.NOTHING:
-                writes.append(each.result)
-        elif isinstance(each, WriteBack):
-            reads.append(each.source)
-            writes.append(each.destination)
-    return reads, writes
-
-
 class _Planner:
     def __init__(self, program: Program, targets: Targets) -> None:
         self.targets = targets
         self.arena = _Arena()
         self.outputs = {buffer for buffer, _ in program.outputs}
-        calls = [each for each in program.instructions() if isinstance(each, Call)]
-        self.from_library = {call.result for call in calls if call.delivery in (Delivery.ARRAY, Delivery.TUPLE)}
+        swaps = [each for each in program.instructions() if isinstance(each, Swap)]
+        self.own_arrays = self.outputs | {buffer for swap in swaps for buffer in (swap.first, swap.second)}
+        self.from_library = library_results(program.body)
         self.live: set[Buffer] = set()
 
     def block(self, body: list[Instruction], kept: set[Buffer]) -> list[Instruction]:
         """`body` with its allocations. The buffers that it uses die within it, unless they are `kept`."""
-        accesses = [_accesses(instruction) for instruction in body]
-        last_use = {buffer: time for time, (reads, writes) in enumerate(accesses) for buffer in reads + writes}
+        touched = [accesses(instruction) for instruction in body]
+        last_use = {buffer: time for time, (reads, writes) in enumerate(touched) for buffer in reads + writes}
         planned: list[Instruction] = []
-        for time, (instruction, (reads, writes)) in enumerate(zip(body, accesses)):
+        for time, (instruction, (reads, writes)) in enumerate(zip(body, touched)):
             used = dict.fromkeys(reads + writes)
-            if isinstance(instruction, Loop):
+            if isinstance(instruction, Control):
                 # What comes from before the loop, or is wanted after it, must last through every turn.
                 lasting = {each for each in used if each in self.live or each in kept or last_use[each] > time}
+                lasting.update(rows.whole for rows in (instruction.stacked if isinstance(instruction, Loop) else ()))
                 planned += self.allocations([each for each in writes if each in lasting])
-                planned.append(replace(instruction, body=self.block(instruction.body, lasting)))
+                for block in instruction.blocks:
+                    block[:] = self.block(block, lasting)
+                planned.append(replace(instruction, lasting=lasting))
             else:
                 planned += [*self.allocations(writes), instruction]
             planned += self.frees([each for each in used if last_use[each] == time and each not in kept])
@@ -82,7 +67,8 @@ class _Planner:
             self.live.add(buffer)
             if buffer in self.from_library:
                 continue
-            if self.targets[buffer.device].uses_arena and buffer not in self.outputs:
+            target = self.targets.get(buffer.device)
+            if target and target.uses_arena and buffer not in self.own_arrays:
                 self.arena.take(buffer)
             else:
                 made.append(Allocate(buffer))

@@ -74,29 +74,100 @@ class Call:
 
 @dataclass(eq=False)
 class WriteBack:
-    """Copies a new value into the buffer where it belongs: an input that was written, or a loop's state."""
+    """Copies a new value into the buffer where it belongs: an input that was written, or a loop's."""
 
     source: Buffer
     destination: Buffer
 
 
 @dataclass(eq=False)
+class Swap:
+    """Exchanges the contents of two buffers of one type, which are `Owner.RUN`'s, without copying them."""
+
+    first: Buffer
+    second: Buffer
+
+
+class Rows(NamedTuple):
+    """On each step of a loop, `row` is that step's part of `whole`."""
+
+    whole: Buffer
+    row: Buffer
+
+
+@dataclass(eq=False)
 class Loop:
-    """Runs `body` `count` times. What one turn leaves for the next is in buffers that were filled before the loop."""
+    """Runs `body` `count` times, or while that buffer is true.
 
-    count: int
+    What one step leaves for the next is in buffers that were filled before the loop.
+    """
+
+    count: int | Buffer
     body: "list[Instruction]"
+    scanned: list[Rows] = field(default_factory=list)
+    stacked: list[Rows] = field(default_factory=list)
+    reverse: bool = False
+    lasting: set[Buffer] = field(default_factory=set)  # what is live before or after it, once memory is planned
+
+    @property
+    def blocks(self) -> "tuple[list[Instruction], ...]":
+        return (self.body,)
 
 
-Instruction = Allocate | Free | Launch | Call | WriteBack | Loop
+@dataclass(eq=False)
+class Branch:
+    condition: Buffer
+    if_true: "list[Instruction]"
+    if_false: "list[Instruction]"
+    lasting: set[Buffer] = field(default_factory=set)
+
+    @property
+    def blocks(self) -> "tuple[list[Instruction], ...]":
+        return self.if_true, self.if_false
+
+
+Control = Loop | Branch
+Instruction = Allocate | Free | Launch | Call | WriteBack | Swap | Control
 
 
 def flattened(body: Iterable[Instruction]) -> Iterator[Instruction]:
-    """Every instruction, with those of a loop's body after the loop."""
+    """Every instruction, with those within a loop or a branch after it."""
     for instruction in body:
         yield instruction
-        if isinstance(instruction, Loop):
-            yield from flattened(instruction.body)
+        for block in instruction.blocks if isinstance(instruction, Control) else ():
+            yield from flattened(block)
+
+
+def accesses(instruction: Instruction) -> tuple[list[Buffer], list[Buffer]]:
+    """The buffers that an instruction reads, and those that it writes."""
+    reads: list[Buffer] = []
+    writes: list[Buffer] = []
+    for each in flattened([instruction]):
+        match each:
+            case Launch(_, kernels):
+                for kernel in kernels:
+                    reads += kernel.reads
+                    writes += kernel.results + kernel.scratch
+            case Call():
+                reads += [operand.buffer for operand in each.operands]
+                writes += [each.result] * (each.delivery is not Delivery.NOTHING)
+            case WriteBack(source, destination):
+                reads.append(source)
+                writes.append(destination)
+            case Swap(first, second):
+                writes += first, second
+            case Loop(count, _, scanned, stacked):
+                reads += [rows.whole for rows in scanned] + ([] if isinstance(count, int) else [count])
+                writes += [buffer for rows in stacked for buffer in rows] + [rows.row for rows in scanned]
+            case Branch(condition):
+                reads.append(condition)
+    return reads, writes
+
+
+def library_results(body: Iterable[Instruction]) -> set[Buffer]:
+    """The buffers whose memory a library allocates."""
+    calls = [each for each in flattened(body) if isinstance(each, Call)]
+    return {call.result for call in calls if call.delivery in (Delivery.ARRAY, Delivery.TUPLE)}
 
 
 @dataclass

@@ -83,7 +83,7 @@ class Pool:
             # Windows allows no other stack, and lets every thread's own grow as far as the main thread's.
             switches_stacks="false" if sys.platform == "win32" else "true",
         )
-        self._launch, self._work = machine.load(text, ["launch", "work"])
+        self._launch, self._work, self.run_job = machine.load(text, ["launch", "work", "run_job"])
         self.launch: Callable[[int, tuple[Any, ...]], None]
         self.launch = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.py_object)(self._launch.address)
         # Workers outlive the interpreter's shutdown, so their code and words must too.

@@ -3,14 +3,16 @@
 from collections.abc import Mapping
 
 from ..._core.ops import Family
-from ..._tracing.graph import CONSTANT, PART, Node
+from ..._tracing.graph import CONSTANT, LITERAL, PART, Node
 from ..graph.computation import Computation
 from ..graph.fuse import Fusion
 from ..graph.placement import Placement
-from ..loops.nests import Buffer, Owner
+from ..loops.nests import Buffer
 from ..loops.restructure import merged, with_flat_addresses
-from ..runtime.program import Call, Delivery, Instruction, Kernel, Launch, Operand, Program, WriteBack
+from ..runtime.program import Call, Delivery, Instruction, Kernel, Launch, Operand, Program
+from .control import Schedule, control, deliver
 from .steps import Step
+from .updates import copy, update
 
 
 def _launch(step: Step, buffers: Mapping[Node, Buffer]) -> Launch:
@@ -47,27 +49,33 @@ def write_program(
     steps: list[Step],
     buffers: Mapping[Node, Buffer],
     placement: Placement,
+    schedule: Schedule,
 ) -> Program:
+    """`schedule` does the same for the regions of loops and branches."""
     tuples = {node.args[0] for node in fusion.calls if node.op is PART}
-    body: list[Instruction] = []
-    for step in steps:
-        if step.group is not None:
-            body.append(_launch(step, buffers))
-        else:
-            (node,) = step.results
-            operands = [_operand(arg, fusion, buffers) for arg in node.args]
-            delivery = _delivery(step, tuples, placement)
-            body.append(Call(node.op, operands, node.params, buffers[node], delivery, placement.reason(node)))
-    inputs = [buffers[node] for node in computation.inputs]
-    for at, node in computation.writes.items():
-        if buffers[node] is not inputs[at]:
-            body.append(WriteBack(buffers[node], inputs[at]))
     constants = {
         buffer: node.data
         if node.op is CONSTANT
         else node.device._ops["full"]((), node.params.number, node.dtype._numpy)
         for node, buffer in buffers.items()
-        if buffer.owner is Owner.PROGRAM
+        if node.op in (CONSTANT, LITERAL)
     }
+    body: list[Instruction] = []
+    for step in steps:
+        node = step.results[0]
+        if step.group is not None:
+            body.append(_launch(step, buffers))
+        elif step.is_control:
+            body += control(node, [buffers[arg] for arg in node.args], step.buffers, constants, placement, schedule)
+        elif placement.updates_in_kernel(node):
+            base, *others = [buffers[arg] for arg in node.args]
+            body += [] if step.in_place else [copy(base, buffers[node], placement)]
+            body.append(update(node.op, buffers[node], *others))
+        else:
+            operands = [_operand(arg, fusion, buffers) for arg in node.args]
+            delivery = _delivery(step, tuples, placement)
+            body.append(Call(node.op, operands, node.params, buffers[node], delivery, placement.reason(node)))
+    inputs = [buffers[node] for node in computation.inputs]
+    body += deliver({inputs[at]: buffers[node] for at, node in computation.writes.items()}, placement)
     outputs = [(buffers[node], shape) for node, shape in zip(computation.outputs, computation.shapes)]
     return Program(inputs, constants, body, outputs, computation.is_mirrored)

@@ -30,7 +30,7 @@ from ..loops.expressions import (
     substitution,
     walk,
 )
-from ..loops.indices import Refine, broadcast_index, clamped, cut, divide, loop_variables
+from ..loops.indices import Refine, broadcast_index, clamped, cut, divide, loop_variables, window_start
 from ..loops.nests import SHORT, Nest, Store
 from ..ops import COMBINER, COPY, PARTIAL
 from .steps import Step
@@ -158,7 +158,12 @@ class _Lowerer:
             return _cast(index_value(index[0], int32 if is_narrow else int64), int64)
         if family is Family.REDUCTION:
             return (yield from self.reduction(node, index, refine))
-        rules = {p.GATHER: self.gather, p.CONCAT: self.concat, p.SLICE_SET: self.slice_set}
+        rules = {
+            p.GATHER: self.gather,
+            p.DYNAMIC_SLICE: self.window,
+            p.CONCAT: self.concat,
+            p.SLICE_SET: self.slice_set,
+        }
         return (yield from rules[node.op](node, index, refine))
 
     def reduction(self, node: Node, index: Index, refine: bool) -> Lowering:
@@ -216,6 +221,14 @@ class _Lowerer:
                 # An index out of range is clamped here, and reported by its `check_bounds` step.
                 found.append(bounded(Form.WRAP, value, size, 0, size - 1))
         return (yield source, (*found, *index[len(picked) :]), refine)
+
+    def window(self, node: Node, index: Index, refine: bool) -> Lowering:
+        source, *starts = node.args
+        shifted = []
+        for entry, start, size, whole in zip(index, starts, node.shape, source.shape):
+            first = window_start((yield start, (), refine), whole - size)
+            shifted.append(combine([(entry, 1), (first, 1)]))
+        return (yield source, tuple(shifted), refine)
 
     def concat(self, node: Node, index: Index, refine: bool) -> Lowering:
         axis = node.params.axis

@@ -1,0 +1,180 @@
+"""Loops and branches under jit: what they compile to, their errors, and random programs against Python loops."""
+
+import _thread
+import threading
+import time
+
+import numpy as np
+import pytest
+
+import xparray as xp
+from tests.compiler.random_loops import check_loops
+from tests.compiler.support import assert_same, counts, normal, run_both
+from xparray import extra
+
+
+def body_of(jitted, *args):
+    """The lines of `explain` within the first loop."""
+    lines = jitted.explain(*args).splitlines()
+    start = next(at for at, line in enumerate(lines) if line.startswith(("loop of", "while loop")))
+    end = next((at for at in range(start + 1, len(lines)) if not lines[at].startswith(" ")), len(lines))
+    return "\n".join(lines[start:end])
+
+
+def run_native(function, *args, rtol=0.0):
+    """Check the results, and that no Python runs for a step. Gives the description of the loop."""
+    body = body_of(run_both(function, *args, rtol=rtol), *args)
+    assert "Python" not in body and "library call " not in body.replace("a library call reads", "")
+    return body
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_random_loops(seed):
+    check_loops(seed)
+
+
+@pytest.mark.parametrize("size", [2, 100, 200_000])
+def test_carries_that_change_places_are_not_copied(size):
+    def waves(u):
+        def step(state, _):
+            before, now = state
+            return (now, 2 * now - before + 0.25 * (xp.roll(now, 1) - now)), now[1]
+
+        return xp.scan(step, (u, -u), length=7)
+
+    assert f"float64[{size}]: copy" not in run_native(waves, normal(size))
+
+
+def test_invariant_work_is_hoisted_and_unused_work_is_dropped():
+    def f(x, w):
+        def step(state, _):
+            return (state[0] * xp.exp(w), xp.sin(state[1]), state[2]), xp.cos(state[0])
+
+        return xp.scan(step, (x, x, w), length=3)[0][0]
+
+    body = run_native(f, normal(100), normal(100, seed=1), rtol=1e-14)
+    assert "multiply" in body and not any(name in body for name in ("exp", "sin", "cos", "copy"))
+
+
+@pytest.mark.parametrize("control", ["while_loop", "cond"])
+def test_what_never_runs_cannot_fail(control):
+    def f(x, at):
+        if control == "cond":
+            return xp.cond(at < 3, lambda: x[at], lambda: x[0])
+        return xp.while_loop(lambda total: at + total < 3, lambda total: total + x[at], x[0])
+
+    run_both(f, xp.arange(3), xp.asarray(7))
+
+
+UPDATES = {
+    "window": lambda table, i, row: extra.dynamic_update_slice(table, row[None, :], (i, 0)),
+    "set": lambda table, i, row: extra.index_set(table, i, row),
+    "add": lambda table, i, row: extra.index_add(table, xp.stack([i, i, 0 * i]), row),
+    "column": lambda table, i, row: extra.index_add(table, i[None], row[0], axis=1),
+    "slice": lambda table, i, row: table.__setitem__((3, ...), row) or table,
+    "branch": lambda table, i, row: xp.cond(i % 2 == 0, lambda: extra.index_set(table, i, row), lambda: table),
+    "loop": lambda table, i, row: xp.fori_loop(0, i, lambda j, t: extra.index_add(t, j, row), table),
+}
+
+
+@pytest.mark.parametrize("name", UPDATES)
+def test_an_update_of_a_carry_does_not_copy_it(name):
+    def fill(table):
+        def step(i, state):
+            row = state[0][i - 1, :] + 1
+            return UPDATES[name](state[0], i, row), state[1] + row
+
+        return xp.fori_loop(1, 9, step, (table, table[0, :]))
+
+    lines = [line for line in run_native(fill, normal(50, 40)).splitlines() if "[50, 40]" in line or "[40, 50]" in line]
+    assert lines and all("in place" in line for line in lines)
+
+
+def test_a_scatter_adds_at_each_of_the_indices_of_a_broadcast_argument():
+    def f(x, at):
+        return xp.fori_loop(0, 2, lambda i, x: extra.index_add(x, at, 1.0), x)
+
+    result = xp.jit(f)(xp.zeros(3), xp.broadcast_to(xp.asarray(1), (500,)))
+    assert_same(result, xp.asarray([0.0, 1000, 0]))
+
+
+@pytest.mark.parametrize(("shape", "dtype"), [((1, 1), "float64"), ((2, 3, 3), "float32"), ((7, 7), "float64")])
+def test_small_linear_algebra_is_inline(shape, dtype):
+    def f(matrices):
+        def step(_, a):
+            side, linalg = a[..., 0, :], xp.linalg
+            positive = a @ a.mT + xp.eye(shape[-1], dtype=a.dtype)
+            solved = linalg.solve(a, a.mT[..., :2] if shape[-1] > 1 else a)
+            return None, (solved, linalg.inv(a), linalg.cholesky(positive), linalg.det(a), *linalg.slogdet(a), side @ a)
+
+        return xp.scan(step, None, matrices)[1]
+
+    run_native(f, normal(3, *shape, dtype=dtype), rtol=1e-11 if dtype == "float64" else 1e-5)
+
+
+FAILURES = {
+    "gather": lambda x, i: x[i, :],
+    "scatter": lambda x, i: extra.index_add(x, -1 - i, 1.0),
+    "window": lambda x, i: extra.dynamic_slice(x, (i, 0), (2, 1)),
+    "update": lambda x, i: extra.dynamic_update_slice(x, x[:1, :], (1 - i, 0)),
+    "check": lambda x, i: extra.check(i < 2, "too far"),
+    "inv": lambda x, i: xp.linalg.inv(xp.where(i == 2, 0.0, x)),
+    "solve": lambda x, i: xp.linalg.solve(xp.where(i == 2, 1.0, x), x),
+    "cholesky": lambda x, i: xp.linalg.cholesky(xp.where(i == 2, -x, x)),
+    "library": lambda x, i: xp.linalg.eigvals(xp.where(i == 2, xp.nan, x)),
+}
+
+
+@pytest.mark.parametrize("name", FAILURES)
+def test_a_step_that_fails_gives_the_eager_error_and_changes_nothing(name):
+    def f(x):
+        def step(i, _):
+            x[...] *= 2
+            FAILURES[name](x, xp.asarray(i))
+
+        xp.fori_loop(0, 5, step, None)
+
+    x = xp.eye(3)
+    with pytest.raises((ValueError, IndexError)) as eager:
+        f(xp.eye(3))
+    with pytest.raises(eager.type) as compiled:
+        xp.jit(f)(x)
+    assert name in ("gather", "scatter") or str(eager.value) in str(compiled.value)
+    assert_same(x, xp.eye(3))
+
+
+def test_a_library_call_keeps_only_its_own_loop_in_python():
+    def f(x):
+        def step(x, _):
+            x = xp.fori_loop(0, 3, lambda i, x: xp.roll(x, 1) - x / 2, xp.sort(x))
+            return x, xp.fft.fft(xp.astype(x, xp.complex128))
+
+        return xp.scan(step, x, length=4, reverse=True)
+
+    x = normal(50)
+    body = body_of(run_both(f, x), x)
+    assert body.startswith("loop of 4 steps, run from Python:") and "    loop of 3 steps, in native code:" in body
+
+
+def test_the_program_does_not_grow_with_the_steps():
+    def summary(steps):
+        return counts(xp.jit(lambda x: xp.fori_loop(0, steps, lambda i, x: xp.sin(x), x)), normal(1000))
+
+    assert summary(2) == summary(10**9)
+
+
+@pytest.mark.parametrize("size", [1, 300_000])
+def test_ctrl_c_stops_an_endless_loop(size):
+    @xp.jit
+    def spin(x, limit):
+        x += 1
+        x[...] = xp.while_loop(lambda y: y[0] < limit, xp.sin, x)
+
+    x = xp.zeros(size)
+    spin(x, xp.asarray(0.0))
+    threading.Timer(0.05, _thread.interrupt_main).start()
+    start = time.perf_counter()
+    with pytest.raises(KeyboardInterrupt):
+        spin(x, xp.asarray(3.0))
+    assert time.perf_counter() - start < 5
+    np.testing.assert_array_equal(xp.to_numpy(x), 1)

@@ -1,0 +1,257 @@
+"""Writes a whole loop or branch as one function, which does its small nests itself and calls the kernels of the rest.
+
+The function is a kernel like any other. Its `%params` are `run_job`'s address and the jobs of those kernels. It keeps a
+table of pointers of its own, in which it moves rows along and swaps buffers. Its last operand takes its `status`.
+"""
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial, reduce
+from typing import NamedTuple
+
+from ..._core.dtypes import bool_, int64, uint8
+from ..llvm.arithmetic import MATH_COST
+from ..llvm.assembly import Register, Source, literal
+from ..llvm.costs import cost_of
+from ..loops.nests import Buffer, Nest, Owner, evaluations
+from ..ops import CHECK_BOUNDS, CHECK_WINDOW
+from ..runtime.launcher import JOB_WORDS
+from ..runtime.program import Branch, Call, Control, Instruction, Launch, Loop, Rows, Swap, accesses, flattened
+from .scalars import ScalarEmitter, scalar_work
+
+# The most instructions that are unrolled for one nest, and for all. Beyond the first, a vector kernel repays its call.
+_SMALL_NEST = 200
+_MAX_UNROLLED = 8000
+_MAX_REGISTERS = 64  # elements of one buffer
+_MAX_INLINED_MATH = 32
+_POLL_EVERY = 1 << 18  # work
+
+
+class Job(NamedTuple):
+    """A nest that has a kernel of its own."""
+
+    position: int  # among the jobs
+    is_one_task: bool
+    work: int
+
+
+def nests_in(control: Control) -> list[Nest]:
+    launches = [each for each in flattened([control]) if isinstance(each, Launch)]
+    return [nest for launch in launches for kernel in launch.kernels for nest in kernel.nests]
+
+
+def too_large_to_unroll(nests: list[Nest]) -> list[Nest]:
+    large, total = [], 0
+    for nest in nests:
+        work = scalar_work(nest)
+        has_loops = bool(nest.variables) or max(evaluations(nest).values()) > 1
+        if (has_loops and work > _SMALL_NEST) or total + work > _MAX_UNROLLED:
+            large.append(nest)
+        else:
+            total += work
+    return large
+
+
+def _in_registers(control: Control, in_memory: set[Buffer]) -> list[Buffer]:
+    """The small buffers that `control` writes, and that no kernel needs in memory."""
+    within = list(flattened([control]))
+    wholes = {rows.whole for each in within if isinstance(each, Loop) for rows in each.scanned + each.stacked}
+    chosen = dict.fromkeys(
+        buffer
+        for buffer in accesses(control)[1]
+        if buffer.owner is Owner.RUN and buffer not in in_memory and buffer not in wholes
+        if math.prod(buffer.shape) <= _MAX_REGISTERS and buffer.dtype._kind != "c"
+    )
+    pairs = [(each.first, each.second) for each in within if isinstance(each, Swap)]
+    while mixed := {buffer for a, b in pairs if (a in chosen) != (b in chosen) for buffer in (a, b)}:
+        chosen = {buffer: None for buffer in chosen if buffer not in mixed}
+    return list(chosen)
+
+
+class Driver:
+    """After `source` has run, the `status` words hold:
+
+    - which of `checks` failed, counted from 1, or else 0;
+    - for each of `swapped`, the position in that list of the one whose array it now has;
+    - the operands of the check that failed.
+    """
+
+    def __init__(
+        self, control: Control, jobs: Mapping[int, Job], in_memory: set[Buffer], slots: dict[Buffer, int], has_fma: bool
+    ) -> None:
+        """`jobs` go by the `id` of a nest. Their kernels address `in_memory`, through these `slots` of the table."""
+        self.jobs, self.slots = jobs, slots
+        self.scalars = ScalarEmitter(has_fma, self.pointer_to)
+        self.asm = asm = self.scalars.asm
+        unrolled = [evaluations(nest) for nest in nests_in(control) if id(nest) not in jobs]
+        routines = sum(count for each in unrolled for expr, count in each.items() if cost_of(expr) == MATH_COST)
+        self.scalars.arithmetic.inlines_math = routines <= _MAX_INLINED_MATH
+        self.registers = {
+            buffer: asm.raw(f"alloca [{buffer.nbytes} x i8], align 8", at_entry=True)
+            for buffer in _in_registers(control, in_memory)
+        }
+        within = list(flattened([control]))
+        swapped = [buffer for each in within if isinstance(each, Swap) for buffer in (each.first, each.second)]
+        self.swapped = [buffer for buffer in dict.fromkeys(swapped) if buffer not in self.registers]
+        self.checks = [each for each in within if isinstance(each, Call)]
+        self.status_words = 1 + len(self.swapped) + max([len(check.operands) for check in self.checks], default=0)
+        lasting = [buffer for buffer in self.registers if buffer in control.lasting]
+
+        for position, buffer in enumerate(self.swapped):
+            self.store(literal(position, int64), self.origin_of(buffer))
+        for buffer in lasting:
+            self.move(buffer, self.in_memory(buffer), self.registers[buffer])
+        self.block([control])
+        for buffer in lasting:
+            self.move(buffer, self.registers[buffer], self.in_memory(buffer))
+        asm.enter("leave")
+
+        rows = {each.row for loop in within if isinstance(loop, Loop) for each in loop.scanned + loop.stacked}
+        self.holders = [buffer for buffer in slots if buffer not in rows]
+        self.source = self.finished()
+
+    def finished(self) -> Source:
+        asm = self.asm
+        asm.entry += [f"%table = alloca [{len(self.slots)} x ptr]", "%fuel = alloca i64", "store i64 0, ptr %fuel"]
+
+        def operand(position: int) -> str:
+            return f"load ptr, ptr {asm.raw(f'getelementptr ptr, ptr %operands, i64 {position}', at_entry=True)}"
+
+        asm.entry.append(f"%status = {operand(len(self.holders))}")
+        for position, buffer in enumerate(self.holders):
+            slot = asm.raw(f"getelementptr ptr, ptr %table, i64 {self.slots[buffer]}", at_entry=True)
+            asm.entry.append(f"store ptr {asm.raw(operand(position), at_entry=True)}, ptr {slot}")
+        return self.scalars.source("ptr %operands, ptr %params, ptr %bounds, ptr %watch")
+
+    # Memory
+
+    def word(self, base: str, position: int) -> str:
+        return self.asm.raw(f"getelementptr i64, ptr {base}, i64 {position}")
+
+    def store(self, value: Register | str, pointer: str) -> None:
+        self.asm.lines.append(f"store {value}, ptr {pointer}")
+
+    def slot_of(self, buffer: Buffer) -> str:
+        return self.word("%table", self.slots.setdefault(buffer.holder, len(self.slots)))
+
+    def origin_of(self, buffer: Buffer) -> str:
+        return self.word("%status", 1 + self.swapped.index(buffer))
+
+    def in_memory(self, buffer: Buffer) -> str:
+        start = self.asm.raw(f"load ptr, ptr {self.slot_of(buffer)}")
+        return self.asm.raw(f"getelementptr i8, ptr {start}, i64 {buffer.offset}") if buffer.offset else start
+
+    def pointer_to(self, buffer: Buffer) -> str:
+        return self.registers.get(buffer) or self.in_memory(buffer)
+
+    def move(self, buffer: Buffer, source: str, target: str) -> None:
+        access, dtype = self.scalars.access, uint8 if buffer.dtype is bool_ else buffer.dtype
+        for at in range(math.prod(buffer.shape)):
+            access.write(target, access.read(source, dtype, 1, at), at)
+
+    def swap(self, first: Buffer, second: Buffer) -> None:
+        scalars = self.scalars
+        if first in self.registers:
+            for at in range(math.prod(first.shape)):
+                for buffer, value in ((first, scalars.read(second, at)), (second, scalars.read(first, at))):
+                    scalars.assign(buffer, at, value)
+            return
+        scalars.forget(first, second)
+        for kind, place in (("ptr", self.slot_of), ("i64", self.origin_of)):
+            pointers = place(first), place(second)
+            values = [self.asm.raw(f"load {kind}, ptr {pointer}") for pointer in pointers]
+            for name, pointer in zip(values, reversed(pointers)):
+                self.store(f"{kind} {name}", pointer)
+
+    def point_at(self, rows: Rows, step: Register) -> None:
+        whole, row = rows
+        distance = self.asm.binary("mul", step, whole.strides[0] * whole.dtype._bits // 8)
+        start = self.asm.raw(f"getelementptr i8, ptr {self.in_memory(whole)}, {distance}")
+        self.store(f"ptr {start}", self.slot_of(row))
+
+    # Instructions. Each gives the work that it does without polling.
+
+    def block(self, body: list[Instruction]) -> int:
+        work = 1
+        for instruction in body:
+            match instruction:
+                case Launch(_, kernels):
+                    work += sum(self.nest(nest) for kernel in kernels for nest in kernel.nests)
+                case Call():
+                    self.check(instruction)
+                case Swap(first, second):
+                    self.swap(first, second)
+                case Loop():
+                    work += self.loop(instruction)
+                case Branch(condition, if_true, if_false):
+                    holds = self.scalars.read(condition)
+                    with self.only_if(holds):
+                        work += self.block(if_true)
+                    with self.only_if(self.asm.binary("xor", holds, True)):
+                        work += self.block(if_false)
+        return work
+
+    def nest(self, nest: Nest) -> int:
+        asm, job = self.asm, self.jobs.get(id(nest))
+        if job is None:
+            self.scalars.write(nest)
+            return scalar_work(nest)
+        first = 1 + JOB_WORDS * job.position
+        if job.is_one_task:
+            kernel, params, bounds = [asm.raw(f"load ptr, ptr {self.word('%params', first + at)}") for at in range(3)]
+            asm.lines.append(f"call void {kernel}(ptr %table, ptr {params}, ptr {bounds}, ptr %watch)")
+        else:
+            run_job = asm.raw("load ptr, ptr %params")
+            asm.lines.append(f"call void {run_job}(ptr {self.word('%params', first)}, ptr %table, ptr %watch)")
+        self.scalars.forget(*[store.target for store in nest.stores])
+        return job.work
+
+    def check(self, call: Call) -> None:
+        asm, params = self.asm, call.params
+        values = [self.scalars.read(operand.buffer) for operand in call.operands]
+        if call.op is CHECK_BOUNDS:
+            tests = [asm.binary("icmp sge", values[0], -params.size), asm.binary("icmp slt", values[1], params.size)]
+        elif call.op is CHECK_WINDOW:
+            tests = [asm.binary("icmp ule", at, n - size) for at, n, size in zip(values, params.shape, params.sizes)]
+        else:
+            tests = values
+        holds = reduce(partial(asm.binary, "and"), tests)
+        with asm.only_if(asm.binary("xor", holds, True), is_rare=True):
+            self.store(literal(1 + self.checks.index(call), int64), "%status")
+            for position, value in enumerate(values, 1 + len(self.swapped)):
+                self.store(self.scalars.arithmetic.cast(value, int64), self.word("%status", position))
+            asm.leave_for("leave")
+
+    @contextmanager
+    def only_if(self, condition: Register) -> Iterator[None]:
+        with self.asm.only_if(condition), self.scalars.block():
+            yield
+
+    def loop(self, loop: Loop) -> int:
+        asm, count = self.asm, loop.count
+        if isinstance(count, Buffer):
+            with self.only_if(self.scalars.read(count)), asm.loop([]) as turn:
+                self.poll(self.block(loop.body))
+                turn.again = self.scalars.read(count)
+            return 0
+        first, last, stride = (count - 1, 0, -1) if loop.reverse else (0, count - 1, 1)
+        with self.only_if(literal(count > 0, bool_)), asm.loop([literal(first, int64)]) as turn:
+            (step,) = turn.carried
+            for rows in loop.scanned + loop.stacked:
+                self.point_at(rows, step)
+            work = self.block(loop.body)
+            if count * work > _POLL_EVERY:
+                self.poll(work)
+            turn.carried, turn.again = [asm.binary("add", step, stride)], asm.binary("icmp ne", step, last)
+        return 0 if count * work > _POLL_EVERY else count * work
+
+    def poll(self, work: int) -> None:
+        """Leave if Ctrl-C has stopped the launch. It asks once enough work has been done."""
+        asm = self.asm
+        fuel = asm.binary("sub", asm.put("load i64, ptr %fuel", int64, 1), work)
+        self.store(fuel, "%fuel")
+        with asm.only_if(asm.binary("icmp slt", fuel, 0), is_rare=True):
+            self.store(literal(_POLL_EVERY, int64), "%fuel")
+            with asm.only_if(asm.put(f"call i1 {asm.raw('load ptr, ptr %watch')}(ptr %watch)", bool_, 1)):
+                asm.leave_for("leave")
