@@ -18,7 +18,7 @@ def test_every_elementwise_op_has_a_lowering():
     assert {op for op in OPS.values() if op.family is Family.ELEMENTWISE} - {STOP_GRADIENT} <= LOWERINGS.keys()
 
 
-MOST_KERNELS = {"flat_field": 2, "standardize": 7, "heatmap": 3}
+MOST_KERNELS = {"flat_field": 2, "standardize": 7, "heatmap": 3, "lstm_cell": 3}
 
 
 @pytest.mark.parametrize("name", workloads.WORKLOADS)
@@ -27,7 +27,7 @@ def test_yardstick(name):
     inputs = make_inputs(np.random.default_rng(0))
     jitted = xp.jit(function)
     kernels, calls, temporaries = counts(jitted, np, *inputs)
-    assert kernels <= MOST_KERNELS.get(name, 1) and calls == 2 * (name == "lstm_cell") and temporaries < 3e6
+    assert kernels <= MOST_KERNELS.get(name, 1) and calls == 0 and temporaries < 3e6
     for actual, expected in zip(xp.tree.leaves(jitted(np, *inputs)), xp.tree.leaves(function(np, *inputs))):
         tolerance = 1e-4 if expected.dtype == np.float32 else 1e-10
         assert actual.dtype == expected.dtype
@@ -110,7 +110,7 @@ def test_temporaries_are_reused():
 
     x = normal(32, 32) / 8
     kernels, calls, temporaries = counts(run_both(f, x, rtol=1e-9), x)
-    assert (kernels, calls) == (20, 20) and temporaries < 3 * 32 * 32 * 8
+    assert (kernels, calls) == (20, 0) and temporaries < 3 * 32 * 32 * 8
 
 
 class TestInPlace:

@@ -15,6 +15,8 @@ def _partial_shape(shape: Shape, reduction: Op, axes: tuple[int, ...], block: in
 COPY = Op("copy", Family.ELEMENTWISE, "", shape_rules.same)
 # The first stage of a long reduction: over `axes`, but along the first of them only within each `block` of elements.
 PARTIAL = Op("partial", Family.REDUCTION, "reduction axes block", _partial_shape)
+# A product of two stacks of float matrices that a kernel computes, where a `matmul` is left to the library.
+PRODUCT = Op("product", Family.CONTRACTION, "", shape_rules.matmul)
 # (least index, greatest index): raises IndexError unless both are within an axis of this size.
 CHECK_BOUNDS = Op("check_bounds", Family.CHECK, "size", lambda *_: (), INTEGER, lambda _: bool_, raises=INTEGER)
 # (*starts): raises IndexError unless a window of these sizes is within this shape.
@@ -29,7 +31,7 @@ LOOP = Op("loop", Family.CONTROL, "body length carries scanned reverse")
 BRANCH = Op("branch", Family.CONTROL, "if_true if_false starts")
 
 # `OPS` lists what a trace can meet, for which backends and transforms owe rules.
-for _op in (COPY, PARTIAL, CHECK_BOUNDS, CHECK_WINDOW, CHECK_MATRIX):
+for _op in (COPY, PARTIAL, PRODUCT, CHECK_BOUNDS, CHECK_WINDOW, CHECK_MATRIX):
     del OPS[_op.name]
 
 # For each reduction or cumulative op, the elementwise op that combines two of its terms.

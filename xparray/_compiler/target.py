@@ -14,7 +14,7 @@ from .llvm.arithmetic import LOWERINGS
 from .loops.nests import Buffer, Nest
 
 if TYPE_CHECKING:
-    from .runtime.program import Control
+    from .runtime.program import Control, Instruction, Surroundings
 
 
 class Costs:
@@ -24,6 +24,7 @@ class Costs:
     """
 
     fuses_reductions = False
+    generates_products = False
     cheap = 8  # recomputing this much beats a round trip through the nearest memory
     small_loop = 1 << 12  # a loop up to this long costs less than its launch
     large = 1 << 20  # an array from this size on is slow to store
@@ -69,6 +70,10 @@ class Costs:
         """Whether a matrix product with `size` results of `terms` terms each is faster as a sum in a kernel."""
         return False
 
+    def product_block(self, size: int, terms: int) -> int | None:
+        """About how many terms a first stage of a generated product should sum, or None for one stage."""
+        return None
+
     def flattens_stack(self, size: int) -> bool:
         """Whether a stack of matrices times one matrix, with `size` results, is faster as one product."""
         return size >= 1 << 14
@@ -91,6 +96,10 @@ class Target(ABC):
     has_native_loops = False  # it has `compile_control`
     # Library functions that take the array for their result as a last argument.
     writers: Mapping[Op, Callable[..., object]] = MappingProxyType({})
+
+    def joined(self, body: "list[Instruction]", around: "Surroundings") -> "list[Instruction]":
+        """`body`, with those of this target's kernels merged that are faster together. It holds a product."""
+        return body
 
     @abstractmethod
     def optimize(self, nest: Nest) -> tuple[list[Nest], list[Buffer]]:

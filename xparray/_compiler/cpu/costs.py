@@ -15,10 +15,14 @@ _SPLIT_FROM = 1 << 17
 _FEW_RESULTS = 32
 _BLOCK_ELEMENTS = 1 << 14
 _BLOCK_ROWS = 32
+# So is a product, if it has few results and many terms.
+_SPLIT_PRODUCT_FROM = 1 << 19
+_FEW_PRODUCT_RESULTS = 1 << 14
+_BLOCK_TERMS = 1 << 10
 
 
 class CpuCosts(Costs):
-    fuses_reductions = True
+    fuses_reductions = generates_products = True
 
     def mirrors(self, size: int) -> bool:
         return size >= MIRROR_FROM
@@ -49,6 +53,10 @@ class CpuCosts(Costs):
 
     def fuses_product(self, size: int, terms: int) -> bool:
         return size >= REWRITE_MATMUL_FROM and terms <= SHORT
+
+    def product_block(self, size: int, terms: int) -> int | None:
+        is_narrow = size <= _FEW_PRODUCT_RESULTS and terms >= 4 * _BLOCK_TERMS and size * terms >= _SPLIT_PRODUCT_FROM
+        return max(_BLOCK_TERMS, terms // 32) if is_narrow and terms >= 2 * size else None
 
     def flattens_stack(self, size: int) -> bool:
         return size >= REWRITE_MATMUL_FROM

@@ -18,6 +18,7 @@ from ..loops.nests import Buffer, Nest, Owner, evaluations
 from ..ops import CHECK_BOUNDS, CHECK_WINDOW
 from ..runtime.launcher import JOB_WORDS
 from ..runtime.program import Branch, Call, Control, Instruction, Launch, Loop, Rows, Swap, accesses, flattened
+from .products.blocked import Blocked
 from .scalars import ScalarEmitter, scalar_work
 
 # The most instructions that are unrolled for one nest, and for all. Beyond the first, a vector kernel repays its call.
@@ -45,8 +46,8 @@ def too_large_to_unroll(nests: list[Nest]) -> list[Nest]:
     large, total = [], 0
     for nest in nests:
         work = scalar_work(nest)
-        has_loops = bool(nest.variables) or max(evaluations(nest).values()) > 1
-        if (has_loops and work > _SMALL_NEST) or total + work > _MAX_UNROLLED:
+        has_loops = bool(nest.variables) or max(evaluations(nest).values(), default=0) > 1
+        if isinstance(nest, Blocked) or (has_loops and work > _SMALL_NEST) or total + work > _MAX_UNROLLED:
             large.append(nest)
         else:
             total += work
@@ -204,7 +205,7 @@ class Driver:
         else:
             run_job = asm.raw("load ptr, ptr %params")
             asm.lines.append(f"call void {run_job}(ptr {self.word('%params', first)}, ptr %table, ptr %watch)")
-        self.scalars.forget(*[store.target for store in nest.stores])
+        self.scalars.forget(*nest.writes)
         return job.work
 
     def check(self, call: Call) -> None:

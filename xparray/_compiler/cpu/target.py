@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from types import MappingProxyType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,12 +22,15 @@ from ..loops.restructure import coalesced, unrolled
 from ..runtime import memory
 from ..runtime.calls import native_of
 from ..runtime.launcher import JOB_WORDS
-from ..runtime.program import Control
+from ..runtime.program import Control, Instruction, Surroundings
 from ..runtime.threads import pool, thread_count
 from ..target import Launcher, Target
 from .costs import CpuCosts
 from .driver import Driver, Job, nests_in, too_large_to_unroll
 from .emit import LoopEmitter
+from .products.blocked import Blocked, job_for
+from .products.fusing import with_blocked_products
+from .products.stepper import STEPPER
 from .tiling import tiled
 from .vectorize import choose_lanes, packed
 
@@ -43,7 +46,7 @@ _STRIP = 256
 
 class Kernel(NamedTuple):
     source: Source
-    params: list[int | tuple[Buffer, int]]
+    params: list[Any]  # as `resolved_params` takes them, but `_compiled` must first put addresses for any sources
     tasks: list[tuple[int, ...]]  # each loop's start and stop
     is_threaded: bool
     work: int
@@ -103,6 +106,10 @@ def _tasks(nest: Nest, lanes: dict[Var, int]) -> tuple[list[tuple[int, ...]], bo
 
 
 def kernel_for(nest: Nest, host: machine.Machine) -> Kernel:
+    writes_input = any(buffer.owner is Owner.CALLER for buffer in nest.writes)
+    if isinstance(nest, Blocked):
+        params, tasks, description = job_for(nest, host)
+        return Kernel(STEPPER, params, tasks, len(tasks) > 1, int(nest.sizes.cycles), writes_input, description)
     lanes = choose_lanes(nest, host.vector_bits) if nest.lanes is None else nest.lanes
     tasks, is_threaded, work = _tasks(nest, lanes)
     emitter = LoopEmitter(nest, lanes, host.has_fma, polls=work > 2 * _LONG * len(tasks))
@@ -110,8 +117,19 @@ def kernel_for(nest: Nest, host: machine.Machine) -> Kernel:
     vectors = " and ".join(f"{count} lanes along {var.extent}" for var, count in lanes.items()) or "scalar"
     description = f"loops {loops}, {vectors}" + (f", {len(tasks)} tasks" if is_threaded else "")
     source = emitter.source("ptr %operands, ptr %params, ptr %bounds, ptr %watch")
-    writes_input = any(store.target.owner is Owner.CALLER for store in nest.stores)
     return Kernel(source, emitter.access.params, tasks, is_threaded, work, writes_input, description)
+
+
+def _compiled(kernels: Sequence[Kernel]) -> list[machine.Code]:
+    """The code of each kernel. The sources among its parameters are compiled too, and replaced by their addresses."""
+    places = [[at for at, param in enumerate(kernel.params) if type(param) is Source] for kernel in kernels]
+    called = [kernel.params[at] for kernel, own in zip(kernels, places) for at in own]
+    codes = iter(machine.compiled([*called, *[kernel.source for kernel in kernels]]))
+    callees = [tuple(itertools.islice(codes, len(own))) for own in places]
+    for kernel, own, routines in zip(kernels, places, callees):
+        for at, routine in zip(own, routines):
+            kernel.params[at] = routine.address
+    return [code._replace(callees=routines) for code, routines in zip(codes, callees)]
 
 
 class CpuTarget(Target):
@@ -119,7 +137,12 @@ class CpuTarget(Target):
     uses_arena = has_native_loops = True
     writers = MappingProxyType({p.MATMUL: np.matmul})
 
+    def joined(self, body: list[Instruction], around: Surroundings) -> list[Instruction]:
+        return with_blocked_products(body, around, machine.host())
+
     def optimize(self, nest: Nest) -> tuple[list[Nest], list[Buffer]]:
+        if isinstance(nest, Blocked):
+            return [nest], []
         nest = nest if nest.ordered else unrolled(coalesced(nest))
         if len(nest.variables) < 2 and not any(expr.op is Form.REDUCE for expr in walk(nest.values)):
             return [nest], []
@@ -131,7 +154,7 @@ class CpuTarget(Target):
 
     def compile(self, batches: Sequence[Sequence[Nest]]) -> list[Launcher]:
         kernels = [[kernel_for(nest, machine.host()) for nest in batch] for batch in batches]
-        codes = iter(machine.compiled([kernel.source for batch in kernels for kernel in batch]))
+        codes = iter(_compiled([kernel for batch in kernels for kernel in batch]))
         return [_launch(batch, [next(codes) for _ in batch]) for batch in kernels]
 
     def compile_control(self, control: Control) -> Launcher:
@@ -180,7 +203,7 @@ def _launch_control(control: Control) -> Launcher:
     host, nests = machine.host(), nests_in(control)
     large = {id(nest): kernel_for(nest, host) for nest in too_large_to_unroll(nests)}
     kernels = list(large.values())
-    codes = machine.compiled([kernel.source for kernel in kernels])
+    codes = _compiled(kernels)
     slots: dict[Buffer, int] = {}
     jobs, data = _jobs(kernels, codes, slots, [True] * len(kernels))
     called = {key: Job(at, len(kernel.tasks) == 1, kernel.work) for at, (key, kernel) in enumerate(large.items())}

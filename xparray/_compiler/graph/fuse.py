@@ -20,9 +20,9 @@ from ..._tracing.graph import LITERAL, Node
 from ..loops.expressions import ZERO, Affine, Form, Index, Var, affine, bounded, combine, free_in, index_value, variable
 from ..loops.indices import broadcast_index, loop_variables
 from ..loops.nests import SHORT
-from ..ops import PARTIAL, is_indexed_update
+from ..ops import PARTIAL, PRODUCT, is_indexed_update
 from .computation import Computation
-from .indexing import gathered_part, reduction_operand_index, view_index
+from .indexing import gathered_part, reduction_operand_index, unstrided_reshape, view_index
 from .placement import INDEXING, Placement
 
 _GATHER_WORK = 3
@@ -83,10 +83,12 @@ class _Fuser:
     def __init__(self, computation: Computation, placement: Placement) -> None:
         self.placement, self.costs = placement, placement.costs
         self.results = {*computation.outputs, *computation.writes.values()}
+        self.strides = dict(zip(computation.inputs, computation.strides))
         self.nodes = computation.live_nodes()
         self.families = {node: placement.family(node) for node in self.nodes}
         self.demands: dict[Node, dict[Demand, tuple[Var, ...]]] = defaultdict(dict)
-        self.read_by_call: dict[Node, int] = {}  # the highest stage of a library call that reads the node
+        self.read_by_call: dict[Node, int] = {}  # the highest stage of a library call or a product that reads it
+        self.read_by_product: set[Node] = set()
         self.whole_operands: set[Node] = set()
         self.small_reads: dict[Node, list[Node]] = defaultdict(list)  # what takes a few elements from each node
         self.open_groups: dict[Any, Group] = {}
@@ -103,7 +105,7 @@ class _Fuser:
         """Estimate, from the inputs forwards, what each node costs to compute from memory."""
         stored = set(self.results)
         for node in self.nodes:
-            if self.families[node] is None:
+            if self.families[node] is None or node.op is PRODUCT:
                 stored.update(node.args)
         for node in self.nodes:
             family = self.families[node]
@@ -114,7 +116,7 @@ class _Fuser:
             self.pattern[node] = tuple(
                 hash((node.op, *[each[depth - 1] for each in below if depth])) for depth in range(4)
             )
-            if family in (Family.LEAF, None, Family.CUMULATIVE):
+            if family in (Family.LEAF, None, Family.CUMULATIVE, Family.CONTRACTION):
                 self.weight[node], self.footprint[node] = 0, size
                 stored.add(node)
                 continue
@@ -177,6 +179,8 @@ class _Fuser:
                     self.add_call(node, demands)
             elif family is Family.CUMULATIVE:
                 self.add_cumulative(node, demands)
+            elif node.op is PRODUCT:
+                self.add_product(node, demands)
             elif node not in self.results and node not in self.read_by_call and self.should_inline(node, demands):
                 for demand, loops in demands.items():
                     self.inline(node, demand, loops)
@@ -215,6 +219,20 @@ class _Fuser:
             if read.number < update.number:
                 self.call_reads(read, stage)
                 self.whole_operands.add(read)
+
+    def add_product(self, node: Node, demands: dict[Demand, Any]) -> None:
+        """It reads strided memory, as a library call does. The target may yet run its neighbours on its blocks."""
+        self.fusion.in_memory.add(node)
+        group = self.new_group(node, self.first_reader(node, demands) + 1)
+        group.stores[node] = tuple(range(len(node.shape)))
+        group.ops[p.MATMUL.name] += 1
+        for arg in node.args:
+            self.call_reads(arg, group.stage)
+            if reshape := unstrided_reshape(arg, self.strides):
+                self.whole_operands.add(reshape)
+            self.read_by_product.add(arg)
+            while arg.op.family is Family.VIEW:
+                self.read_by_product.add(arg := arg.args[0])
 
     def add_cumulative(self, node: Node, demands: dict[Demand, Any]) -> None:
         self.fusion.in_memory.add(node)
@@ -286,7 +304,7 @@ class _Fuser:
         if node in self.results:
             return ""
         if node in self.read_by_call:
-            return "a library call reads it"
+            return f"a {'product' if node in self.read_by_product else 'library call'} reads it"
         if node.op is PARTIAL:
             return "the reduction is long, and runs in blocks"
         if any(demand.group.is_full for demand in demands):

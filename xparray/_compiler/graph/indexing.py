@@ -1,9 +1,13 @@
 """Where in its operand a view or a reduction finds the element at an index."""
 
+from collections.abc import Mapping
+
 from ..._core import primitives as p
+from ..._core.ops import Family
 from ..._tracing.graph import Node
-from ..loops.expressions import Index, combine
-from ..loops.indices import broadcast_index, reshaped_index
+from ..loops.expressions import Index, Var, combine
+from ..loops.indices import broadcast_index, flat_address, loop_variables, reshaped_index
+from ..loops.nests import Buffer
 from ..ops import PARTIAL
 
 
@@ -16,6 +20,22 @@ def view_index(node: Node, index: Index, refine: bool) -> Index:
     if node.op is p.PERMUTE_DIMS:
         return tuple([entry for _, entry in sorted(zip(node.params.axes, index), key=lambda pair: pair[0])])
     return reshaped_index(index, node.shape, source, refine)
+
+
+def unstrided_reshape(node: Node, strides: Mapping[Node, tuple[int, ...]]) -> Node | None:
+    """The last reshape among the views that end in `node`, if no strides describe them. `strides` are the inputs'."""
+    views = []
+    while node.op.family is Family.VIEW:
+        views.append(node)
+        (node,) = node.args
+    last = next((view for view in views if view.op is p.RESHAPE), None)
+    if last is None:
+        return None
+    index, _ = loop_variables(views[0].shape, frozenset())
+    for view in views:
+        index = view_index(view, index, refine=False)
+    address = flat_address(index, strides.get(node) or Buffer.contiguous(node.shape, node.dtype, node.device).strides)
+    return None if all(type(atom) is Var for atom, _ in address.terms) else last
 
 
 def gathered_part(node: Node, index: Index) -> Index:

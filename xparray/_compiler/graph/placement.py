@@ -5,7 +5,7 @@ from ..._core.ops import Family
 from ..._tracing.graph import LITERAL, Node, Region
 from ..llvm.arithmetic import LOWERINGS
 from ..loops.nests import Buffer
-from ..ops import is_indexed_update
+from ..ops import PRODUCT, is_indexed_update
 from ..target import Costs, Targets
 
 # Why ops of these families are never fused.
@@ -81,7 +81,7 @@ class Placement:
     def reason(self, node: Node) -> str:
         """Why `node` is a library call. It is empty if it is not one."""
         family = node.op.family
-        if family is Family.LEAF:
+        if family is Family.LEAF or node.op is PRODUCT:
             return ""
         if family in _LIBRARY_FAMILIES:
             return _LIBRARY_FAMILIES[family]

@@ -13,9 +13,11 @@ from ..._core.dtypes import DType, bool_, int32, int64
 from ..._core.ops import Family, Op
 from ..._core.shapes import Shape, broadcast, with_size
 from ..._tracing.graph import CONSTANT, INPUT, LITERAL, Graph, Node
-from ..ops import CHECK_BOUNDS, CHECK_WINDOW, COPY, PARTIAL
+from ..loops.nests import SHORT
+from ..ops import CHECK_BOUNDS, CHECK_WINDOW, COPY, PARTIAL, PRODUCT
 from .computation import Computation
 from .placement import INDEXING, Placement, raises_when_called
+from .products import generated_products
 
 
 def _literal_of(node: Node) -> Any:
@@ -53,13 +55,13 @@ class Simplifier:
         if node.op is p.STOP_GRADIENT:
             return node.args[0]
         family = self.placement.family(node)
-        if family in (None, Family.LEAF, Family.CUMULATIVE):
+        if family in (None, Family.LEAF, Family.CUMULATIVE, Family.CONTRACTION):
             self.footprint[node] = node.size
         else:
             self.footprint[node] = max([self.footprint.get(arg, 0) for arg in node.args], default=0)
         if node.op.family in INDEXING:
             self.check_indices(node)
-        if node.op is p.MATMUL:
+        if node.op.family is Family.CONTRACTION:
             return self.matmul(node) or node
         if family is None and raises_when_called(node):
             self.effects[node] = None
@@ -233,17 +235,46 @@ class Simplifier:
 
     def matmul(self, node: Node) -> Node | None:
         a, b = node.args
-        if len(b.shape) < 2 or len(a.shape) < 2 or not a.size or self.placement.targets.get(node.device) is None:
+        if not a.size or not b.size or self.placement.targets.get(node.device) is None:
             return None
-        costs = self.placement.costs(node)
-        if node.dtype._kind != "c" and costs.fuses_product(node.size, a.shape[-1]):
+        costs, is_generated = self.placement.costs(node), node.op is PRODUCT
+        if len(a.shape) < 2 or len(b.shape) < 2:
+            if not is_generated:
+                return None
+            a, b = (
+                self.view(p.RESHAPE, a, (1, *a.shape)[len(a.shape) > 1 :]),
+                self.view(p.RESHAPE, b, (*b.shape, 1)[: max(2, len(b.shape))]),
+            )
+            return self.view(p.RESHAPE, self.make(PRODUCT, (a, b)), node.shape)
+        terms = a.shape[-1]
+        is_simple = is_generated and (terms <= SHORT or node.shape[-2:] == (1, 1))
+        if is_simple or (node.dtype._kind != "c" and costs.fuses_product(node.size, terms)):
             rows = self.view(p.RESHAPE, a, (*a.shape, 1))
             columns = self.view(p.RESHAPE, b, (*b.shape[:-2], 1, *b.shape[-2:]))
             return self.reduce(p.SUM, self.binary(p.MULTIPLY, rows, columns), (len(node.shape) - 1,))
+        if is_generated:
+            block = costs.product_block(node.size, terms)
+            return None if block is None else self.in_parts(a, b, _block_near(terms, block))
         if len(a.shape) > 2 and len(b.shape) == 2 and costs.flattens_stack(node.size):
-            rows = self.view(p.RESHAPE, a, (math.prod(a.shape[:-1]), a.shape[-1]))
+            rows = self.view(p.RESHAPE, a, (math.prod(a.shape[:-1]), terms))
             return self.view(p.RESHAPE, self.make(p.MATMUL, (rows, b)), node.shape)
         return None
+
+    def in_parts(self, a: Node, b: Node, block: int) -> Node:
+        """A product as the sum of a stack of products, each over `block` of its terms, which threads can share."""
+        parts, rest = divmod(a.shape[-1], block)
+
+        def operands(terms: range) -> tuple[Node, Node]:
+            left = self.sliced(a, (*map(range, a.shape[:-1]), terms))
+            return left, self.sliced(b, (*map(range, b.shape[:-2]), terms, range(b.shape[-1])))
+
+        left, right = operands(range(parts * block))
+        last = len(a.shape)
+        left = self.view(p.RESHAPE, left, (*a.shape[:-1], parts, block))
+        left = self.make(p.PERMUTE_DIMS, (left,), (*range(last - 2), last - 1, last - 2, last))
+        stack = self.make(PRODUCT, (left, self.view(p.RESHAPE, right, (*b.shape[:-2], parts, block, b.shape[-1]))))
+        total = self.reduce(p.SUM, stack, (len(stack.shape) - 3,))
+        return self.binary(p.ADD, total, self.make(PRODUCT, operands(range(a.shape[-1])[-rest:]))) if rest else total
 
     def position(self, node: Node) -> Node | None:
         (x,), axis, keepdims = node.args, node.params.axis, node.params.keepdims
@@ -309,7 +340,9 @@ def simplify(computation: Computation, placement: Placement) -> Computation:
     simplifier = Simplifier(placement)
     graph = simplifier.graph
     new = {node: simplifier.rewritten(graph.input(node.shape, node.dtype, node.device)) for node in computation.inputs}
-    for node in computation.live_nodes():
+    nodes = computation.live_nodes()
+    generated = generated_products(nodes, placement)
+    for node in nodes:
         if node.op is CONSTANT:
             new[node] = simplifier.rewritten(graph.constant(node.data, node.dtype, node.device))
         elif node.op is LITERAL:
@@ -320,8 +353,8 @@ def simplify(computation: Computation, placement: Placement) -> Computation:
             simplifier.make(p.CHECK, (holds,), node.params.message)
             new[node] = graph.literal(True, bool_, node.device)
         elif node.op is not INPUT:
-            args = tuple([new[arg] for arg in node.args])
-            new[node] = simplifier.rewritten(graph.add(node.op, args, node.params, node.shape, node.dtype, node.device))
+            op, args = PRODUCT if node in generated else node.op, tuple([new[arg] for arg in node.args])
+            new[node] = simplifier.rewritten(graph.add(op, args, node.params, node.shape, node.dtype, node.device))
 
     claimed: set[Node] = set()
 

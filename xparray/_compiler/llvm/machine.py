@@ -47,6 +47,10 @@ class Machine(NamedTuple):
     vector_bits: int
     has_fma: bool
 
+    @property
+    def vector_registers(self) -> int:
+        return 32 if self.vector_bits == 512 or self.triple.startswith(("aarch64", "arm64")) else 16
+
 
 class _Linker:
     """Holds the code of a few modules, for as long as one of their functions lives."""
@@ -60,6 +64,7 @@ class Code(NamedTuple):
 
     address: int
     linker: _Linker
+    callees: tuple[Any, ...] = ()  # the code that it is given the addresses of, which must live as long
 
 
 @cache

@@ -72,10 +72,19 @@ class Nest:
     in_place: bool = False  # a store overwrites what a load reads, so no element may be computed twice
     ordered: Var | None = None  # a loop whose iterations each read what the one before stored
     lanes: dict[Var, int] | None = None  # the vector loops, once they are chosen
+    is_product: bool = False  # its one store is a matrix product, which a target may sum in any fixed order, with FMA
 
     @property
     def values(self) -> list[Expr]:
         return [expr for store in self.stores for expr in store.needs]
+
+    @property
+    def reads(self) -> set[Any]:
+        return {expr.param for expr in walk(self.values) if expr.op is Form.LOAD}
+
+    @property
+    def writes(self) -> set[Any]:
+        return {store.target for store in self.stores}
 
     def _rewritten(self, rewriter: Rewriter) -> list[Store]:
         return [Store(target, tuple(map(rewriter.affine, at)), rewriter(value)) for target, at, value in self.stores]

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from itertools import pairwise
+from types import MappingProxyType
 from typing import Any
 
 from .expressions import ZERO, Affine, Expr, Form, Var, affine, dependents, expression, substitution, variable, walk
@@ -68,17 +69,20 @@ def _coalesced_reduction(expr: Expr) -> Expr:
     return expression(Form.REDUCE, (body,), expr.dtype, expr.param._replace(var=joint))
 
 
-def coalesced(nest: Nest) -> Nest:
-    """Merge neighbouring loops wherever every access is contiguous across them."""
+def coalesced(nest: Nest, kinds: Mapping[Var, object] = MappingProxyType({})) -> Nest:
+    """Merge neighbouring loops wherever every access is contiguous across them, unless their `kinds` differ."""
+    kinds = dict(kinds)
     if any(expr.op is Form.REDUCE and expr.args[0].op is Form.REDUCE for expr in walk(nest.values)):
         nest = nest.mapped(_coalesced_reduction)
     while True:
         addresses = [store.index[0] for store in nest.stores]
-        pair = next((pair for pair in pairwise(nest.variables) if _run_as_one(*pair, nest.values, addresses)), None)
+        pairs = [(outer, inner) for outer, inner in pairwise(nest.variables) if kinds.get(outer) == kinds.get(inner)]
+        pair = next((pair for pair in pairs if _run_as_one(*pair, nest.values, addresses)), None)
         if pair is None:
             return nest
         outer, inner = pair
         joint = variable(outer.extent * inner.extent, None)
+        kinds[joint] = kinds.get(inner)
         variables = tuple(joint if var is inner else var for var in nest.variables if var is not outer)
         nest = Nest(variables, nest.stores_at({outer: ZERO, inner: affine(joint)}), nest.in_place)
 

@@ -130,6 +130,14 @@ Control = Loop | Branch
 Instruction = Allocate | Free | Launch | Call | WriteBack | Swap | Control
 
 
+class Surroundings(NamedTuple):
+    """What a pass over one block of instructions must know of the rest."""
+
+    needed: set[Buffer]  # what is used outside the block
+    changing: set[Buffer] | None  # if the block is a loop's body, what the loop writes
+    before: list[Instruction]  # takes what is to run once, before that loop
+
+
 def flattened(body: Iterable[Instruction]) -> Iterator[Instruction]:
     """Every instruction, with those within a loop or a branch after it."""
     for instruction in body:

@@ -32,7 +32,7 @@ from ..loops.expressions import (
 )
 from ..loops.indices import Refine, broadcast_index, clamped, cut, divide, loop_variables, window_start
 from ..loops.nests import SHORT, Nest, Store
-from ..ops import COMBINER, COPY, PARTIAL
+from ..ops import COMBINER, COPY, PARTIAL, PRODUCT
 from .steps import Step
 
 # Loops are cut until every index is affine, but into no more boxes than this. The rest is chosen element by element.
@@ -208,6 +208,15 @@ class _Lowerer:
             nests.append(Nest(variables, [Store(node, index, value)], ordered=before[axis].as_var))
         return nests
 
+    def product(self, node: Node) -> Lowering:
+        index, variables = loop_variables(node.shape, frozenset())
+        (term,), (var,) = loop_variables(node.args[0].shape[-1:], free_in(index))
+        factors = []
+        for arg, at in zip(node.args, ((*index[:-1], term), (*index[:-2], term, index[-1]))):
+            factors.append((yield arg, broadcast_index(at, arg.shape), False))
+        total = _reduced(p.ADD, var, expression(p.MULTIPLY, tuple(factors), node.dtype))
+        return [Nest(variables, [Store(node, index, total)], is_product=True)]
+
     def gather(self, node: Node, index: Index, refine: bool) -> Lowering:
         source, *indices = node.args
         picked = gathered_part(node, index)
@@ -294,6 +303,8 @@ def _nests(group: Group, in_memory: set[Node]) -> list[Nest]:
     lowerer = _Lowerer(group, in_memory)
     if (first := next(iter(group.stores))).op.family is Family.CUMULATIVE:
         return lowerer.drive(lowerer.cumulative(first))  # type: ignore[no-any-return]
+    if first.op is PRODUCT:
+        return lowerer.drive(lowerer.product(first))  # type: ignore[no-any-return]
     limit = _MAX_BOXES + 2 * max(len(node.args) for node in group.stores)
     boxes = lowerer.drive(lowerer.over_boxes(group.shape, frozenset(), limit, True, lowerer.stores))
     return [Nest(variables, stores) for variables, stores in boxes]

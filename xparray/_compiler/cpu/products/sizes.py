@@ -1,0 +1,138 @@
+"""Chooses the blocks of a chain. They follow from shapes and strides alone, so the number of threads changes no bit."""
+
+import math
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from ...._core.process import STACK_BYTES
+from ...llvm.machine import Machine
+from ...loops.expressions import Var
+from ...loops.nests import Buffer, iterations
+from .chains import Chain, Layout
+from .methods import multiply_cycles, pack_cycles, vector_lanes
+from .stages import Loops, Multiply, Pack, Stage
+
+MAX_SCRATCH = STACK_BYTES // 2
+_CACHE_BYTES = 1 << 19  # what a step may use of a core's second cache
+# In cycles: a call within a step, handing tasks to other threads, and a vector that is read once more from a far cache.
+_CALL, _SHARING, _REREAD = 60, 4000, 1.0
+_KEPT_FROM = 64  # an operand whose elements are used more often than this is meant to stay in the cache
+
+Axes = tuple[int, ...]
+
+
+class _Problem(NamedTuple):
+    """A chain in plain numbers, with axes given by position."""
+
+    extents: Axes
+    units: Axes  # blocks are multiples of these
+    least: Axes  # how many blocks there must be
+    summed: int | None
+    work: tuple[tuple[float, Axes], ...]  # cycles, and the axes for each of whose blocks they are spent again
+    memory: tuple[tuple[int, Axes, bool], ...]  # bytes of an element, the axes, and whether it is scratch
+    calls: int
+
+
+class Sizes(NamedTuple):
+    cuts: dict[Var, list[int]]  # for each axis, where its blocks start, and its extent
+    cycles: float  # of all tasks together
+    time: float  # the cycles that pass, or infinity if the scratch does not fit
+    is_threaded: bool
+
+
+def _units_in(extent: int, unit: int) -> int:
+    """A short remainder joins the block before, so that no block is narrower than a vector."""
+    return max(1, extent // unit + (extent % unit >= min(unit, 16)))
+
+
+def _estimate(problem: _Problem, counts: Sequence[int]) -> tuple[float, float, bool]:
+    lengths = [
+        extent if count == 1 else min(extent, -(-_units_in(extent, unit) // count) * unit)
+        for extent, unit, count in zip(problem.extents, problem.units, counts)
+    ]
+    cycles = _CALL * problem.calls * math.prod(counts) + sum(
+        each * math.prod([counts[axis] for axis in axes]) for each, axes in problem.work
+    )
+    blocks = [(size * math.prod([lengths[axis] for axis in axes]), kind) for size, axes, kind in problem.memory]
+    cycles *= 1 + 0.15 * math.log2(max(1, sum(size for size, _ in blocks) / _CACHE_BYTES))
+    cycles *= max(1, 4 * sum(size for size, is_scratch in blocks if is_scratch) / MAX_SCRATCH) ** 2
+    # The last task to end leaves the other threads idle for a part of its time.
+    share = math.prod([lengths[axis] / problem.extents[axis] for axis in range(len(counts)) if axis != problem.summed])
+    shared = cycles * max(share, 0.5 + 0.35 * share) + _SHARING
+    return min(cycles, shared), cycles, shared < cycles
+
+
+@lru_cache(1024)
+def _counts(problem: _Problem) -> tuple[tuple[float, float, bool], Axes]:
+    """Halves the blocks of one axis after another, always of the axis that gives the least time."""
+    most = [_units_in(extent, unit) for extent, unit in zip(problem.extents, problem.units)]
+    best = latest = _estimate(problem, problem.least), problem.least
+    while latest[0][0] < 1.2 * best[0][0]:
+        counts = latest[1]
+        halved = [(*counts[:at], min(2 * counts[at], most[at]), *counts[at + 1 :]) for at in range(len(counts))]
+        options = [(_estimate(problem, option), option) for option in halved if option != counts]
+        if not options:
+            break
+        latest = min(options)
+        best = min(best, latest)
+    return best
+
+
+def stage_cycles(stage: Stage, host: Machine) -> float:
+    if isinstance(stage, Loops):
+        return stage.cycles
+    return pack_cycles(stage, host) if isinstance(stage, Pack) else multiply_cycles(stage)
+
+
+def _unit(axis: Var, grain: int, stages: Iterable[Stage], host: Machine) -> int:
+    """Blocks that hold whole tiles waste no part of one."""
+    unit = grain
+    for stage in stages:
+        if isinstance(stage, Multiply) and stage.method is not None:
+            (height, width, lanes), full = stage.method.tile, vector_lanes(stage.a, host)
+            panel = max(full, width if stage.method.by_dots else width * lanes if grain == 1 else 1)
+            wanted = {stage.rows: height, stage.columns: panel, stage.terms: 2 * full}.get(axis, 1)
+            joint = math.lcm(unit, wanted)
+            unit = joint if unit == 1 or 2 * joint <= axis.extent + unit else -(-wanted // unit) * unit
+    return unit
+
+
+def sizes(chain: Chain, stages: Sequence[Stage], scratch: dict[Buffer, Layout], host: Machine) -> Sizes:
+    axes, single = list(chain.grains), chain.single
+
+    def among(chosen: Iterable[Var]) -> Axes:
+        return tuple(map(axes.index, chosen))
+
+    def others(chosen: Iterable[Var], *more: Var | None) -> Axes:
+        return among(axis for axis in axes if axis not in (*chosen, *more))
+
+    work = [(stage_cycles(stage, host), others(stage.axes, chain.summed)) for stage in stages]
+    memory = [(buffer.dtype._bits // 8, among(layout), True) for buffer, layout in scratch.items()]
+    for stage in stages:
+        if isinstance(stage, Multiply):
+            for view, reuse in ((stage.a, stage.columns), (stage.b, stage.rows), (stage.c, stage.terms)):
+                own = [axis for axis in stage.axes if view.stride(axis)]
+                size = iterations(stage.axes) // reuse.extent
+                work.append((size / vector_lanes(view, host) * _REREAD, among([reuse])))
+                if view.buffer not in scratch and reuse.extent > _KEPT_FROM:
+                    memory.append((view.buffer.dtype._bits // 8, among(set(own) - set(stage.stack)), False))
+    units = [
+        axis.extent if axis in chain.whole else 1 if axis in single else _unit(axis, chain.grains[axis], stages, host)
+        for axis in axes
+    ]
+    problem = _Problem(
+        extents=tuple(axis.extent for axis in axes),
+        units=tuple(units),
+        least=tuple(axis.extent if axis in single else 1 for axis in axes),
+        summed=None if chain.summed is None else axes.index(chain.summed),
+        work=tuple(work),
+        memory=tuple((size, tuple(sorted(own)), kind) for size, own, kind in memory),
+        calls=len(stages),
+    )
+    (time, cycles, is_threaded), counts = _counts(problem)
+    cuts = {
+        axis: [*[_units_in(axis.extent, unit) * at // count * unit for at in range(count)], axis.extent]
+        for axis, unit, count in zip(axes, units, counts)
+    }
+    return Sizes(cuts, cycles, time, is_threaded)
