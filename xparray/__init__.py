@@ -105,6 +105,7 @@ from ._api.manipulation import (
     tile as tile,
     unstack as unstack,
 )
+from ._api.native import from_native as from_native
 from ._api.searching import (
     argmax as argmax,
     argmin as argmin,

@@ -74,9 +74,9 @@ def implicitly_on_host(x: Array) -> HostArray:
 
 
 def to_native(x: Array, /) -> Native:
-    """The NumPy or CuPy array behind `x`, sharing its memory."""
+    """The NumPy, CuPy, PyTorch, JAX or Dask array behind `x`, sharing its memory. It undoes `from_native`."""
     require_array("to_native", x)
-    return x._device._backend.alias(tracing.read(x, "to_native"))
+    return x._device._backend.unwrap(tracing.read(x, "to_native"))
 
 
 def element(x: Array, function: str, kinds: str, keeps_magnitude: bool) -> Any:
@@ -100,6 +100,8 @@ def element(x: Array, function: str, kinds: str, keeps_magnitude: bool) -> Any:
 def describe(x: Array) -> str:
     details = f"dtype={x._dtype._name}" + ("" if str(x._device) == "cpu" else f", device='{x._device}'")
     try:
+        if not x._device._backend.has_values(tracing.read(x, "repr", keeps_magnitude=False)):
+            return f"Array(<not computed>, shape={x.shape}, {details})"
         host = on_host(x, "repr", keeps_magnitude=False)
     except (RuntimeError, ValueError):
         if type(x._data) is not tracing.Slot and tracing.active() is None:

@@ -75,7 +75,8 @@ class Natives(CorrectedNatives, FourierNatives, LinalgNatives, OrderingNatives):
         return x.astype(dtype)
 
     def to_device(self, x: Native, source: Any) -> Native:
-        return self.lib.array(source._backend.to_host(x), copy=source._backend.in_host_memory or None)
+        host = source._backend.to_host(x)
+        return self.lib.array(host, copy=source._backend.in_host_memory or host.base is not None or None)
 
     # Views
 

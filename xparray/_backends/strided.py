@@ -12,6 +12,10 @@ from .._core.dtypes import FROM_NUMPY, DType
 _OVERLAP_EFFORT: Any = 10_000
 
 
+def may_share_memory(a: Any, b: Any) -> bool:
+    return np.may_share_memory(a, b, _OVERLAP_EFFORT)
+
+
 class StridedBackend(Backend):
     mutable = True
     strides: Any = staticmethod(attrgetter("strides"))
@@ -38,4 +42,4 @@ class StridedBackend(Backend):
         """Something that shows NumPy the addresses of `data`, which need not be readable from the host."""
 
     def share_memory(self, a: Native, b: Native) -> bool:
-        return np.may_share_memory(self.addresses(a), self.addresses(b), _OVERLAP_EFFORT)
+        return may_share_memory(self.addresses(a), self.addresses(b))

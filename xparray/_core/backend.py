@@ -1,6 +1,6 @@
 """What a device needs from the library that holds its arrays. This file is the whole of that contract.
 
-A payload is one of the library's arrays. Layers above the backends read its `shape` and `ndim`, and nothing else,
+A payload is, or holds, one of the library's arrays. Layers above the backends read its `shape` and `ndim`, and nothing else,
 unless the backend says that it is `in_host_memory`. So it may be immutable, and need have no strides.
 
 A backend owes the abstract methods of `Backend`, and in its `ops`:
@@ -84,7 +84,7 @@ class Backend(ABC):
 
     @abstractmethod
     def adopt(self, data: Native) -> Native:
-        """`data`, a NumPy array or scalar or one of this library's arrays, on this device. Copies only to move it."""
+        """`data`, a NumPy array or scalar or a payload, on this device. Copies only to move it."""
 
     @abstractmethod
     def to_host(self, data: Native) -> HostArray:
@@ -98,6 +98,18 @@ class Backend(ABC):
 
     @abstractmethod
     def to_dlpack(self, data: Native, stream: Any, max_version: Any, dl_device: Any, copy: bool | None) -> Any: ...
+
+    def wrap(self, native: Any) -> Native:
+        """The payload for one of the library's arrays that a program hands over."""
+        return self.alias(native)
+
+    def unwrap(self, data: Native) -> Any:
+        """The library's array to hand to a program."""
+        return self.alias(data)
+
+    def has_values(self, data: Native) -> bool:
+        """Whether the values exist already, so that showing them neither fails nor starts a computation."""
+        return True
 
     # Memory. These answers suit immutable payloads, so a `mutable` backend overrides them.
 

@@ -24,6 +24,7 @@ class Device:
     name
         ``"cpu"``, ``"cuda"`` (the same as ``"cuda:0"``), ``"cuda:1"`` and so on, or one of the simulated devices
         ``"sim:gpu"``, ``"sim:float32"``, ``"sim:lazy"`` and ``"sim:immutable"``.
+        ``"torch:cpu"``, ``"torch:cuda:0"``, ``"torch:mps"``, ``"jax"`` and ``"dask"`` compute with those libraries.
         Every ``device=`` takes a `Device` or its name.
 
     Examples
@@ -68,7 +69,8 @@ class Device:
 def unknown_device(name: str) -> ValueError:
     return ValueError(
         f"device: there is no device named {name!r}.\n"
-        "Use 'cpu', 'cuda', 'cuda:N', 'sim:gpu', 'sim:float32', 'sim:lazy' or 'sim:immutable'."
+        "Use 'cpu', 'cuda', 'cuda:N', 'sim:gpu', 'sim:float32', 'sim:lazy', 'sim:immutable', "
+        "'torch:cpu', 'torch:cuda:N', 'torch:mps', 'jax' or 'dask'."
     )
 
 

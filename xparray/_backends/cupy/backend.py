@@ -32,7 +32,10 @@ class CupyBackend(StridedBackend):
         self.cuda_array_interface = self._array_interface
         natives = CupyNatives(cupy)
         self.ops = NativeTable(self.name, lambda name: (found := natives.find(name)) and self.on_this_gpu(found))
-        self.ops["to_device"] = lambda data, source: self.adopt(data)
+        self.ops["to_device"] = self._moved_here
+
+    def _moved_here(self, data: Native, source: Any) -> Native:
+        return self.adopt(data if isinstance(data, self.array_type) else source._backend.to_host(data))
 
     def on_this_gpu(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """`function`, made to run here whichever device is current."""

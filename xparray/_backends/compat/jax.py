@@ -1,0 +1,103 @@
+"""Where JAX departs from the CPU. Its arrays may be tracers of its own transforms."""
+
+from contextlib import AbstractContextManager
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import jax.scipy.special
+
+from ..._core import dtypes
+from ..._core.backend import Backend, HostArray
+from ..._core.devices import unknown_device
+from ..._core.dtypes import DType
+from ..linalg import failure
+from .backend import CompatBackend, Held
+from .natives import StandardNatives
+
+_SINGLE_PRECISION = dtypes.ANY.members - {dtypes.float64, dtypes.complex128}
+
+
+class JaxNatives(StandardNatives):
+    erf, erfc = staticmethod(jax.scipy.special.erf), staticmethod(jax.scipy.special.erfc)
+    stop_gradient: Any = staticmethod(jax.lax.stop_gradient)
+
+    def from_host(self, host: HostArray) -> Any:
+        # A table that is cached while JAX traces must outlive that trace.
+        with jax.ensure_compile_time_eval():
+            return jnp.asarray(host)
+
+    def from_parts(self, real: Any, imag: Any) -> Any:
+        return jax.lax.complex(real, imag)
+
+    def may_be_true(self, x: Any) -> bool:
+        return isinstance(x, jax.core.Tracer) or bool(self.to_host(x).any())
+
+    def require(self, holds: Any, error: Exception) -> None:
+        def check(flags: Any) -> None:
+            if not self.to_host(flags).all():
+                raise error
+
+        if isinstance(holds, jax.core.Tracer):
+            jax.debug.callback(check, jnp.all(holds))
+        else:
+            check(holds)
+
+    def with_part(self, x: Any, key: tuple[Any, ...], value: Any) -> Any:
+        return value if value.shape == x.shape else x.at[key].set(value)
+
+    def combined_at(self, how: str, x: Any, rows: Any, value: Any) -> Any:
+        return getattr(x.at[rows], how)(value)
+
+    def factor(self, name: str, *operands: Any, **options: Any) -> Any:
+        # JAX would average a matrix with its transpose, and gives NaNs or infinities where LAPACK fails.
+        if name in ("cholesky", "eigh", "eigvalsh"):
+            options["symmetrize_input"] = False
+        result = super().factor(name, *operands, **options)
+        x = jax.lax.stop_gradient(operands[0])
+        if name in ("inv", "solve"):
+            self.require(jnp.linalg.slogdet(x).sign != 0, failure(name))
+        elif name == "cholesky":
+            self.require(~jnp.isnan(result).any((-2, -1)) | jnp.isnan(x).any((-2, -1)), failure(name))
+        return result
+
+
+class JaxBackend(CompatBackend):
+    """Has float64 when JAX's own setting says so. It always has 64-bit integers, which indices and seeds need."""
+
+    def settings(self) -> AbstractContextManager[Any]:
+        block: AbstractContextManager[Any] = jax.enable_x64(True)
+        return block
+
+    @property
+    def supported(self) -> frozenset[DType]:  # type: ignore[override]
+        return dtypes.ANY.members if jax.config.jax_enable_x64 else _SINGLE_PRECISION
+
+    @property
+    def default_real(self) -> DType:  # type: ignore[override]
+        return dtypes.float64 if jax.config.jax_enable_x64 else dtypes.float32
+
+    @property
+    def default_complex(self) -> DType:  # type: ignore[override]
+        return dtypes.COMPLEX_OF[self.default_real]
+
+    def wrap(self, native: Any) -> Held:
+        data = super().wrap(native)
+        # A weakly typed array would take the dtype of whatever it met.
+        return Held(jax.lax.convert_element_type(native, native.dtype), data.dtype) if native.weak_type else data
+
+    def has_values(self, data: Held) -> bool:
+        return not isinstance(data.native, jax.core.Tracer)
+
+    def dlpack_device(self) -> tuple[int, int]:
+        kind, index = self.full((), False, dtypes.bool_._numpy).native.__dlpack_device__()
+        return int(kind), index
+
+    def synchronize(self) -> None:
+        jax.block_until_ready(jax.live_arrays())
+
+
+def open_device(name: str) -> Backend:
+    if name != "jax":
+        raise unknown_device(name)
+    return JaxBackend(name, JaxNatives(jnp))
