@@ -19,7 +19,7 @@ COMPILER_LAYERS = [
     "runtime",
     "graph",
     "schedule",
-    "cpu cuda",
+    "cpu cuda replay",
     "pipeline",
     "* jit",
 ]

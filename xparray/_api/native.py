@@ -4,10 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from .._array import tracing
 from .._array.array import Array
 from .._backends.compat import library_device
 from .._backends.cupy import is_cupy_array
 from .._core.devices import Device, dtype_on
+from .._core.values import this_thread
 from .conversion import adopted, asarray
 
 
@@ -35,4 +37,7 @@ def from_native(x: Any, /) -> Array:
         )
     device = Device(name)
     data = device._backend.wrap(x)
-    return adopted(data, dtype_on("from_native", data.dtype, device), device, shared=device._backend.mutable)
+    dtype = dtype_on("from_native", data.dtype, device)
+    if this_thread.recorder is not None:
+        return tracing.from_native(data, dtype, device)  # an array from outside, which each call of `jit` reads afresh
+    return adopted(data, dtype, device, shared=device._backend.mutable)

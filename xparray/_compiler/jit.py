@@ -87,6 +87,8 @@ class _Traced:
         if recording.writes:
             check_writes("jit", payloads, [array._device for array in inputs], recording.writes)
         results = program.run(*payloads)
+        for position in program.rebinds:
+            inputs[position]._data = results.pop()
         for position, dtype, device in self.to_wrap:
             array = _new(Array)
             array._data = results[position]

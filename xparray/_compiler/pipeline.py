@@ -1,12 +1,13 @@
 """The stages from a recording to a function that runs, in order."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple, Protocol
 
 from .._core.backend import Native
 from .._core.devices import Device
 from .._core.process import load
-from .._tracing.graph import Node
+from .._tracing.graph import CONSTANT, Node
 from .cpu.target import CpuTarget
 from .graph.computation import Computation
 from .graph.fuse import fuse
@@ -17,6 +18,7 @@ from .graph.placement import Placement
 from .graph.simplify import simplify
 from .loops.expressions import interning
 from .loops.nests import Buffer
+from .replay import replay
 from .runtime.batch import batch_launches
 from .runtime.explain import explain
 from .runtime.link import compile_launches, link
@@ -43,6 +45,7 @@ class Executable(NamedTuple):
 
     run: Callable[..., list[Native]]
     explanation: str
+    rebinds: tuple[int, ...] = ()  # the inputs whose new payloads follow the outputs, last first
 
 
 def _make_target(device: Device) -> Target | None:
@@ -62,6 +65,11 @@ def compile_recording(recording: Recording, strides: list[tuple[int, ...]]) -> E
     """Compile for inputs that have the given strides, in bytes."""
     shapes = [node.shape for node in recording.outputs]
     computation = Computation(recording.inputs, strides, recording.outputs, shapes, recording.writes, recording.effects)
+    nodes = computation.live_nodes()
+    if lacking := [node.device for node in (*computation.inputs, *nodes) if _TARGETS.get(node.device) is None]:
+        run = partial(replay, computation, [node for node in nodes if node.op is CONSTANT])
+        explanation = f"Every op is a library call, as device '{lacking[0]}' has no code generator."
+        return Executable(run, explanation, tuple(reversed(computation.writes)))
     computation = inline(computation, _PLACEMENT)
     computation = pad(computation)
     computation = mirror(computation, _PLACEMENT)

@@ -1,7 +1,7 @@
 """What a device needs from the library that holds its arrays. This file is the whole of that contract.
 
-A payload is, or holds, one of the library's arrays. Layers above the backends read its `shape` and `ndim`, and nothing else,
-unless the backend says that it is `in_host_memory`. So it may be immutable, and need have no strides.
+A payload is, or holds, one of the library's arrays. Layers above the backends read its `shape` and `ndim`, and nothing
+else, unless the backend says that it is `in_host_memory`. So it may be immutable, and need have no strides.
 
 A backend owes the abstract methods of `Backend`, and in its `ops`:
 

@@ -3,11 +3,11 @@
 A library is imported when one of its devices is first asked for.
 """
 
-import importlib
 import sys
 from typing import Any
 
 from ..._core.backend import Backend
+from ..._core.process import load
 
 # By the name of its device, its extra and its file here: the module and name of a library's array class.
 LIBRARIES = {"torch": ("torch", "Tensor"), "jax": ("jax", "Array"), "dask": ("dask.array", "Array")}
@@ -16,7 +16,7 @@ LIBRARIES = {"torch": ("torch", "Tensor"), "jax": ("jax", "Array"), "dask": ("da
 def open_library(name: str) -> Backend:
     library = name.partition(":")[0]
     try:
-        module = importlib.import_module(f".{library}", __name__)
+        module = load(f"{__name__}.{library}")
     except ModuleNotFoundError as error:
         raise RuntimeError(
             f"device: '{name}' needs the package {error.name}.\nInstall it: pip install 'xparray[{library}]'."
@@ -28,6 +28,7 @@ def open_library(name: str) -> Backend:
 def library_device(x: Any) -> str | None:
     """The name of the device for a PyTorch, JAX or Dask array, or None for anything else."""
     for library, (module, name) in LIBRARIES.items():
-        if isinstance(x, getattr(sys.modules.get(module), name, ())):
+        array_type: Any = getattr(sys.modules.get(module), name, ())
+        if isinstance(x, array_type):
             return f"torch:{x.device}" if library == "torch" else library
     return None

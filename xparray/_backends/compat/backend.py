@@ -56,7 +56,7 @@ class CompatBackend(Backend):
         if name in OWED_NATIVES or name == "to_device":
             return getattr(self, name)  # type: ignore[no-any-return]
         op = OPS.get(name)
-        function = op and self.natives.find(op)
+        function = None if op is None else self.natives.find(op)
         if op is None or function is None:
             return None
         apply = self._apply_elementwise if type(op) is Elementwise else self._apply
@@ -120,7 +120,7 @@ class CompatBackend(Backend):
     def _stored(self, x: Held, value: Any) -> Held:
         if type(value) is not Held:
             return self.full((), value, x.dtype._numpy)
-        return value if value.dtype is x.dtype else self.ops["astype"](value, x.dtype._numpy)  # type: ignore[no-any-return]
+        return value if value.dtype is x.dtype else self.ops["astype"](value, x.dtype._numpy)
 
     def where_into(self, x: Held, value: Held, mask: Held) -> Held:
         return self.assign_into(x, ..., self.ops["where"](mask, value, x))

@@ -70,7 +70,7 @@ class DaskNatives(StandardNatives):
         return [each._numpy for each in dtype] if type(dtype) is tuple else dtype._numpy
 
     def _blockwise(self, op: Op, params: tuple[Any, ...], labels: Sequence[Any], *operands: Any, **options: Any) -> Any:
-        """Run `op` on blocks. Each operand is followed by labels for its axes, and is whole along those not in `labels`."""
+        """Run `op` on blocks. Labels for its axes follow each operand, which is whole along those not in `labels`."""
         meta = np.empty((0,) * len(labels), self._dtype(op, operands[2 * op.lead]))
         return da.blockwise(
             partial(_on_blocks, op.name, params), labels, *operands, meta=meta, concatenate=True, **options
@@ -97,7 +97,7 @@ class DaskNatives(StandardNatives):
         labels = tuple(range(stack))
         pairs: list[Any] = []
         for at, each in enumerate(operands):
-            pairs += [_whole(each, range(stack, each.ndim)), (*labels, (at, 0), (at, 1))[: each.ndim]]
+            pairs += [_whole(each, range(stack, each.ndim)), (*labels, -2 * at - 1, -2 * at - 2)[: each.ndim]]
         function = partial(_on_blocks, op.name, params)
         joint = da.blockwise(function, labels, *pairs, meta=np.empty((0,) * stack), concatenate=True)
 
@@ -111,7 +111,7 @@ class DaskNatives(StandardNatives):
         return tuple(part(partial(_pick, position=at), *each) for at, each in enumerate(zip(shapes, dtypes)))
 
     def linspace(self, *params: Any) -> Any:
-        start, stop, num, endpoint, dtype = params
+        start, stop, num, endpoint, _ = params
         if num < 2:
             return super().linspace(*params)
         wide = np.result_type(start, stop)
@@ -160,6 +160,19 @@ class DaskNatives(StandardNatives):
 
     def scatter_set(self, x: Any, value: Any, *indices: Any) -> Any:
         return self._scatter("scatter_set", x, value, *indices)
+
+    def dynamic_slice(self, x: Any, *arguments: Any) -> Any:
+        *starts, sizes = arguments
+        own, pairs = tuple(range(x.ndim)), [each for start in starts for each in (start, ())]
+        chunks = {axis: (size,) for axis, size in enumerate(sizes)}
+        return self._blockwise(
+            primitives.DYNAMIC_SLICE, (sizes,), own, x.rechunk(-1), own, *pairs, adjust_chunks=chunks
+        )
+
+    def dynamic_update_slice(self, x: Any, update: Any, *starts: Any) -> Any:
+        own, others = tuple(range(x.ndim)), tuple(range(-x.ndim, 0))
+        pairs = [x.rechunk(-1), own, update.rechunk(-1), others, *[each for start in starts for each in (start, ())]]
+        return self._blockwise(primitives.DYNAMIC_UPDATE_SLICE, (), own, *pairs).rechunk(x.chunks)
 
     def searchsorted(self, haystack: Any, needles: Any, side: str) -> Any:
         labels = tuple(range(needles.ndim))

@@ -15,31 +15,10 @@ from ..._core.dtypes import BY_NAME, DType
 from ..numpy import NumpyBackend
 
 # At a complex number that is zero or not finite, these depend only on which kind of number each part is.
-WITH_SPECIAL_VALUES = frozenset(
-    [
-        "abs",
-        "sign",
-        "sqrt",
-        "exp",
-        "expm1",
-        "log",
-        "log1p",
-        "log2",
-        "log10",
-        "sin",
-        "cos",
-        "tan",
-        "asin",
-        "acos",
-        "atan",
-        "sinh",
-        "cosh",
-        "tanh",
-        "asinh",
-        "acosh",
-        "atanh",
-    ]
-)
+WITH_SPECIAL_VALUES = (
+    "abs", "sign", "sqrt", "exp", "expm1", "log", "log1p", "log2", "log10", "sin", "cos", "tan", "asin", "acos", "atan",
+    "sinh", "cosh", "tanh", "asinh", "acosh", "atanh",
+)  # fmt: skip
 # One number of each kind. The finite ones differ in the signs of their sine and cosine.
 _POSITIVE_KINDS = (0.0, math.inf, 1.0, 2.0, 5.0, 4.0)
 _KINDS = (*_POSITIVE_KINDS, *[-each for each in _POSITIVE_KINDS], math.nan)
@@ -169,10 +148,10 @@ class ElementwiseNatives(ABC):
     def floor_divide(self, x1: Any, x2: Any) -> Any:
         xp = self.xp
         if self.kind(x1) == "f":
-            is_plain = xp.isinf(x1) | xp.isinf(x2) | (x1 == 0) | (x2 == 0)
-            quotient = xp.floor_divide(x1, x2)
+            plain, quotient = x1 / x2, xp.floor_divide(x1, x2)
+            is_plain = xp.isinf(plain) | xp.isinf(x2) | (x1 == 0)
             # A quotient that rounds down to zero was positive.
-            return xp.where(is_plain, x1 / x2, xp.where(quotient == 0, 0.0, quotient))
+            return xp.where(is_plain, plain, xp.where(quotient == 0, 0.0, quotient))
         divisor = self._safe_divisor(x2)
         quotient = xp.floor_divide(x1, divisor)
         return xp.where(divisor == x2, quotient, quotient * x2)

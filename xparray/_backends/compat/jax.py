@@ -1,5 +1,6 @@
 """Where JAX departs from the CPU. Its arrays may be tracers of its own transforms."""
 
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -11,6 +12,7 @@ from ..._core import dtypes
 from ..._core.backend import Backend, HostArray
 from ..._core.devices import unknown_device
 from ..._core.dtypes import DType
+from ..._core.shapes import Shape
 from ..linalg import failure
 from .backend import CompatBackend, Held
 from .natives import StandardNatives
@@ -48,6 +50,20 @@ class JaxNatives(StandardNatives):
 
     def combined_at(self, how: str, x: Any, rows: Any, value: Any) -> Any:
         return getattr(x.at[rows], how)(value)
+
+    def _check_window(self, function: str, x: Any, starts: Sequence[Any], sizes: Shape) -> None:
+        # JAX would move the window until it fits.
+        error = IndexError(f"{function}: a window of shape {sizes} is out of bounds for shape {x.shape}.")
+        for start, size, whole in zip(starts, sizes, x.shape):
+            self.require((start >= 0) & (start <= whole - size), error)
+
+    def dynamic_slice(self, x: Any, *arguments: Any) -> Any:
+        self._check_window("dynamic_slice", x, arguments[:-1], arguments[-1])
+        return jax.lax.dynamic_slice(x, arguments[:-1], arguments[-1])
+
+    def dynamic_update_slice(self, x: Any, update: Any, *starts: Any) -> Any:
+        self._check_window("dynamic_update_slice", x, starts, update.shape)
+        return jax.lax.dynamic_update_slice(x, update, starts)
 
     def factor(self, name: str, *operands: Any, **options: Any) -> Any:
         # JAX would average a matrix with its transpose, and gives NaNs or infinities where LAPACK fails.

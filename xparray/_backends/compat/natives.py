@@ -10,7 +10,7 @@ from ..._core import shape_rules
 from ..._core.backend import HostArray, NativeFunction
 from ..._core.dtypes import FROM_NUMPY, int64
 from ..._core.ops import Elementwise, Family, Op
-from ..._core.shapes import Shape, as_slice
+from ..._core.shapes import Shape, as_slice, window
 from ..linalg import failure
 from ..natives import Axes
 from ..numpy import NumpyBackend
@@ -102,6 +102,12 @@ class StandardNatives(ElementwiseNatives):
     def slice_set(self, x: Any, value: Any, selected: Selection) -> Any:
         key, axes = forwards(selected)
         return self.with_part(x, key, self.flipped(value, axes))
+
+    def dynamic_slice(self, x: Any, *arguments: Any) -> Any:
+        return self.copy(self.slice(x, window("dynamic_slice", tuple(x.shape), arguments[:-1], arguments[-1])))
+
+    def dynamic_update_slice(self, x: Any, update: Any, *starts: Any) -> Any:
+        return self.slice_set(x, update, window("dynamic_update_slice", tuple(x.shape), starts, tuple(update.shape)))
 
     def concat(self, *arguments: Any) -> Any:
         return self.xp.concat(arguments[:-1], axis=arguments[-1])

@@ -74,6 +74,13 @@ class TorchNatives(StandardNatives):
     def conj(self, x: Any) -> Any:
         return x.conj_physical() if x.is_complex() else x.clone()
 
+    def remainder(self, x1: Any, x2: Any) -> Any:
+        # Its vector code gives NaN where the quotient overflows, so large multiples of the divisor go first.
+        if x1.is_floating_point() and self.may_be_true((x1 / x2).isinf()):
+            factor = 2.0 ** (900 if x1.dtype is torch.float64 else 100)
+            x1 = x1.fmod(x2 * factor * factor).fmod(x2 * factor)
+        return super().remainder(x1, x2)
+
     def searchsorted(self, haystack: Any, needles: Any, side: str) -> Any:
         search = partial(torch.searchsorted, side=side)
         if not haystack.is_floating_point():
