@@ -183,10 +183,12 @@ from ._core.dtypes import (
 from ._core.names import publish as _publish, unknown_name as _unknown_name
 from ._core.process import load as _load
 from ._core.strictness import PortabilityWarning as PortabilityWarning, strictness as strictness
-from ._transforms.autodiff.custom import custom_vjp as custom_vjp
+from ._transforms.autodiff.custom_jvp import custom_jvp as custom_jvp
+from ._transforms.autodiff.custom_vjp import custom_vjp as custom_vjp
+from ._transforms.autodiff.jacobians import hessian as hessian, jacobian as jacobian
+from ._transforms.autodiff.jvp import jvp as jvp
 from ._transforms.autodiff.transforms import (
     grad as grad,
-    jacobian as jacobian,
     stop_gradient as stop_gradient,
     value_and_grad as value_and_grad,
     vjp as vjp,

@@ -68,7 +68,13 @@ def test_two_orders_match_finite_differences(seed):
     parts = [rng.uniform(-1, 1, (2, *shape)) for shape in [(4, 4), (4,), (4, 1), ()]]
     point = [xp.asarray(np.asarray(real if seed % 4 else real + 1j * imaginary)) for real, imaginary in parts]
     xp.testing.check_grads(program, *point, order=2, rtol=1e-5)
+
+    def loss(arguments):
+        return sum(xp.sum(xp.real(y)) for y in program(*arguments))
+
+    gradient, direction = xp.grad(loss), [xp.cos(3.0 * x) for x in point]
+    slope = sum(xp.sum(xp.real(xp.conj(g) * d)) for g, d in zip(gradient(point), direction))
+    np.testing.assert_allclose(xp.jvp(loss, (point,), (direction,))[1], slope, rtol=1e-9, atol=1e-11)
     if seed % 10 == 0:
-        gradient = xp.grad(lambda arguments: sum(xp.sum(xp.real(y)) for y in program(*arguments)))
         for jitted, plain in zip(xp.jit(gradient)(point), gradient(point)):
             np.testing.assert_allclose(jitted, plain, rtol=1e-9, atol=1e-11)

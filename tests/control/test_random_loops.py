@@ -134,3 +134,14 @@ def test_second_derivatives(seed):
     expected = second_order(Plain, seed)(*given)
     assert_close(second_order(xp, seed)(*given), expected, 1e-8)
     assert_close(recorded(second_order(xp, seed))(*given), expected, 1e-8)
+
+
+@pytest.mark.parametrize("seed", range(COUNT // 3))
+def test_tangents(seed):
+    def along(f):
+        return lambda *given: xp.jvp(f, given, [None if at == seed % 4 else xp.cos(x) for at, x in enumerate(given)])
+
+    given = arguments(seed)
+    assert_close(recorded(along(loss_of(xp, seed, 2)))(*given), along(loss_of(Plain, seed, 2))(*given))
+    slope, plain_slope = (xp.grad(loss_of(flow, seed, 1), argnums=(0, 1, 2)) for flow in (xp, Plain))
+    assert_close(recorded(along(slope))(*given), along(plain_slope)(*given), 1e-8)

@@ -12,6 +12,7 @@ from benchmarks.calls import CALLS, operands
 
 EVERY_CALL = [call for members in CALLS.values() for call in members]
 NOT_IN_NUMPY = {
+    *("custom_jvp", "hessian", "jvp"),
     *("custom_vjp", "grad", "jacobian", "jit", "stop_gradient", "value_and_grad", "vjp"),
     *("default_device", "strictness", "synchronize", "from_native", "to_native", "to_numpy"),
     *("cond", "fori_loop", "remat", "scan", "while_loop"),

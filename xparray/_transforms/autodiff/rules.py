@@ -42,6 +42,9 @@ class Pointwise:
 
     The partials of a `holomorphic` op are written as for real numbers, and given conjugated operands. For results whose
     dtype is not of one of `kinds`, the derivative is zero. If one value is both operands, `repeated` is the rule.
+
+    Forward mode gives the same partials a tangent for ``g``. So each is linear in ``g``, and one from complex numbers
+    to complex numbers is either holomorphic or its own transpose.
     """
 
     __slots__ = ("partials", "holomorphic", "kinds", "repeated")

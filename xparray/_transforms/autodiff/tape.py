@@ -15,16 +15,13 @@ from ..._tracing.versions import compacted
 from .rules import ON_TAPE, RULES, General, Pointwise, Step, Substitute
 
 
-class Tracked(Value):
-    """A value of a lower level, with its place on a tape."""
+class Differentiated(Value):
+    """A value of a lower level, with what one mode of differentiation knows of it."""
 
-    __slots__ = ("inner", "interpreter", "place", "level")
+    __slots__ = ("inner", "interpreter", "level")
 
-    interpreter: Tape
-
-    def __init__(self, inner: Value, tape: Tape, place: int) -> None:
-        self.inner, self.interpreter, self.place, self.level = inner, tape, place, tape.level
-        self.shape, self.dtype, self.device = inner.shape, inner.dtype, inner.device
+    inner: Value
+    interpreter: Any
 
     def read(self, function: str, keeps_magnitude: bool) -> Native:
         if not self.interpreter.is_open:
@@ -38,6 +35,16 @@ class Tracked(Value):
                 "xp.stop_gradient(x)."
             )
         return self.inner.read(function, keeps_magnitude)
+
+
+class Tracked(Differentiated):
+    """A value with its place on a tape."""
+
+    __slots__ = ("place",)
+
+    def __init__(self, inner: Value, tape: Tape, place: int) -> None:
+        self.inner, self.interpreter, self.place, self.level = inner, tape, place, tape.level
+        self.shape, self.dtype, self.device = inner.shape, inner.dtype, inner.device
 
 
 class Tape(Interpreter):
@@ -104,11 +111,10 @@ class Tape(Interpreter):
 
     def split(self, value: Value) -> tuple[Value, int | None]:
         """`value` without this level, and its place if it has one."""
-        if type(value) is Tracked:
-            if value.interpreter is self:
-                return value.inner, value.place
-            if not value.interpreter.is_open:
-                raise escaped()
+        if type(value) is Tracked and value.interpreter is self:
+            return value.inner, value.place
+        if isinstance(value, Differentiated) and not value.interpreter.is_open:
+            raise escaped()
         return value, None
 
     def add_pointwise(self, rule: Pointwise, sources: list[int | None], operands: list[Value], result: Value) -> Value:

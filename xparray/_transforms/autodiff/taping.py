@@ -21,6 +21,7 @@ from ..._tracing.boundary import Boundary
 from ..._tracing.copies import Copies
 from ..._tracing.trace import Trace
 from .backward import Backward
+from .forward import ForwardMode
 from .rules import Step
 from .tape import Tape
 
@@ -86,13 +87,13 @@ class ValueTree(NamedTuple):
         """The tree, with the next of `arrays` for each value."""
         return tree.unflatten(self.structure, [next(arrays) if isinstance(x, Value) else x for x in self.leaves])
 
-    def without_level(self, tape: Tape) -> tuple[ValueTree, list[int | None]]:
-        """The tree below `tape`'s level, and where on the tape each leaf was."""
-        pairs = [tape.split(leaf) if isinstance(leaf, Value) else (leaf, None) for leaf in self.leaves]
+    def without_level(self, mode: Tape | ForwardMode) -> tuple[ValueTree, list[Any]]:
+        """The tree below the level of `mode`, and each leaf's place on the tape, or its tangent."""
+        pairs = [mode.split(leaf) if isinstance(leaf, Value) else (leaf, None) for leaf in self.leaves]
         return ValueTree(self.structure, [leaf for leaf, _ in pairs]), [place for _, place in pairs]
 
 
-def _checked_argument(function: str, argument: Any, position: int) -> Any:
+def checked_argument(function: str, argument: Any, position: int, otherwise: str) -> Any:
     if is_number(argument):
         return asarray(argument)
     leaves, structure = tree.flatten(argument)
@@ -104,16 +105,26 @@ def _checked_argument(function: str, argument: Any, position: int) -> Any:
             )
     if structure.nodes == (None,) and not is_differentiable(argument):
         if type(argument) is Array:
-            remedy = "Cast it first, xp.astype(x, xp.float64), or choose another argument with argnums."
+            remedy = "Cast it first, xp.astype(x, xp.float64)"
         elif isinstance(argument, int):
-            remedy = "Pass a floating-point array, xp.asarray(float(x)), or choose another argument with argnums."
+            remedy = "Pass a floating-point array, xp.asarray(float(x))"
         else:
-            remedy = "Make it a container with xparray.tree.register, or choose another argument with argnums."
+            remedy = "Make it a container with xparray.tree.register"
         raise TypeError(
             f"{function}: argument {position} is {describe(argument)}, and only floating-point arrays and trees of "
-            f"them have gradients.\n{remedy}"
+            f"them have gradients.\n{remedy}, or {otherwise}."
         )
     return argument
+
+
+def with_aux(function: str, result: Any, has_aux: bool) -> Sequence[Any]:
+    """What a differentiated function returned, as its result and what rides along."""
+    if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
+        raise TypeError(
+            f"{function}: with has_aux=True the function must return a pair, got {describe(result)}.\n"
+            "Return (result, aux), or leave has_aux out."
+        )
+    return result if has_aux else (result, None)
 
 
 def _frozen_leaves(structure: tree.Structure) -> Iterator[bool]:
@@ -129,7 +140,7 @@ def _frozen_leaves(structure: tree.Structure) -> Iterator[bool]:
         pending += [frozen or key in names for key in reversed(keys or range(count))]
 
 
-class Forward:
+class TapedCall:
     """A finished forward pass of ``f(*args, **kwargs)``, differentiated by the arguments at `positions`.
 
     `checked_output` may refuse or convert the function's result.
@@ -171,13 +182,7 @@ class Forward:
         args = [arg if at in positions else constants.of(arg) for at, arg in enumerate(args)]
         kwargs = constants.of(kwargs)
         self._put_stand_ins(boundary.trace, tape, args, positions)
-        result = boundary.call(f, args, kwargs)
-        if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
-            raise TypeError(
-                f"{self._function}: with has_aux=True the function must return a pair, got {describe(result)}.\n"
-                "Return (result, aux), or leave has_aux out."
-            )
-        output, aux = result if has_aux else (result, None)
+        output, aux = with_aux(self._function, boundary.call(f, args, kwargs), has_aux)
         self.output, self.output_places = ValueTree.of(checked_output(output)).without_level(tape)
         refuse_hidden_arrays(self._function, "the function's result", self.output.leaves)
         self.aux = ValueTree.of(aux).without_level(tape)[0]
@@ -187,7 +192,9 @@ class Forward:
 
     def _put_stand_ins(self, trace: Trace, tape: Tape, args: list[Any], positions: Sequence[int]) -> None:
         """Replace each distinct differentiated array by a tracked view, through which writes reach the original."""
-        arguments = [_checked_argument(self._function, args[at], at) for at in positions]
+        arguments = [
+            checked_argument(self._function, args[at], at, "choose another argument with argnums") for at in positions
+        ]
         flat = [tree.flatten(argument) for argument in arguments]
         frozen = {id(leaf) for leaves, structure in flat for leaf in compress(leaves, _frozen_leaves(structure))}
         originals = {
@@ -232,16 +239,22 @@ def deliver(boundary: Boundary, trees: Sequence[ValueTree], still_used: Iterable
     return [each.rebuilt(arrays) for each in trees]
 
 
-def matching_cotangents(function: str, role: str, like: ValueTree, given: Any) -> list[Array | None]:
-    """Check that `given` is a cotangent for each floating-point leaf of `like`. None stands for zeros."""
-    if given is None:
-        return [None] * len(like.leaves)
+def leaves_like(function: str, role: str, structure: tree.Structure, given: Any) -> list[Any]:
+    """What `given` holds for each leaf of `structure`."""
     found: list[Any] = []
     try:
-        tree.map(lambda _, g: found.append(g), tree.unflatten(like.structure, [0] * len(like.leaves)), given)
+        tree.map(lambda _, g: found.append(g), tree.unflatten(structure, [0] * structure.nodes.count(None)), given)
     except ValueError as error:
         cause = str(error).removeprefix("tree.map: ")
-        raise ValueError(f"{function}: {role} must have the structure {like.structure}, but {cause}") from None
+        raise ValueError(f"{function}: {role} must have the structure {structure}, but {cause}") from None
+    return found
+
+
+def matching_vectors(function: str, role: str, like: ValueTree, given: Any) -> list[Array | None]:
+    """Check that `given` is a tangent or cotangent for each floating-point leaf of `like`. None stands for zeros."""
+    if given is None:
+        return [None] * len(like.leaves)
+    found = leaves_like(function, role, like.structure, given)
     for at, (value, g) in enumerate(zip(like.leaves, found)):
         if g is None or not (isinstance(value, Value) and value.dtype._kind in "fc"):
             found[at] = None
@@ -255,6 +268,6 @@ def matching_cotangents(function: str, role: str, like: ValueTree, given: Any) -
         elif g.shape != value.shape or g._device is not value.device:
             raise ValueError(
                 f"{function}: {role} must have shape {value.shape} on '{value.device}', got shape {g.shape} on "
-                f"'{g._device}'.\nGive a cotangent the shape and device of the array that it belongs to."
+                f"'{g._device}'.\nGive it the shape and device of the array that it belongs to."
             )
     return found

@@ -1,27 +1,22 @@
-"""`grad`, `value_and_grad`, `vjp`, `jacobian` and `stop_gradient`."""
+"""`grad`, `value_and_grad`, `vjp` and `stop_gradient`."""
 
 from __future__ import annotations
 
-import functools
-import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from ..._api.conversion import asarray
-from ..._api.creation import zeros
-from ..._api.manipulation import stack
 from ..._array import tracing
 from ..._array.array import Array
-from ..._array.dispatch import cast, scalar_array
+from ..._array.dispatch import scalar_array
 from ..._array.transfer import copy_of
-from ..._array.views import iota, reshaped
 from ..._core import primitives, tree
-from ..._core.values import Value, bind
+from ..._core.values import bind
 from ..._tracing.boundary import Boundary
 from ..._tracing.trace import Trace
 from ..._tracing.wrappers import Wrapper, require_function
-from .taping import Forward, deliver, describe, matching_cotangents, refuse_hidden_arrays
+from .taping import TapedCall, deliver, describe, matching_vectors, refuse_hidden_arrays
 
 T = TypeVar("T")
 ArgNums = int | Sequence[int]
@@ -48,7 +43,7 @@ def positions_among(function: str, name: str, numbers: tuple[int, ...], count: i
 
 
 class Transformed(Wrapper):
-    """A function wrapped by `grad`, `value_and_grad` or `jacobian`."""
+    """A function wrapped by `grad` or `value_and_grad`."""
 
     def __init__(self, name: str, f: Callable[..., Any], argnums: ArgNums, has_aux: bool) -> None:
         super().__init__(name, f)
@@ -57,21 +52,22 @@ class Transformed(Wrapper):
         self._gives_tuple = isinstance(argnums, tuple | list | range)
 
     def _recipe(self) -> tuple[Any, ...]:
-        transform = {"grad": grad, "value_and_grad": value_and_grad, "jacobian": jacobian}[self._name]
+        transform = grad if self._name == "grad" else value_and_grad
         return transform, (self._f, self._numbers if self._gives_tuple else self._numbers[0], self._has_aux)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         positions = positions_among(self._name, "argnums", self._numbers, len(args))
-        is_jacobian = self._name == "jacobian"
-        check = _real_outputs if is_jacobian else functools.partial(_scalar_output, self._name)
         with Boundary(self._name) as boundary:
-            forward = Forward(boundary, self._f, args, kwargs, positions, self._has_aux, check)
-            return self._jacobian(boundary, forward) if is_jacobian else self._gradient(boundary, forward)
+            call = TapedCall(boundary, self._f, args, kwargs, positions, self._has_aux, self._checked_output)
+            return self._derivative(boundary, call)
+
+    def _checked_output(self, output: Any) -> Any:
+        return _scalar_output(self._name, output)
 
     def _chosen(self, per_argument: list[Any]) -> Any:
         return tuple(per_argument) if self._gives_tuple else per_argument[0]
 
-    def _gradient(self, boundary: Boundary, forward: Forward) -> Any:
+    def _derivative(self, boundary: Boundary, forward: TapedCall) -> Any:
         (output,) = forward.output.values
         seed = forward.output_places[0], scalar_array(1, output.dtype, output.device)
         gradients = forward.as_arguments(forward.pull_back([seed], consume=True))
@@ -79,21 +75,6 @@ class Transformed(Wrapper):
         if self._name == "grad":
             return (self._chosen(found), aux) if self._has_aux else self._chosen(found)
         return (value, aux) if self._has_aux else value, self._chosen(found)
-
-    def _jacobian(self, boundary: Boundary, forward: Forward) -> Any:
-        blocks = [
-            forward.as_arguments(_jacobian_blocks(forward, leaf, place)) if _is_floating(leaf) else []
-            for leaf, place in zip(forward.output.leaves, forward.output_places)
-        ]
-        aux, *found = deliver(boundary, [forward.aux, *[each for row in blocks for each in row]])
-        supply = iter(found)
-        rows = [self._chosen([next(supply) for _ in row]) if row else None for row in blocks]
-        result = tree.unflatten(forward.output.structure, rows)
-        return (result, aux) if self._has_aux else result
-
-
-def _is_floating(leaf: object) -> bool:
-    return isinstance(leaf, Value) and leaf.dtype._kind in "fc"
 
 
 def _scalar_output(function: str, output: Any) -> Array:
@@ -114,36 +95,6 @@ def _scalar_output(function: str, output: Any) -> Array:
         f"{function}: the function must return a real floating-point scalar (a 0-d array), got {describe(output)}.\n"
         + remedy
     )
-
-
-def _real_outputs(output: Any) -> Any:
-    leaves = [leaf for leaf in tree.leaves(output) if type(leaf) is Array]
-    if any(leaf._dtype._kind == "c" for leaf in leaves):
-        raise TypeError(
-            "jacobian: the function returned a complex array, whose parts each have their own derivative.\n"
-            "Return (xp.real(z), xp.imag(z)), or use xp.vjp."
-        )
-    if not any(leaf._dtype._kind == "f" for leaf in leaves):
-        raise TypeError(
-            f"jacobian: the function must return a floating-point array or a tree with some, got {describe(output)}.\n"
-            "Compute the result with xparray, in floating point."
-        )
-    return output
-
-
-def _jacobian_blocks(forward: Forward, output: Value, place: int | None) -> list[Value]:
-    """The derivative of one output by each input, from one backward pass for each of its elements."""
-    size = math.prod(output.shape)
-    if place is None or not size:
-        blocks = [zeros(output.shape + each.shape, dtype=each.dtype, device=each.device) for each in forward.inputs]
-    else:
-        positions = reshaped(iota(size, output.device), output.shape)
-        rows = [forward.pull_back([(place, cast(positions == at, output.dtype))], consume=False) for at in range(size)]
-        blocks = [
-            reshaped(stack([tracing.wrap(value) for value in column]), output.shape + column[0].shape)
-            for column in zip(*rows)
-        ]
-    return [tracing.unwrap(block) for block in blocks]
 
 
 def grad(f: Callable[..., Any], argnums: ArgNums = 0, has_aux: bool = False) -> Callable[..., Any]:
@@ -181,21 +132,6 @@ def value_and_grad(f: Callable[..., Any], argnums: ArgNums = 0, has_aux: bool = 
     return Transformed("value_and_grad", f, argnums, has_aux)
 
 
-def jacobian(f: Callable[..., Any], argnums: ArgNums = 0, has_aux: bool = False) -> Callable[..., Any]:
-    """The function that gives the derivative of each element of `f`'s real result, of shape ``y.shape + x.shape``.
-
-    It runs `f` once, and one backward pass for each element of the result. For trees, each leaf of the result is
-    replaced by a tree like the argument. The parameters are those of `grad`; ``jacobian(grad(f))`` is the Hessian.
-
-    Examples
-    --------
-    >>> xp.jacobian(lambda x: x * x[0])(xp.asarray([2.0, 3.0]))
-    Array([[4., 0.],
-           [3., 2.]], dtype=float64)
-    """
-    return Transformed("jacobian", f, argnums, has_aux)
-
-
 def vjp(f: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """Call ``f(*primals)``, and give its result with a function that multiplies a vector by its Jacobian.
 
@@ -217,7 +153,7 @@ def vjp(f: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[An
     """
     require_function("vjp", f)
     with Boundary("vjp", Trace(snapshot=True)) as boundary:
-        forward = Forward(boundary, f, primals, {}, range(len(primals)), has_aux)
+        forward = TapedCall(boundary, f, primals, {}, range(len(primals)), has_aux)
         kept = [*forward.output.values, *forward.aux.values]
         output, aux = deliver(boundary, [forward.output, forward.aux], still_used=kept)
     made_under = None if boundary.is_outermost else boundary.trace
@@ -225,7 +161,7 @@ def vjp(f: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[An
     def pullback(cotangent: Any, /) -> tuple[Any, ...]:
         if made_under is not None and made_under is not tracing.active():
             raise tracing.escaped()
-        given = matching_cotangents("vjp", "the cotangent", forward.output, cotangent)
+        given = matching_vectors("vjp", "the cotangent", forward.output, cotangent)
         seeds = [(place, g) for place, g in zip(forward.output_places, given) if g is not None]
         with Boundary("vjp", Trace(snapshot=True)) as boundary:
             gradients = forward.as_arguments(forward.pull_back(seeds, consume=False))
@@ -235,7 +171,7 @@ def vjp(f: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[An
 
 
 def stop_gradient(x: T, /) -> T:
-    """A copy of the array or tree `x` that every enclosing `grad` treats as a constant.
+    """A copy of the array or tree `x` that every enclosing derivative treats as a constant.
 
     Examples
     --------

@@ -1,3 +1,3 @@
-"""The rules of all primitive ops. Importing this package fills `rules.RULES`."""
+"""The rules of all primitive ops. Importing this package fills `rules.RULES` and `forward.TANGENTS`."""
 
-from . import decompositions, elementwise, fourier, products, reductions, structure  # noqa: F401
+from . import decompositions, elementwise, fourier, products, reductions, structure, tangents  # noqa: F401

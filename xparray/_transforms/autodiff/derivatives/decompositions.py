@@ -28,11 +28,11 @@ from .reductions import product_of_others
 Several = list[Array | None]
 
 
-def _adjoint(x: Array) -> Array:
+def adjoint(x: Array) -> Array:
     return conjugate(x).mT
 
 
-def _on_diagonal(x: Array) -> Array:
+def on_diagonal(x: Array) -> Array:
     """A mask of the diagonal of square matrices like `x`."""
     return iota(x.shape[-1], x._device, 0, 2) == iota(x.shape[-1], x._device, 1, 2)
 
@@ -69,7 +69,7 @@ def _quotient(numerator: Array, divisor: Array, unused: Array) -> Array:
 
 def _over_pairs(x: Array, divisor: Array, unused: Array) -> Array:
     """`_quotient` for each pair of values, and 0 on the diagonal."""
-    same = _on_diagonal(x)
+    same = on_diagonal(x)
     return _quotient(only_where(~same, x), divisor, same | (unused[..., None, :] & unused[..., :, None]))
 
 
@@ -79,13 +79,13 @@ def _over_gaps(x: Array, values: Array, unused: Array) -> Array:
 
 
 def _plus_diagonal(x: Array, values: Array) -> Array:
-    return x + only_where(_on_diagonal(x), cast(values[..., None, :], x._dtype))
+    return x + only_where(on_diagonal(x), cast(values[..., None, :], x._dtype))
 
 
 def _through_lower_triangle(g: Array) -> Array:
     """From the cotangent of a Hermitian matrix, that of the lower triangle from which it was read."""
-    folded = tril(g + _adjoint(g))
-    return where(_on_diagonal(g), 0.5 * folded, folded)
+    folded = tril(g + adjoint(g))
+    return where(on_diagonal(g), 0.5 * folded, folded)
 
 
 def _leading_columns(basis: Array, g: Array, count: int) -> tuple[Array, Array]:
@@ -93,27 +93,27 @@ def _leading_columns(basis: Array, g: Array, count: int) -> tuple[Array, Array]:
     if basis.shape[-1] == count:
         return basis, g
     leading = basis[..., :count]
-    return leading, g[..., :count] - basis[..., count:] @ (_adjoint(g[..., count:]) @ leading)
+    return leading, g[..., :count] - basis[..., count:] @ (adjoint(g[..., count:]) @ leading)
 
 
 @rule(primitives.INV, result=True)
 def _inv(g: Array, step: Step) -> list[Array]:
-    inverse = _adjoint(step.result())
+    inverse = adjoint(step.result())
     return [-(inverse @ g @ inverse)]
 
 
 @rule(primitives.SOLVE, operands=True, result=True)
 def _solve(g: Array, step: Step) -> Several:
-    to_right_side = solve(_adjoint(step.operand()), g)
-    return [-to_right_side @ _adjoint(step.result()) if step.wants(0) else None, to_right_side]
+    to_right_side = solve(adjoint(step.operand()), g)
+    return [-to_right_side @ adjoint(step.result()) if step.wants(0) else None, to_right_side]
 
 
 @rule(primitives.CHOLESKY, result=True)
 def _cholesky(g: Array, step: Step) -> list[Array]:
-    upper = _adjoint(step.result())
+    upper = adjoint(step.result())
     middle = tril(upper @ g)
-    middle = where(_on_diagonal(g), 0.5 * middle, middle)
-    return [_through_lower_triangle(solve(upper, _adjoint(solve(upper, middle))))]
+    middle = where(on_diagonal(g), 0.5 * middle, middle)
+    return [_through_lower_triangle(solve(upper, adjoint(solve(upper, middle))))]
 
 
 def _small_cofactors(x: Array) -> Array:
@@ -123,7 +123,7 @@ def _small_cofactors(x: Array) -> Array:
     if x.shape[-1] == 3:
         return shifted(1, 1) * shifted(2, 2) - shifted(1, 2) * shifted(2, 1)
     if x.shape[-1] == 2:
-        return where(_on_diagonal(x), shifted(1, 1), -shifted(1, 1))
+        return where(on_diagonal(x), shifted(1, 1), -shifted(1, 1))
     return zeros_like(x) + 1.0
 
 
@@ -133,7 +133,7 @@ def _det(g: Array, step: Step) -> list[Array]:
     if x.shape[-1] <= 3:
         return [_per_matrix(g) * conjugate(_small_cofactors(x))]
     singular = determinant == 0.0
-    cofactors = conjugate(determinant) * _adjoint(inv(where(singular, _identity(x), x)))
+    cofactors = conjugate(determinant) * adjoint(inv(where(singular, _identity(x), x)))
     if may_occur(singular):
         # The other matrices are replaced by one whose singular values are distinct and quickly found.
         harmless = _identity(x) * cast(iota(x.shape[-1], x._device) + 1, x._dtype)
@@ -154,7 +154,7 @@ def _slogdet(g: Several, step: Step) -> Several:
         return [None]
     singular = sign == 0.0
     weight = _spoiled(to_log, singular & (to_log != 0.0))
-    return [_per_matrix(weight) * _adjoint(inv(where(_per_matrix(singular), _identity(x), x)))]
+    return [_per_matrix(weight) * adjoint(inv(where(_per_matrix(singular), _identity(x), x)))]
 
 
 @rule(primitives.EIGH, result=True)
@@ -164,32 +164,32 @@ def _eigh(g: Several, step: Step) -> list[Array]:
     if to_values is not None:
         terms.append(vectors * to_values[..., None, :])
     if to_vectors is not None:
-        terms.append(vectors @ _over_gaps(_adjoint(vectors) @ to_vectors, values, _unused(values, to_values)))
-    return [_through_lower_triangle(sum(terms[1:], terms[0]) @ _adjoint(vectors))]
+        terms.append(vectors @ _over_gaps(adjoint(vectors) @ to_vectors, values, _unused(values, to_values)))
+    return [_through_lower_triangle(sum(terms[1:], terms[0]) @ adjoint(vectors))]
 
 
 @rule(primitives.EIG, result=True)
 def _eig(g: Several, step: Step) -> list[Array]:
     (values, vectors), (to_values, to_vectors) = step.results(), g
-    adjoint = _adjoint(vectors)
+    starred = adjoint(vectors)
     middle = zeros_like(vectors)
     if to_vectors is not None:
-        overlaps = adjoint @ to_vectors
+        overlaps = starred @ to_vectors
         # The vectors keep unit length, so the part of the cotangent that would stretch them has no effect.
-        stretch = (adjoint @ vectors) * real(diagonal(overlaps))[..., None, :]
+        stretch = (starred @ vectors) * real(diagonal(overlaps))[..., None, :]
         middle = _over_gaps(overlaps - stretch, conjugate(values), _unused(values, to_values))
     if to_values is not None:
         middle = _plus_diagonal(middle, to_values)
-    return [solve(adjoint, middle @ adjoint)]
+    return [solve(starred, middle @ starred)]
 
 
 def _through_singular_vectors(own: Array, g: Array, values: Array, unused: Array) -> Array:
     """For the cotangent `g` of ``own = U``, what the cotangent of the matrix is before its last factor, ``V^H``."""
     own, g = _leading_columns(own, g, values.shape[-1])
-    overlaps = _adjoint(own) @ g
+    overlaps = adjoint(own) @ g
     # Dividing by the sum and the difference in turn keeps the squares of the values from overflowing.
     turn = _over_pairs(_over_gaps(overlaps, values, unused), values[..., None, :] + values[..., :, None], unused)
-    middle = (turn + _adjoint(turn)) * values[..., None, :]
+    middle = (turn + adjoint(turn)) * values[..., None, :]
     if own._dtype._kind == "c":
         middle = _plus_diagonal(middle, _times_i(_quotient(imag(diagonal(overlaps)), 2.0 * values, unused), own))
     if own.shape[-2] == own.shape[-1]:
@@ -207,19 +207,19 @@ def _svd(g: Several, step: Step, full_matrices: bool) -> list[Array]:
     if to_u is not None:
         terms.append(_through_singular_vectors(u, to_u, values, unused) @ thin_vh)
     if to_vh is not None:
-        terms.append(thin_u @ _adjoint(_through_singular_vectors(_adjoint(vh), _adjoint(to_vh), values, unused)))
+        terms.append(thin_u @ adjoint(_through_singular_vectors(adjoint(vh), adjoint(to_vh), values, unused)))
     return [sum(terms[1:], terms[0])]
 
 
 def _through_square_r(q: Array, r: Array, to_q: Array, to_r: Array) -> Array:
-    lower = tril(r @ _adjoint(to_r) - _adjoint(to_q) @ q)
-    hermitian = lower + _adjoint(lower)
-    hermitian = where(_on_diagonal(r), 0.5 * hermitian, hermitian)
+    lower = tril(r @ adjoint(to_r) - adjoint(to_q) @ q)
+    hermitian = lower + adjoint(lower)
+    hermitian = where(on_diagonal(r), 0.5 * hermitian, hermitian)
     # One matrix without a derivative must not make `solve` refuse the whole stack.
     singular = _per_matrix(any(diagonal(r) == 0.0, axis=-1))
     used = _per_matrix(any(to_q != 0.0, axis=(-2, -1)) | any(to_r != 0.0, axis=(-2, -1)))
-    solved = solve(where(singular, _identity(r), r), _adjoint(to_q + q @ hermitian))
-    return _spoiled(_adjoint(solved), singular & used)
+    solved = solve(where(singular, _identity(r), r), adjoint(to_q + q @ hermitian))
+    return _spoiled(adjoint(solved), singular & used)
 
 
 @rule(primitives.QR, result=True)
@@ -231,7 +231,7 @@ def _qr(g: Several, step: Step, mode: str) -> list[Array]:
         q, to_q = _leading_columns(q, to_q, columns)
         return [_through_square_r(q, r[..., :columns, :], to_q, to_r[..., :columns, :])]
     # The columns beyond the leading square play no part in Q, and enter R as Q^H times them.
-    to_q = to_q + q @ r[..., rows:] @ _adjoint(to_r[..., rows:])
+    to_q = to_q + q @ r[..., rows:] @ adjoint(to_r[..., rows:])
     return [concat([_through_square_r(q, r[..., :rows], to_q, to_r[..., :rows]), q @ to_r[..., rows:]], axis=-1)]
 
 
@@ -242,8 +242,8 @@ def _through_truncation(g: Array, x: Array, rtol: Array) -> Array:
     mixed = kept[..., None, :] != kept[..., :, None]
     row, column = values[..., None, :], values[..., :, None]
     ratio = only_where(mixed, minimum(row, column) / where(mixed, row + column - minimum(row, column), 1.0))
-    inner = _adjoint(u) @ g @ _adjoint(vh)
-    return u @ ((ratio * inner + _adjoint(inner)) * (ratio / (1.0 - ratio * ratio))) @ vh
+    inner = adjoint(u) @ g @ adjoint(vh)
+    return u @ ((ratio * inner + adjoint(inner)) * (ratio / (1.0 - ratio * ratio))) @ vh
 
 
 @rule(primitives.PINV, operands=True, result=True)
@@ -251,9 +251,9 @@ def _pinv(g: Array, step: Step) -> Several:
     x, inverse = step.operand(), step.result()
     if not x.size:
         return [None]
-    adjoint, flipped = _adjoint(inverse), _adjoint(g)
-    left, right = flipped @ inverse @ adjoint, adjoint @ inverse @ flipped
-    at_fixed_rank = left - x @ (inverse @ left) + right - right @ inverse @ x - adjoint @ g @ adjoint
+    starred, flipped = adjoint(inverse), adjoint(g)
+    left, right = flipped @ inverse @ starred, starred @ inverse @ flipped
+    at_fixed_rank = left - x @ (inverse @ left) + right - right @ inverse @ x - starred @ g @ starred
     return [at_fixed_rank + _through_truncation(at_fixed_rank, x, step.operand(1))]
 
 
