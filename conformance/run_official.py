@@ -34,6 +34,7 @@ def parse_arguments(arguments):
     )
     parser.add_argument("checkout", type=Path, help="a clone of github.com/data-apis/array-api-tests; give it first")
     parser.add_argument("--device", default=os.environ.get("XPARRAY_DEVICE") or "cpu", help="default: %(default)s")
+    parser.add_argument("--api-version", default=REVISION, help="the revision to pin and test; default: %(default)s")
     parser.add_argument("--examples", type=int, default=200, help="Hypothesis examples a test; default: %(default)s")
     options, pytest_arguments = parser.parse_known_args(arguments)
     options.checkout = options.checkout.expanduser().resolve()
@@ -42,8 +43,9 @@ def parse_arguments(arguments):
         parser.error(f"--examples must be at least 1, got {options.examples}.")
     if not (options.checkout / "array_api_tests").is_dir():
         parser.error(f"{options.checkout} is not a checkout of array-api-tests: it has no array_api_tests folder.")
-    if not (options.checkout / "array-api" / "spec" / REVISION).is_dir():
-        parser.error(f"{options.checkout} lacks the {REVISION} standard. Run `git submodule update --init` there.")
+    if not (options.checkout / "array-api" / "spec" / options.api_version).is_dir():
+        problem = f"{options.checkout} lacks the {options.api_version} standard."
+        parser.error(f"{problem} Run `git submodule update --init` there.")
     missing = [package for module, package in REQUIREMENTS.items() if importlib.util.find_spec(module) is None]
     if missing:
         parser.error(f"the suite needs more packages: pip install {' '.join(missing)}")
@@ -66,13 +68,14 @@ def count_outcomes(report):
     return counts
 
 
-def suite_environment(device, scratch):
+def suite_environment(device, scratch, revision=REVISION):
     # The suite's own variables can drop dtypes or turn failures into skips, so none is inherited.
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("ARRAY_API_TESTS_")}
     search_path = [str(REPOSITORY), *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
     return inherited | {
         "ARRAY_API_TESTS_MODULE": "xparray",
-        "ARRAY_API_TESTS_VERSION": REVISION,
+        "ARRAY_API_TESTS_VERSION": revision,
+        "XPARRAY_API_VERSION": revision,
         "XPARRAY_DEVICE": device,
         "XPARRAY_STRICTNESS": "raise",
         "PYTHONPATH": os.pathsep.join(map(os.path.abspath, search_path)),
@@ -92,7 +95,8 @@ def main(arguments=None):
         command += [f"--skips-file={os.devnull}", f"--xfails-file={os.devnull}"]
         command += [*pytest_arguments, f"--junitxml={report}"]
         started = time.perf_counter()
-        status = subprocess.call(command, cwd=options.checkout, env=suite_environment(options.device, scratch))
+        environment = suite_environment(options.device, scratch, options.api_version)
+        status = subprocess.call(command, cwd=options.checkout, env=environment)
         seconds = time.perf_counter() - started
         if not report.exists():
             print("The suite did not start; pytest's reason is above.", file=sys.stderr)

@@ -65,8 +65,9 @@ def test_transposes():
 
 def test_namespace_versions():
     x = xp.zeros(1)
-    for version in (None, "2021.12", "2022.12", "2023.12", "2024.12", "2025.12"):
-        assert x.__array_namespace__(api_version=version) is xp
+    assert x.__array_namespace__() is x.__array_namespace__(api_version="2025.12") is xp
+    for version in ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12"):
+        assert x.__array_namespace__(api_version=version).__array_api_version__ == version
     for version in ("2020.10", "2025", "latest", 2025.12):
         with refused(ValueError, "__array_namespace__", str(version), "2025.12"):
             x.__array_namespace__(api_version=version)

@@ -1,4 +1,4 @@
-"""The pytest plugin that gives the ``xp_device`` fixture.
+"""The pytest plugin that gives the ``xp_device`` fixture, and options for `xparray.restrict`.
 
 pytest loads it on every run, in every project of the environment. It stands outside the `xparray` package so that
 NumPy is imported only when a test asks for the fixture.
@@ -6,6 +6,8 @@ NumPy is imported only when a test asks for the fixture.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 import pytest
@@ -14,13 +16,23 @@ if TYPE_CHECKING:
     from xparray import Device
 
 
+def _names(text: str) -> list[str]:
+    return [] if text == "none" else text.replace(",", " ").split()
+
+
 def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.getgroup("xparray").addoption(
+    group = parser.getgroup("xparray")
+    group.addoption(
         "--xp-device",
         action="append",
         metavar="NAME",
         help="run tests that use the xp_device fixture on this device only; may be repeated",
     )
+    group.addoption("--xp-api-version", metavar="REVISION", help="restrict xparray to this revision, such as 2023.12")
+    group.addoption("--xp-extensions", type=_names, metavar="NAMES", help="those to keep: linalg,fft, one, or none")
+    for name in ("boolean-indexing", "data-dependent-shapes"):
+        switch = {"dest": f"xp_{name.replace('-', '_')}", "help": f"switch {name} off in xparray"}
+        group.addoption(f"--xp-no-{name}", action="store_false", default=None, **switch)
 
 
 def _names_own_devices(metafunc: pytest.Metafunc) -> bool:
@@ -31,7 +43,23 @@ def _names_own_devices(metafunc: pytest.Metafunc) -> bool:
     return False
 
 
+def _restrict(config: pytest.Config) -> None:
+    names = ("api_version", "extensions", "boolean_indexing", "data_dependent_shapes")
+    settings = {name: value for name in names if (value := config.getoption(f"xp_{name}")) is not None}
+    if settings:
+        from xparray._core.restrictions import narrowed, process_restriction
+
+        try:
+            restriction = narrowed(**settings)
+        except ValueError as error:
+            raise pytest.UsageError(f"xparray: {error}") from None
+        stack = ExitStack()
+        stack.enter_context(process_restriction(restriction))
+        config.add_cleanup(stack.close)
+
+
 def pytest_configure(config: pytest.Config) -> None:
+    _restrict(config)
     for name in config.getoption("--xp-device") or ():
         from xparray import Device
 
@@ -58,8 +86,15 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 
 @pytest.fixture
-def xp_device(request: pytest.FixtureRequest) -> Device:
-    """Each real and simulated xparray device in turn. It is not made the default, so a forgotten ``device=`` shows."""
-    from xparray import Device
+def xp_device(request: pytest.FixtureRequest) -> Iterator[Device]:
+    """Each real and simulated xparray device in turn.
 
-    return Device(request.param)
+    It is not made the default, so a forgotten ``device=`` shows, but ``capabilities()`` allows for it.
+    """
+    from xparray import Device
+    from xparray._api.inspection import DEVICES_UNDER_TEST
+
+    device = Device(request.param)
+    DEVICES_UNDER_TEST.append(device)
+    yield device
+    DEVICES_UNDER_TEST.remove(device)

@@ -182,6 +182,11 @@ from ._core.dtypes import (
 )
 from ._core.names import publish as _publish, unknown_name as _unknown_name
 from ._core.process import load as _load
+from ._core.restrictions import (
+    hidden_attribute as _hidden_attribute,
+    restrict as restrict,
+    restrict_by_environment as _restrict_by_environment,
+)
 from ._core.strictness import PortabilityWarning as PortabilityWarning, strictness as strictness
 from ._transforms.autodiff.custom_jvp import custom_jvp as custom_jvp
 from ._transforms.autodiff.custom_vjp import custom_vjp as custom_vjp
@@ -204,9 +209,10 @@ newaxis = None
 
 # Type checkers take ``name as name`` for an export. This makes `__all__` of the same names.
 _publish(globals())
+_restrict_by_environment()
 
 # Loaded on first use, which keeps `import xparray` quick.
-_LAZY_MODULES = ("checkpoint", "distributed", "extra", "nn", "optim", "random", "sci", "special", "testing")
+_LAZY_MODULES = ("checkpoint", "distributed", "extra", "nn", "optim", "random", "sci", "special", "testing", "typing")
 
 if _typing.TYPE_CHECKING:
     from . import (
@@ -219,10 +225,11 @@ if _typing.TYPE_CHECKING:
         sci as sci,
         special as special,
         testing as testing,
+        typing as typing,
     )
 else:
 
     def __getattr__(name: str) -> _typing.Any:
         if name in _LAZY_MODULES:
             return _load(f"{__name__}.{name}")
-        raise _unknown_name(name)
+        return _hidden_attribute(name, _unknown_name(name))

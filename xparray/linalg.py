@@ -1,5 +1,7 @@
 """The standard's linear algebra extension. A function of matrices takes a stack of them in the last two axes."""
 
+import typing as _typing
+
 from ._api.decompositions import (
     EighResult as EighResult,
     EigResult as EigResult,
@@ -36,6 +38,12 @@ from ._api.matrices import (
 )
 from ._api.norms import matrix_norm as matrix_norm, vector_norm as vector_norm
 from ._core.names import publish as _publish
+from ._core.restrictions import hidden_attribute as _hidden_attribute
 
 # These four belong to the main namespace.
 _publish(globals(), but=("matmul", "matrix_transpose", "tensordot", "vecdot"))
+
+if not _typing.TYPE_CHECKING:
+
+    def __getattr__(name: str) -> _typing.Any:
+        return _hidden_attribute(f"linalg.{name}", AttributeError(f"module {__name__!r} has no attribute {name!r}"))

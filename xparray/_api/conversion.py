@@ -18,7 +18,8 @@ from .._core.backend import HostArray, HostType, Native
 from .._core.devices import Device, as_device, dtype_on, within_precision
 from .._core.dtypes import FROM_NUMPY, DType, bool_, complex128, float64, int64
 from .._core.promotion import fit_scalar
-from .._core.strictness import AUDITS, report
+from .._core.restrictions import WATCHED, uses
+from .._core.strictness import AUDITS, is_pedantic, non_portable, report
 from .._core.values import TRACING, Concrete, Scalar, this_thread
 from . import foreign
 from .foreign import SEQUENCES, needs_copy
@@ -147,6 +148,9 @@ def _stacked(obj: Any, dtype: DType | None, device: Device | None) -> Array:
     """Nested sequences with arrays among their leaves, joined on the device and without reading values."""
     leaves = list(_leaves(obj))
     ours = [leaf for leaf in leaves if type(leaf) is Array]
+    if ours and is_pedantic("asarray"):
+        problem = "a sequence of arrays is unspecified in the array API standard."
+        non_portable(TypeError, "asarray", problem, "Use xp.stack.")
     target = same_device("asarray", ours) if device is None and ours else as_device(device)
     if dtype is None:
         kinds = [
@@ -193,7 +197,7 @@ def _from_python(obj: Any, dtype: DType | None, device: Device | None) -> Array:
 
 def _quickly(obj: Any, dtype: Any, device: Device) -> Array | None:
     """The quick path from existing data to the CPU: an ndarray that can be shared, or plain Python numbers."""
-    if TRACING or AUDITS or not device._is_cpu:
+    if TRACING or AUDITS or not device._is_cpu or (WATCHED and "complex" in WATCHED):
         return None
     kind = type(obj)
     if kind is HostType:
@@ -231,7 +235,7 @@ def _borrowed(obj: Any, convert: Callable[..., Array], **options: Any) -> Array:
 
 def _check_copy(function: str, copy: Any) -> bool | None:
     if not isinstance(copy, (bool, np.bool_)):
-        raise TypeError(f"{function}: copy must be True, False or None, got {copy!r}.")
+        non_portable(TypeError, function, f"copy must be True, False or None, got {copy!r}.", "Convert it with bool().")
     return bool(copy)
 
 
@@ -288,6 +292,8 @@ def from_dlpack(x: object, /, *, device: Device | str | None = None, copy: bool 
     """
     if copy is not None:
         copy = _check_copy("from_dlpack", copy)
+    if WATCHED and (copy is not None or device is not None):
+        uses("DLPack options")
     if type(x) is Array:
         return from_array("from_dlpack", x, None, device, copy)
     if not hasattr(x, "__dlpack__"):

@@ -15,10 +15,12 @@ from .._core import primitives
 from .._core.devices import Device, as_device, dtype_on
 from .._core.dtypes import FLOATING, FROM_NUMPY, NUMERIC, DType, bool_, complex128, float64, int64
 from .._core.ops import Composite, Op
-from .._core.promotion import WITH_SCALAR, Number, fit_scalar, plain_number
-from .._core.shapes import Shape, as_count, as_int, as_shape, with_size
+from .._core.promotion import WITH_SCALAR, Number, fit_scalar
+from .._core.restrictions import WATCHED, as_returned, uses
+from .._core.shapes import Shape, as_count, as_int, as_shape, is_integer_sequence, with_size
 from .._core.strictness import non_portable
 from .._core.values import TRACING
+from .lenient import python_number
 from .searching import where
 
 DeviceLike = Device | str | None
@@ -39,7 +41,7 @@ EMPTY = Composite("empty", ZEROS.decompose)
 def _new_shape(function: str, shape: Any) -> Shape:
     if type(shape) is int and shape >= 0:
         return (shape,)
-    return as_shape(function, shape if isinstance(shape, (tuple, list)) else (as_int(function, "shape", shape),))
+    return as_shape(function, shape if is_integer_sequence(shape) else (as_int(function, "shape", shape),))
 
 
 def _filled(op: Op, shape: Any, dtype: DType | None, device: DeviceLike) -> Array:
@@ -47,7 +49,7 @@ def _filled(op: Op, shape: Any, dtype: DType | None, device: DeviceLike) -> Arra
         device = as_device(device)
     if dtype is None:
         dtype = device._backend.default_real
-    elif type(dtype) is not DType or dtype not in device._backend.supported:
+    elif type(dtype) is not DType or dtype not in device._backend.supported or (WATCHED and dtype._kind == "c"):
         dtype = dtype_on(op.name, dtype, device)
     # The quick path. NumPy makes a small array in less time than we take to check its shape, and refuses the same.
     if type(shape) is int:
@@ -105,9 +107,10 @@ def ones_like(x: Array, /, *, dtype: DType | None = None, device: DeviceLike = N
 
 
 def _default_dtype(kind: type, device: Device) -> DType:
-    if kind is float or kind is complex:
-        return device._backend.default_real if kind is float else device._backend.default_complex
-    return int64 if kind is int else bool_
+    if kind is complex:
+        uses("complex")
+        return device._backend.default_complex
+    return device._backend.default_real if kind is float else int64 if kind is int else bool_
 
 
 def _is_exact(value: Number, dtype: DType) -> bool:
@@ -168,9 +171,9 @@ def full_like(x: Array, /, fill_value: Number, *, dtype: DType | None = None, de
 
 
 def _number(function: str, name: str, value: Any, kinds: tuple[type, ...]) -> Any:
-    number = plain_number(value)
-    if number is None and not isinstance(value, Array) and hasattr(value, "item") and not getattr(value, "ndim", 0):
-        number = value.item()
+    if not isinstance(value, Array) and hasattr(value, "item") and not getattr(value, "ndim", 0):
+        value = value.item()
+    number = python_number(function, name, value)
     if type(number) not in kinds:
         names = " or ".join(kind.__name__ for kind in kinds)
         raise TypeError(
@@ -245,6 +248,21 @@ def arange(
     return create(INTEGER_RANGE, device, first, stride, size, dtype._numpy)
 
 
+def _has_axes(bound: object) -> bool:
+    return type(bound) is Array and bound.ndim > 0
+
+
+def _between_arrays(start: Any, stop: Any, num: int, dtype: DType | None, device: DeviceLike, endpoint: bool) -> Array:
+    problem = "start and stop must be Python scalars in the array API standard, got an array."
+    non_portable(TypeError, "linspace", problem, "Scale xp.linspace(0, 1, num) yourself.")
+    distance = stop - start
+    shares = linspace(0, 1, num, device=distance._device, endpoint=endpoint)
+    shares = reshaped(shares, shares.shape + (1,) * distance.ndim)
+    values = to_device(start * (1 - shares) + stop * shares, distance._device if device is None else as_device(device))
+    dtype = values._dtype if dtype is None else dtype_on("linspace", dtype, values._device)
+    return cast(values // 1 if dtype._kind in "iu" else values, dtype)
+
+
 def linspace(
     start: int | float | complex,
     stop: int | float | complex,
@@ -262,16 +280,21 @@ def linspace(
     >>> xp.linspace(0, 1, 3)
     Array([0. , 0.5, 1. ], dtype=float64)
     """
+    if _has_axes(start) or _has_axes(stop):
+        return _between_arrays(start, stop, num, dtype, device, endpoint)
     first = _number("linspace", "start", start, (int, float, complex))
     last = _number("linspace", "stop", stop, (int, float, complex))
     kind, wide = (complex, complex128) if complex in (type(first), type(last)) else (float, float64)
     device = as_device(device)
     dtype = _default_dtype(kind, device) if dtype is None else dtype_on("linspace", dtype, device)
     if dtype not in FLOATING.members or (kind is complex and dtype._kind != "c"):
-        raise TypeError(
-            f"linspace: {kind.__name__} values cannot be given as {dtype._name}.\n"
-            "Use a floating-point dtype of their kind, and xp.astype afterwards."
-        )
+        problem = f"{kind.__name__} values cannot be given as {dtype._name}."
+        remedy = "Use a floating-point dtype of their kind, and xp.astype afterwards."
+        if kind is complex:
+            raise TypeError(f"linspace: {problem}\n{remedy}")
+        non_portable(TypeError, "linspace", problem, remedy)
+        values = linspace(first, last, num, device=device, endpoint=endpoint)
+        return cast(values if dtype is bool_ else values // 1, dtype)
     count = as_count("linspace", "num", num)
     first, last = fit_scalar("linspace", first, wide), fit_scalar("linspace", last, wide)
     if cmath.isinf(last - first) and cmath.isfinite(first) and cmath.isfinite(last):
@@ -350,7 +373,8 @@ def meshgrid(*arrays: Array, indexing: Literal["xy", "ij"] = "xy") -> tuple[Arra
     for line in lines:
         same_device("meshgrid", (lines[0], line))
         if line.ndim != 1:
-            raise ValueError(f"meshgrid: each array must be 1-D, got shape {line.shape}.")
+            problem = f"each array must be 1-D, got shape {line.shape}."
+            non_portable(ValueError, "meshgrid", problem, "Flatten it first: xp.reshape(x, (-1,)).")
         if line._dtype is not lines[0]._dtype:
             raise TypeError(
                 f"meshgrid: the arrays must have one dtype, got {lines[0]._dtype._name} and {line._dtype._name}.\n"
@@ -359,8 +383,6 @@ def meshgrid(*arrays: Array, indexing: Literal["xy", "ij"] = "xy") -> tuple[Arra
     axes = list(range(len(lines)))
     if indexing == "xy":
         axes[:2] = axes[1::-1]
-    shape = tuple(lines[axis].shape[0] for axis in axes)
-    return tuple(
-        copy_of(broadcasted(reshaped(line, with_size((1,) * len(lines), axis, line.size)), shape))
-        for line, axis in zip(lines, axes)
-    )
+    shape = tuple(lines[axis].size for axis in axes)
+    grids = (reshaped(line, with_size((1,) * len(lines), axis, line.size)) for line, axis in zip(lines, axes))
+    return as_returned(tuple([copy_of(broadcasted(grid, shape)) for grid in grids]))

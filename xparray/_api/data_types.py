@@ -15,6 +15,7 @@ from .._core import primitives
 from .._core.devices import Device, as_device, dtype_on, mixed_devices, within_precision
 from .._core.dtypes import KINDS, REAL_OF, DType, as_dtype
 from .._core.promotion import PROMOTED, Number, fit_scalar, plain_number, promote, promote_scalar
+from .._core.restrictions import WATCHED, uses
 from .conversion import from_array
 
 
@@ -30,8 +31,10 @@ def astype(x: Array, dtype: DType, /, *, copy: bool = True, device: Device | str
     """
     if type(x) is not Array:
         raise not_an_array("astype", x)
+    if WATCHED and device is not None:
+        uses("device of astype")
     target = x._device if device is None else as_device(device)
-    if type(dtype) is not DType or dtype not in target._backend.supported:
+    if type(dtype) is not DType or dtype not in target._backend.supported or (WATCHED and dtype._kind == "c"):
         dtype = dtype_on("astype", dtype, target)
     if x._dtype._kind == "c" and dtype._kind in "iuf":
         raise TypeError(
@@ -55,8 +58,26 @@ def can_cast(from_: DType | Array, to: DType, /) -> bool:
     return PROMOTED[_dtype_of("can_cast", from_)].get(to) is to
 
 
-@dataclass(frozen=True)
-class FloatInfo:
+class _Limits:
+    _dtype: DType
+
+    @property
+    def dtype(self) -> DType:
+        """The dtype that has these limits."""
+        if WATCHED:
+            uses("dtype of limits")
+        return self._dtype
+
+    def __repr__(self) -> str:
+        fields = ", ".join(f"{name.lstrip('_')}={value!r}" for name, value in vars(self).items())
+        return f"{type(self).__name__}({fields})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return finfo if self._dtype._kind == "f" else iinfo, (self._dtype,)
+
+
+@dataclass(frozen=True, repr=False)
+class FloatInfo(_Limits):
     """The limits of a real floating-point dtype."""
 
     bits: int
@@ -64,23 +85,17 @@ class FloatInfo:
     max: float
     min: float
     smallest_normal: float
-    dtype: DType
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return finfo, (self.dtype,)
+    _dtype: DType
 
 
-@dataclass(frozen=True)
-class IntegerInfo:
+@dataclass(frozen=True, repr=False)
+class IntegerInfo(_Limits):
     """The limits of an integer dtype."""
 
     bits: int
     max: int
     min: int
-    dtype: DType
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return iinfo, (self.dtype,)
+    _dtype: DType
 
 
 @cache
@@ -130,6 +145,8 @@ def isdtype(dtype: DType, kind: DType | str | tuple[DType | str, ...]) -> bool:
     The names are "bool", "signed integer", "unsigned integer", "integral", "real floating", "complex floating" and
     "numeric".
     """
+    if WATCHED:
+        uses("isdtype")
     dtype = as_dtype("isdtype", dtype)
     if not isinstance(kind, tuple):
         return is_of_kind("isdtype", dtype, kind)
@@ -153,6 +170,8 @@ def result_type(*arrays_and_dtypes: Array | Number | DType) -> DType:
         elif type(each) is DType:
             own = each
         elif (number := plain_number(each)) is not None:
+            if WATCHED:
+                uses("scalars in result_type")
             scalars.append(number)
             continue
         else:

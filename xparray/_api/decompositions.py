@@ -13,9 +13,10 @@ from .._array.operands import accepted, promoted, same_device
 from .._array.views import broadcasted, reshaped
 from .._core import primitives
 from .._core.dtypes import FLOATING, REAL_FLOATING, REAL_OF, Category
-from .._core.promotion import plain_number
+from .._core.restrictions import WATCHED, uses
 from .._core.shapes import broadcast, broadcasts_to
 from .data_types import finfo
+from .lenient import python_number
 from .searching import count_nonzero
 
 
@@ -57,6 +58,8 @@ class SVDResult(NamedTuple):
 
 def matrices(function: str, x: Array, category: Category = FLOATING, name: str = "x") -> Array:
     """Check a matrix or a stack of them. Use the result, as with `accepted`."""
+    if WATCHED:
+        uses("linalg")
     x = accepted(function, x, category, name)
     if x._data.ndim < 2:
         raise ValueError(f"{function}: {name} must be a matrix or a stack of them, got shape {x.shape}.")
@@ -99,12 +102,16 @@ def slogdet(x: Array, /) -> SlogdetResult:
 
 def eig(x: Array, /) -> EigResult:
     """The `eigenvalues` of each square matrix, in no set order, and unit `eigenvectors` as columns, all complex."""
+    if WATCHED:
+        uses("eig")
     x = square_matrices("eig", x)
     return EigResult(*apply_multi(primitives.EIG, (x,)))
 
 
 def eigvals(x: Array, /) -> Array:
     """The eigenvalues of each square matrix, in no set order. They have a complex dtype whatever their values."""
+    if WATCHED:
+        uses("eigvals")
     return apply(primitives.EIGVALS, square_matrices("eigvals", x))
 
 
@@ -187,8 +194,8 @@ def _tolerances(function: str, x: Array, rtol: float | Array | None) -> Array:
         if not broadcasts_to(rtol.shape, stack):
             raise ValueError(f"{function}: rtol of shape {rtol.shape} does not broadcast to the stack's, {stack}.")
         return broadcasted(cast(accepted(function, rtol, REAL_FLOATING, "rtol"), dtype), stack)
-    number = max(x.shape[-2:]) * finfo(dtype).eps if rtol is None else plain_number(rtol)
-    if not isinstance(number, int | float) or isinstance(number, bool):
+    number = max(x.shape[-2:]) * finfo(dtype).eps if rtol is None else python_number(function, "rtol", rtol)
+    if not isinstance(number, int | float):
         raise TypeError(f"{function}: rtol must be a Python float, an array or None, got {rtol!r}.")
     return broadcasted(scalar_array(number, dtype, x._device), stack)
 

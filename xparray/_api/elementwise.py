@@ -22,7 +22,9 @@ from .._core.devices import within_precision
 from .._core.dtypes import COMPLEX_FLOATING, NUMERIC, REAL, REAL_FLOATING
 from .._core.ops import Composite
 from .._core.promotion import PROMOTED, admit, fit_scalar, promote, promote_scalar
+from .._core.restrictions import WATCHED, uses
 from .._core.shapes import broadcast, common_shape
+from .._core.strictness import non_portable
 
 
 def add(x1: Operand, x2: Operand, /) -> Array:
@@ -98,36 +100,52 @@ def sqrt(x: Array, /) -> Array:
 
 def reciprocal(x: Array, /) -> Array:
     """``1 / x`` for a floating-point array."""
+    if WATCHED:
+        uses("reciprocal")
     return unary(primitives.RECIPROCAL, x)
+
+
+def _uses_part(function: str, x: Array) -> None:
+    uses(function)
+    if type(x) is Array and x._dtype._kind != "c":
+        uses("parts of real arrays")
 
 
 def conj(x: Array, /) -> Array:
     """The complex conjugate. Real input is copied."""
+    if WATCHED:
+        _uses_part("conj", x)
     return unary(primitives.CONJ, x)
 
 
 def maximum(x1: RealOperand, x2: RealOperand, /) -> Array:
     """The larger of each pair of real values. It is NaN if either is."""
+    if WATCHED:
+        uses("maximum")
     return binary(primitives.MAXIMUM, x1, x2)
 
 
 def minimum(x1: RealOperand, x2: RealOperand, /) -> Array:
     """The smaller of each pair of real values. It is NaN if either is."""
+    if WATCHED:
+        uses("minimum")
     return binary(primitives.MINIMUM, x1, x2)
 
 
 def copysign(x1: RealOperand, x2: RealOperand, /) -> Array:
     """The magnitude of `x1` with the sign bit of `x2`."""
+    if WATCHED:
+        uses("copysign")
     return binary(primitives.COPYSIGN, x1, x2)
 
 
 def nextafter(x1: RealOperand, x2: RealOperand, /) -> Array:
     """The representable value next to `x1` in the direction of `x2`. Two arrays must have one dtype."""
+    if WATCHED:
+        uses("nextafter")
     if type(x1) is Array and type(x2) is Array and {x1._dtype, x2._dtype} == REAL_FLOATING.members:
-        raise TypeError(
-            f"nextafter: x1 is {x1._dtype._name} and x2 is {x2._dtype._name}; the standard needs one dtype.\n"
-            "Cast the direction first: xp.astype(x2, x1.dtype)."
-        )
+        problem = f"x1 is {x1._dtype._name} and x2 is {x2._dtype._name}; the standard needs one dtype."
+        non_portable(TypeError, "nextafter", problem, "Cast the direction first: xp.astype(x2, x1.dtype).")
     return binary(primitives.NEXTAFTER, x1, x2)
 
 
@@ -153,12 +171,16 @@ def round(x: Array, /) -> Array:
 
 def real(x: Array, /) -> Array:
     """The real part of a numeric array, sharing its memory."""
+    if WATCHED:
+        _uses_part("real", x)
     x = accepted("real", x, NUMERIC)
     return apply(primitives.REAL_PART, x) if x._dtype._kind == "c" else x
 
 
 def imag(x: Array, /) -> Array:
     """The imaginary part of a complex array, sharing its memory."""
+    if WATCHED:
+        uses("imag")
     x = accepted("imag", x, COMPLEX_FLOATING)
     return apply(primitives.IMAG_PART, x)
 
@@ -179,6 +201,8 @@ def clip(x: Array, /, min: RealOperand | None = None, max: RealOperand | None = 
     >>> xp.clip(xp.asarray([-1.0, 0.5, 3.0]), 0, 1)
     Array([0. , 0.5, 1. ], dtype=float64)
     """
+    if WATCHED:
+        uses("clip")
     require_array("clip", x)
     low, high = _plain_bound(x, min), _plain_bound(x, max)
     if x._dtype not in REAL.members or (low is None) is not (min is None) or (high is None) is not (max is None):
@@ -213,10 +237,8 @@ def _promoted_with_bounds(x: Array, min: Any, max: Any) -> tuple[Array, Any, Any
     for name, bound in zip(("min", "max"), bounds):
         if type(bound) is Array and bound._dtype is not dtype:
             if bound._dtype in PROMOTED[dtype]:
-                raise TypeError(
-                    f"clip: {name} is {bound._dtype._name} and x is {dtype._name}; the standard needs one dtype.\n"
-                    f"Cast the bound first: xp.astype({name}, x.dtype)."
-                )
+                problem = f"{name} is {bound._dtype._name} and x is {dtype._name}; the standard needs one dtype."
+                non_portable(TypeError, "clip", problem, f"Cast the bound first: xp.astype({name}, x.dtype).")
             dtype = promote("clip", dtype, bound._dtype, ("x", name))
         elif bound is not None and type(bound) is not Array:
             dtype = promote_scalar("clip", dtype, bound)

@@ -13,16 +13,18 @@ from .._core import primitives
 from .._core.devices import Device, as_device, dtype_on
 from .._core.dtypes import COMPLEX_OF, FLOATING, REAL_FLOATING, DType
 from .._core.ops import Op
-from .._core.promotion import plain_number
+from .._core.restrictions import WATCHED, uses
 from .._core.shapes import Shape, as_axes, as_axis, as_int, as_ints, with_size
+from .._core.strictness import non_portable
 from .creation import zeros
 from .elementwise import conj
+from .lenient import python_number
 from .manipulation import concat, roll
 from .searching import where
 
 Norm = Literal["backward", "ortho", "forward"]
 Axes = tuple[int, ...]
-_OPPOSITE: dict[str, Norm] = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
+_OPPOSITE: dict[str | None, Norm] = {"backward": "forward", "ortho": "ortho", "forward": "backward", None: "forward"}
 
 
 def _resized(x: Array, axis: int, size: int) -> Array:
@@ -34,8 +36,12 @@ def _resized(x: Array, axis: int, size: int) -> Array:
 
 
 def _checked(function: str, op: Op, x: Array, norm: Norm) -> Array:
+    if WATCHED:
+        uses("fft")
     require_array(function, x)
-    if not isinstance(norm, str) or norm not in _OPPOSITE:
+    if norm is None:
+        non_portable(ValueError, function, "norm must be 'backward', 'ortho' or 'forward', got None.", "Leave it out.")
+    elif not isinstance(norm, str) or norm not in _OPPOSITE:
         raise ValueError(f"{function}: norm must be 'backward', 'ortho' or 'forward', got {norm!r}.")
     if x._dtype._kind == "f" and op is not primitives.RFFTN:
         raise TypeError(
@@ -60,7 +66,7 @@ def _transform(function: str, op: Op, x: Array, given: Sequence[int | None], axe
         if needed != shape[axis]:
             x = _resized(x, axis, needed)
         sizes += (size,)
-    return apply(op, x, sizes, axes, norm)
+    return apply(op, x, sizes, axes, norm or "backward")
 
 
 def _along_one(function: str, op: Op, x: Array, n: int | None, axis: int, norm: Norm) -> Array:
@@ -77,7 +83,8 @@ def _along_many(op: Op, x: Array, s: Sequence[int] | None, axes: Sequence[int] |
     function = op.name
     x = _checked(function, op, x, norm)
     if s is not None and axes is None:
-        raise ValueError(f"{function}: s is given without axes.\nSay which axes the sizes belong to, with axes=.")
+        non_portable(ValueError, function, "s is given without axes.", "Name the sizes' axes, with axes=.")
+        axes = range(-len(s), 0)
     chosen = as_axes(function, None if axes is None else as_ints(function, "axes", _listed(axes)), x.ndim)
     sizes = (-1,) * len(chosen) if s is None else as_ints(function, "s", _listed(s))
     if len(sizes) != len(chosen):
@@ -165,8 +172,12 @@ def irfftn(
 
 
 def _frequencies(function: str, n: int, d: float, dtype: DType | None, device: Device | str | None) -> Array:
-    n, spacing, device = as_int(function, "n", n), plain_number(d), as_device(device)
-    if not isinstance(spacing, int | float) or isinstance(spacing, bool):
+    if WATCHED:
+        uses("fft")
+        if dtype is not None:
+            uses("dtype of frequencies")
+    n, spacing, device = as_int(function, "n", n), python_number(function, "d", d), as_device(device)
+    if not isinstance(spacing, int | float):
         raise TypeError(f"{function}: d must be a Python float, got {d!r}.\nConvert it with float().")
     if n < 1 or not spacing:
         raise ValueError(f"{function}: needs n of at least 1 and a spacing other than 0, got n={n} and d={d}.")
@@ -196,6 +207,8 @@ def rfftfreq(n: int, /, *, d: float = 1.0, dtype: DType | None = None, device: D
 
 
 def _shifted(function: str, x: Array, axes: int | Sequence[int] | None, direction: int) -> Array:
+    if WATCHED:
+        uses("fft")
     # The check is all that is wanted: where integers are let through, they keep their dtype.
     accepted(function, x, FLOATING)
     chosen = as_axes(function, _listed(axes), x.ndim)

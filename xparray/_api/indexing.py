@@ -9,6 +9,7 @@ from .._array.views import as_indices, iota, moved, picked
 from .._core import primitives
 from .._core.dtypes import INTEGER
 from .._core.ops import Composite
+from .._core.restrictions import WATCHED, uses
 from .._core.shapes import as_axis
 
 
@@ -41,6 +42,8 @@ def take(x: Array, indices: Array, /, *, axis: int | None = None) -> Array:
     >>> xp.take(xp.asarray([10, 20, 30]), xp.asarray([2, 0, -1]))
     Array([30, 10, 30], dtype=int64)
     """
+    if WATCHED:
+        uses("take")
     require_array("take", x)
     indices = accepted("take", indices, INTEGER, "indices")
     if indices._data.ndim != 1:
@@ -62,6 +65,8 @@ def take_along_axis(x: Array, indices: Array, /, *, axis: int = -1) -> Array:
     Array([[2],
            [3]], dtype=int64)
     """
+    if WATCHED:
+        uses("take_along_axis")
     require_array("take_along_axis", x)
     indices = accepted("take_along_axis", indices, INTEGER, "indices")
     shape, index_shape = x._data.shape, indices._data.shape

@@ -7,9 +7,13 @@ from typing import Any
 from .._backends import available_devices
 from .._core.devices import Device, as_device, current_device
 from .._core.dtypes import BY_NAME, DType, int64
+from .._core.restrictions import WATCHED, as_returned, capability, lacks, uses
 from .._core.shapes import MAX_DIMENSIONS
 from .._core.values import this_thread
 from .data_types import is_of_kind
+
+# `capabilities` takes no device, so it must allow for those that tests put their arrays on.
+DEVICES_UNDER_TEST: list[Device] = []
 
 
 class Info:
@@ -19,13 +23,15 @@ class Info:
         return __array_namespace_info__, ()
 
     def capabilities(self) -> dict[str, Any]:
-        """Whether values may decide shapes, which they may not while `jit` traces or on a lazy default device."""
-        knows_values = this_thread.recorder is None and not current_device()._backend.lazy
-        return {
-            "boolean indexing": knows_values,
-            "data-dependent shapes": knows_values,
-            "max dimensions": MAX_DIMENSIONS,
-        }
+        """Whether values may decide shapes.
+
+        They may not while `jit` traces, if `restrict` says so, or if the default device or that of the ``xp_device``
+        fixture is lazy.
+        """
+        is_lazy = any(device._backend.lazy for device in (current_device(), *DEVICES_UNDER_TEST))
+        knows_values = this_thread.recorder is None and not is_lazy
+        found = {key: knows_values and capability(key) for key in ("boolean indexing", "data-dependent shapes")}
+        return {**found} if lacks("max dimensions") else {**found, "max dimensions": MAX_DIMENSIONS}
 
     def default_device(self) -> Device:
         """The device on which arrays are created when none is given."""
@@ -44,7 +50,7 @@ class Info:
     def devices(self) -> tuple[Device, ...]:
         """The real devices of this machine, and a simulated one while it is the default."""
         real = tuple(map(Device, available_devices()))
-        return real if current_device() in real else (*real, current_device())
+        return as_returned(real if current_device() in real else (*real, current_device()))
 
     def dtypes(
         self, *, device: Device | str | None = None, kind: str | tuple[str, ...] | None = None
@@ -63,4 +69,6 @@ class Info:
 
 def __array_namespace_info__() -> Info:
     """An object whose methods tell the namespace's capabilities, devices and dtypes."""
+    if WATCHED:
+        uses("__array_namespace_info__")
     return Info()

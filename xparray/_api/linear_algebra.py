@@ -13,7 +13,9 @@ from .._array.views import permuted, reshaped, transposed
 from .._core import primitives
 from .._core.dtypes import NUMERIC
 from .._core.ops import Composite
+from .._core.restrictions import WATCHED, lacks, uses
 from .._core.shapes import as_axes, as_count, as_int, common_shape
+from .._core.strictness import is_pedantic, non_portable
 from .elementwise import conj
 
 
@@ -55,8 +57,14 @@ def tensordot(x1: Array, x2: Array, /, *, axes: int | tuple[Sequence[int], Seque
     x1, x2 = promoted("tensordot", x1, x2, NUMERIC)
     if isinstance(axes, tuple | list):
         if len(axes) != 2 or not all(isinstance(side, Sequence) for side in axes):
-            raise TypeError(f"tensordot: axes must be an int or two sequences of axes, got {axes!r}.")
-        pairs = as_axes("tensordot", tuple(axes[0]), x1.ndim), as_axes("tensordot", tuple(axes[1]), x2.ndim)
+            problem = f"axes must be an int or two sequences of axes, got {axes!r}."
+            if len(axes) != 2:
+                raise TypeError(f"tensordot: {problem}")
+            non_portable(TypeError, "tensordot", problem, "Put a single axis in a tuple.")
+        given = tuple(tuple(side) if isinstance(side, Sequence) else (side,) for side in axes)
+        pairs = as_axes("tensordot", given[0], x1.ndim), as_axes("tensordot", given[1], x2.ndim)
+        if WATCHED and pairs != given:
+            uses("negative tensordot axes")
     else:
         count = as_count("tensordot", "axes", axes)
         if count > min(x1.ndim, x2.ndim):
@@ -74,6 +82,9 @@ def vector_axis(function: str, x1: Array, x2: Array, axis: int) -> int:
     ndim = min(len(first), len(second))
     # A non-negative axis is unambiguous when both have as many dimensions, and SciPy relies on that.
     if 0 <= axis < ndim and len(first) == len(second):
+        if is_pedantic(function) and not lacks("vector axes are negative"):
+            problem = f"axis must be negative in the array API standard, got {axis}."
+            non_portable(ValueError, function, problem, "Count from the end: axis - x1.ndim.")
         axis -= ndim
     if not -ndim <= axis < 0:
         raise ValueError(f"{function}: axis must be from {-ndim} to -1 for shapes {first} and {second}, got {axis}.")

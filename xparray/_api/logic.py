@@ -5,6 +5,7 @@ from __future__ import annotations
 from .._array.arithmetic import binary, unary
 from .._array.array import Array, IntegerOperand, Operand, RealOperand
 from .._core import primitives
+from .._core.restrictions import WATCHED, uses
 
 
 def equal(x1: Operand, x2: Operand, /) -> Array:
@@ -54,6 +55,8 @@ def isnan(x: Array, /) -> Array:
 
 def signbit(x: Array, /) -> Array:
     """Whether each element's sign bit is set, as it is for -0."""
+    if WATCHED:
+        uses("signbit")
     return unary(primitives.SIGNBIT, x)
 
 

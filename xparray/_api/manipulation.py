@@ -25,6 +25,7 @@ from .._core.devices import within_precision
 from .._core.dtypes import INTEGER, DType, int64
 from .._core.ops import Composite
 from .._core.promotion import promote
+from .._core.restrictions import WATCHED, as_returned, uses
 from .._core.shapes import (
     Shape,
     as_axes,
@@ -35,8 +36,10 @@ from .._core.shapes import (
     as_shape,
     common_shape,
     int_or_ints,
+    may_be_index,
     with_size,
 )
+from .._core.strictness import non_portable
 from .indexing import take
 
 _FORWARDS, _BACKWARDS = slice(None), slice(None, None, -1)
@@ -50,7 +53,12 @@ def broadcast_shapes(*shapes: tuple[int, ...]) -> tuple[int, ...]:
     >>> xp.broadcast_shapes((3, 1), (4,))
     (3, 4)
     """
-    return common_shape("broadcast_shapes", [as_shape("broadcast_shapes", shape) for shape in shapes])
+    if WATCHED:
+        uses("broadcast_shapes")
+    for size in filter(may_be_index, shapes):
+        non_portable(TypeError, "broadcast_shapes", f"shape must be a tuple of ints, got {size}.", f"Write ({size},).")
+    given = [(shape,) if may_be_index(shape) else shape for shape in shapes]
+    return common_shape("broadcast_shapes", [as_shape("broadcast_shapes", shape) for shape in given])
 
 
 def broadcast_arrays(*arrays: Array) -> tuple[Array, ...]:
@@ -60,7 +68,7 @@ def broadcast_arrays(*arrays: Array) -> tuple[Array, ...]:
     if arrays:
         same_device("broadcast_arrays", arrays)
     shape = common_shape("broadcast_arrays", [array._data.shape for array in arrays])
-    return tuple([broadcasted(array, shape) for array in arrays])
+    return as_returned(tuple([broadcasted(array, shape) for array in arrays]))
 
 
 def broadcast_to(x: Array, /, shape: tuple[int, ...]) -> Array:
@@ -74,7 +82,11 @@ def joinable(
 ) -> tuple[Sequence[Array], DType]:
     """Check arrays that are to be joined, and convert them to their common dtype."""
     if not isinstance(arrays, (tuple, list)):
-        raise TypeError(f"{function}: expected a tuple or list of arrays, got {type(arrays).__name__}.\nUse list(...).")
+        problem = f"expected a tuple or list of arrays, got {type(arrays).__name__}."
+        if not isinstance(arrays, Array):
+            raise TypeError(f"{function}: {problem}\nUse list(...).")
+        non_portable(TypeError, function, problem, "Use xp.unstack(x).")
+        arrays = unstack(arrays)
     if not arrays:
         raise ValueError(f"{function}: there are no arrays to join.")
     dtype, mixed = None, False
@@ -134,6 +146,8 @@ def stack(arrays: tuple[Array, ...] | list[Array], /, *, axis: int = 0) -> Array
 
 def unstack(x: Array, /, *, axis: int = 0) -> tuple[Array, ...]:
     """Views of each slice of `x` along `axis`: the inverse of `stack`."""
+    if WATCHED:
+        uses("unstack")
     require_array("unstack", x)
     axis = as_axis("unstack", axis, x._data.ndim)
     before = (_FORWARDS,) * axis
@@ -143,6 +157,8 @@ def unstack(x: Array, /, *, axis: int = 0) -> tuple[Array, ...]:
 def expand_dims(x: Array, /, axis: int | tuple[int, ...]) -> Array:
     """A view of `x` with axes of size 1 at the positions `axis` of the result."""
     require_array("expand_dims", x)
+    if WATCHED and isinstance(axis, tuple | list):
+        uses("several new axes")
     given = int_or_ints("expand_dims", "axis", axis)
     shape = list(x._data.shape)
     for position in sorted(as_axes("expand_dims", given, len(shape) + len(given))):
@@ -173,6 +189,8 @@ def flip(x: Array, /, *, axis: int | tuple[int, ...] | None = None) -> Array:
 
 def moveaxis(x: Array, source: int | tuple[int, ...], destination: int | tuple[int, ...], /) -> Array:
     """A view of `x` with the axes `source` at the positions `destination`, and the others in their order."""
+    if WATCHED:
+        uses("moveaxis")
     require_array("moveaxis", x)
     origins = as_axes("moveaxis", int_or_ints("moveaxis", "source", source), x._data.ndim)
     targets = as_axes("moveaxis", int_or_ints("moveaxis", "destination", destination), x._data.ndim)
@@ -184,9 +202,15 @@ def moveaxis(x: Array, source: int | tuple[int, ...], destination: int | tuple[i
 def permute_dims(x: Array, /, axes: tuple[int, ...]) -> Array:
     """A view of `x` whose axis ``i`` is the axis ``axes[i]`` of `x`."""
     require_array("permute_dims", x)
-    order = as_axes("permute_dims", as_ints("permute_dims", "axes", axes), x._data.ndim)
+    if axes is None:
+        non_portable(TypeError, "permute_dims", "axes must be a tuple of ints, got None.", "Name every axis.")
+        axes = tuple(reversed(range(x.ndim)))
+    axes = as_ints("permute_dims", "axes", axes)
+    order = as_axes("permute_dims", axes, x._data.ndim)
     if len(order) != x._data.ndim:
         raise ValueError(f"permute_dims: axes {axes} must name each of the {x.ndim} axes once.")
+    if WATCHED and order != axes:
+        uses("negative permutation")
     return permuted(x, order)
 
 
@@ -256,6 +280,8 @@ def repeat(x: Array, repeats: int | Array, /, *, axis: int | None = None) -> Arr
     >>> xp.repeat(xp.asarray([1, 2]), xp.asarray([2, 1]))
     Array([1, 1, 2], dtype=int64)
     """
+    if WATCHED:
+        uses("repeat")
     require_array("repeat", x)
     if axis is None:
         x, axis = reshaped(x, (x.size,)), 0
@@ -291,7 +317,12 @@ def roll(x: Array, /, shift: int | tuple[int, ...], *, axis: int | tuple[int, ..
     require_array("roll", x)
     shifts = int_or_ints("roll", "shift", shift)
     if isinstance(shift, (tuple, list)) and (not isinstance(axis, (tuple, list)) or len(axis) != len(shifts)):
-        raise ValueError(f"roll: a tuple of shifts needs a tuple of as many axes, got shift={shift} and axis={axis}.")
+        problem = f"a tuple of shifts needs a tuple of as many axes, got shift={shift} and axis={axis}."
+        if isinstance(axis, (tuple, list)) and 1 not in (len(axis), len(shifts)):
+            raise ValueError(f"roll: {problem}")
+        non_portable(ValueError, "roll", problem, "Give one shift, or one for each axis.")
+        if not isinstance(axis, (tuple, list)) or len(axis) == 1:
+            shifts = (sum(shifts),)
     source = reshaped(x, (x.size,)) if axis is None else x
     axes = (0,) if axis is None else tuple(as_axis("roll", each, x.ndim) for each in int_or_ints("roll", "axis", axis))
     if not axes or not x.size:
@@ -311,6 +342,8 @@ TILE = Composite("tile", _tile)
 
 def tile(x: Array, repetitions: tuple[int, ...], /) -> Array:
     """Copies of `x` laid side by side, ``repetitions[i]`` along each axis. Both are matched from the last axis."""
+    if WATCHED:
+        uses("tile")
     require_array("tile", x)
     counts = as_shape("tile", repetitions, "repetitions")
     ndim = max(len(counts), x.ndim)

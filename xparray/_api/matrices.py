@@ -9,6 +9,7 @@ from .._array.transfer import copy_of
 from .._array.views import along, broadcasted, reshaped
 from .._core.dtypes import ANY, NUMERIC, DType
 from .._core.ops import Composite
+from .._core.restrictions import WATCHED, uses
 from .._core.shapes import as_int
 from .creation import diagonal_number, eye
 from .decompositions import inv, matrices, square_matrices
@@ -25,16 +26,22 @@ def cross(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:
     >>> xp.linalg.cross(xp.asarray([1, 0, 0]), xp.asarray([0, 1, 0]))
     Array([0, 0, 1], dtype=int64)
     """
+    if WATCHED:
+        uses("linalg")
     x1, x2 = promoted("cross", x1, x2, NUMERIC)
     axis = vector_axis("cross", x1, x2, axis)
     if x1.shape[axis] != 3:
         raise ValueError(f"cross: axis {axis} must have size 3, got shapes {x1.shape} and {x2.shape}.")
+    if WATCHED and x1.shape != x2.shape:
+        uses("broadcasting cross")
     a, b = unstack(x1, axis=axis), unstack(x2, axis=axis)
     return stack([a[i] * b[j] - a[j] * b[i] for i, j in ((1, 2), (2, 0), (0, 1))], axis=axis)
 
 
 def outer(x1: Array, x2: Array, /) -> Array:
     """The matrix of ``x1[i] * x2[j]``, for two 1-D arrays. Neither is conjugated."""
+    if WATCHED:
+        uses("linalg")
     x1, x2 = promoted("outer", x1, x2, NUMERIC)
     if x1.ndim != 1 or x2.ndim != 1:
         raise ValueError(
@@ -72,6 +79,8 @@ def diagonal(x: Array, /, *, offset: int = 0) -> Array:
 
 def trace(x: Array, /, *, offset: int = 0, dtype: DType | None = None) -> Array:
     """The sum of one diagonal of each matrix. `offset` is as for `diagonal`, and `dtype` as for `sum`."""
+    if WATCHED and dtype is not None:
+        uses("dtype of trace")
     dtype = accumulator("trace", x, dtype)
     entries = _diagonal_of("trace", x, offset)
     return apply(SUM_AS, entries, (entries.ndim - 1,), False, dtype._numpy)

@@ -13,11 +13,13 @@ from .._array.views import reshaped
 from .._core import primitives
 from .._core.dtypes import FLOATING, REAL_OF
 from .._core.ops import Composite
-from .._core.promotion import plain_number
+from .._core.restrictions import WATCHED, uses
 from .._core.shapes import ALL_AXES, as_axes, reduced
+from .._core.strictness import non_portable
 from .creation import zeros
 from .decompositions import matrices, svdvals
 from .elementwise import imag, real
+from .lenient import python_number
 from .reducing import choice, reduction
 from .searching import count_nonzero, where
 from .statistical import sum
@@ -47,9 +49,9 @@ def _power(sizes: Array, exponent: float) -> Array:
     return where(is_zero, 0.0 if exponent > 0 else math.inf, where(is_zero, 1.0, sizes) ** exponent)
 
 
-def _as_order(order: Any) -> float | None:
-    number = plain_number(order)
-    return float(number) if isinstance(number, int | float) and not isinstance(number, bool) else None
+def _as_order(function: str, order: Any) -> float | None:
+    number = python_number(function, "ord", order, ValueError)
+    return float(number) if isinstance(number, int | float) else None
 
 
 def vector_norm(
@@ -64,7 +66,12 @@ def vector_norm(
     >>> xp.linalg.vector_norm(xp.asarray([3.0, -4.0]))
     Array(5., dtype=float64)
     """
-    order = ord if type(ord) is int else _as_order(ord)
+    if WATCHED:
+        uses("linalg")
+    if ord is None:
+        non_portable(ValueError, "vector_norm", "ord must be a real number or an infinity, got None.", "Leave it out.")
+        ord = 2
+    order = ord if type(ord) is int else _as_order("vector_norm", ord)
     if order == 2:
         return reduction("vector_norm", EUCLIDEAN_NORM, x, axis, keepdims)
     x = accepted("vector_norm", x, FLOATING)
@@ -98,7 +105,7 @@ def matrix_norm(
         return apply(EUCLIDEAN_NORM, x, axes, bool(keepdims))
     if name == "nuc":
         norm = sum(svdvals(x), axis=-1)
-    elif (order := _as_order(ord)) is not None and abs(order) in (1, 2, math.inf):
+    elif (order := _as_order("matrix_norm", ord)) is not None and abs(order) in (1, 2, math.inf):
         sizes = svdvals(x) if abs(order) == 2 else sum(abs(x), axis=-2 if abs(order) == 1 else -1)
         norm = _extreme("matrix_norm", sizes, axes[:1], False, order > 0)
     else:

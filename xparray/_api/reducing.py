@@ -7,7 +7,7 @@ from .._array.array import Array
 from .._array.dispatch import apply
 from .._array.operands import accepted
 from .._core.ops import Op
-from .._core.shapes import ALL_AXES, Shape, as_axes
+from .._core.shapes import ALL_AXES, Shape, as_axes, as_flag
 
 Axis = int | tuple[int, ...] | None
 
@@ -24,8 +24,10 @@ def reduction(function: str, op: Op, x: Array, axis: Axis, keepdims: bool, *para
     """Check the arguments, and apply an op whose parameters are the axes, `keepdims` and `params`."""
     if type(x) is not Array or x._dtype not in op.results:
         x = accepted(function, x, op.accepts)
+    if type(keepdims) is not bool:
+        keepdims = as_flag(function, "keepdims", keepdims)
     ndim = x._data.ndim
-    return apply(op, x, ALL_AXES[ndim] if axis is None else as_axes(function, axis, ndim), bool(keepdims), *params)
+    return apply(op, x, ALL_AXES[ndim] if axis is None else as_axes(function, axis, ndim), keepdims, *params)
 
 
 def choice(function: str, op: Op, x: Array, axis: Axis, keepdims: bool) -> Array:

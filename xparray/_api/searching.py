@@ -18,14 +18,18 @@ from .._array.operands import (
 )
 from .._array.views import as_indices, picked, reshaped
 from .._core import primitives
-from .._core.dtypes import ANY, BOOLEAN, INTEGER, REAL, bool_, int64
+from .._core.dtypes import ANY, BOOLEAN, INTEGER, REAL, bool_, int64, uint64
 from .._core.ops import Composite, Op
-from .._core.shapes import ALL_AXES, as_axis
+from .._core.restrictions import WATCHED, uses
+from .._core.shapes import ALL_AXES, as_axis, as_flag
+from .._core.strictness import is_pedantic, non_portable
 from .reducing import reduction, require_elements
 
 
 def _extreme_position(op: Op, x: Array, axis: int | None, keepdims: bool) -> Array:
     x = accepted(op.name, x, op.accepts)
+    if type(keepdims) is not bool:
+        keepdims = as_flag(op.name, "keepdims", keepdims)
     shape = x._data.shape
     if axis is None:
         require_elements(op.name, shape, ALL_AXES[len(shape)])
@@ -33,7 +37,7 @@ def _extreme_position(op: Op, x: Array, axis: int | None, keepdims: bool) -> Arr
         return reshaped(position, (1,) * len(shape)) if keepdims else position
     axis = as_axis(op.name, axis, len(shape))
     require_elements(op.name, shape, (axis,))
-    return apply(op, x, axis, bool(keepdims))
+    return apply(op, x, axis, keepdims)
 
 
 def argmax(x: Array, /, *, axis: int | None = None, keepdims: bool = False) -> Array:
@@ -55,6 +59,8 @@ COUNT_NONZERO = Composite(
 
 def count_nonzero(x: Array, /, *, axis: int | tuple[int, ...] | None = None, keepdims: bool = False) -> Array:
     """The number of elements that are not zero or False, over `axis` or the whole array."""
+    if WATCHED:
+        uses("count_nonzero")
     return reduction("count_nonzero", COUNT_NONZERO, x, axis, keepdims)
 
 
@@ -87,6 +93,10 @@ def searchsorted(
     >>> xp.searchsorted(xp.asarray([1, 3, 3, 7]), 3, side="right")
     Array(3, dtype=int64)
     """
+    if WATCHED:
+        uses("searchsorted")
+        if type(x2) is not Array:
+            uses("scalar needle")
     require_array("searchsorted", x1, "x1")
     if x1._data.ndim != 1:
         raise ValueError(f"searchsorted: x1 must be 1-D, got shape {x1.shape}.")
@@ -96,6 +106,8 @@ def searchsorted(
     if sorter is not None:
         sorter = accepted("searchsorted", sorter, INTEGER, "sorter")
         same_device("searchsorted", (x1, sorter))
+        if sorter._dtype is uint64 and is_pedantic("searchsorted"):
+            non_portable(TypeError, "searchsorted", "not every library sorts by uint64.", "Cast sorter to xp.int64.")
         if sorter.shape != x1.shape:
             raise ValueError(f"searchsorted: sorter must have the shape of x1, {x1.shape}, got {sorter.shape}.")
         x1 = picked("searchsorted", primitives.GATHER, (x1, as_indices(sorter)))
@@ -114,6 +126,8 @@ def where(condition: Array, x1: Operand, x2: Operand, /) -> Array:
     if type(condition) is not Array or condition._dtype is not bool_:
         accepted("where", condition, BOOLEAN, "condition")
     first, second, dtype, device = operand_pair("where", x1, x2, ANY)
+    if WATCHED and type(first) is not type(second):
+        uses("scalar arguments")
     first = for_promotion(first, dtype) if type(first) is Array else scalar_array(first, dtype, device)
     second = for_promotion(second, dtype) if type(second) is Array else scalar_array(second, dtype, device)
     return apply_promoting(primitives.WHERE, (condition, first, second), dtype)

@@ -11,6 +11,7 @@ from .._array.views import reshaped
 from .._core import primitives
 from .._core.dtypes import INTEGER, int64
 from .._core.ops import Composite
+from .._core.restrictions import WATCHED, uses
 from .logic import logical_not
 
 
@@ -45,6 +46,8 @@ def isin(x1: IntegerOperand, x2: IntegerOperand, /, *, invert: bool = False) -> 
     >>> xp.isin(xp.asarray([1, 3]), 3, invert=True)
     Array([ True, False], dtype=bool)
     """
+    if WATCHED:
+        uses("isin")
     first, second, dtype, device = operand_pair("isin", x1, x2, INTEGER)
     found = apply_many(primitives.ISIN, (operand_array(first, dtype, device), operand_array(second, dtype, device)))
     return logical_not(found) if invert else found

@@ -15,10 +15,13 @@ from .._core.devices import dtype_on
 from .._core.dtypes import FLOATING, FROM_NUMPY, NUMERIC, REAL_FLOATING, DType, int64, uint64
 from .._core.ops import Composite, Op
 from .._core.promotion import admit
-from .._core.shapes import Shape, as_axes, reduced, with_size
+from .._core.restrictions import WATCHED, lacks, uses
+from .._core.shapes import Shape, as_axes, as_flag, reduced, with_size
+from .._core.strictness import non_portable
 from .creation import full
 from .elementwise import imag, real
 from .indexing import required_axis
+from .lenient import python_number
 from .reducing import Axis, choice, reduction
 from .searching import where
 
@@ -30,6 +33,8 @@ def accumulator(function: str, x: Array, dtype: DType | None) -> DType:
         admit(function, x._dtype, NUMERIC)
     kind = x._dtype._kind
     if dtype is None:
+        if WATCHED and kind in "fc" and lacks("sums keep precision"):
+            return x._device._backend.default_real if kind == "f" else x._device._backend.default_complex
         return x._dtype if kind in "fc" else uint64 if kind == "u" else int64
     dtype = dtype_on(function, dtype, x._device)
     if dtype._kind == "b" or (kind == "c" and dtype._kind != "c"):
@@ -118,10 +123,14 @@ def _statistic_input(op: Op, function: str, x: Array) -> Array:
 def mean(x: Array, /, *, axis: Axis = None, keepdims: bool = False) -> Array:
     """The arithmetic mean of a floating-point array over `axis`, or over all of it. No values give NaN."""
     x = _statistic_input(MEAN, "mean", x)
+    if WATCHED and x._dtype._kind == "c":
+        uses("complex mean")
+    if type(keepdims) is not bool:
+        keepdims = as_flag("mean", "keepdims", keepdims)
     shape = x._data.shape
     axes = as_axes("mean", axis, len(shape))
     count = _count(shape, axes)
-    return apply(MEAN, x, axes, bool(keepdims), count) if count else _all_nan(x, axes, keepdims)
+    return apply(MEAN, x, axes, keepdims, count) if count else _all_nan(x, axes, keepdims)
 
 
 def _var(x: Array, axes: tuple[int, ...], keepdims: bool, count: int, divisor: float) -> Array:
@@ -135,12 +144,16 @@ VAR = Composite("var", _var, accepts=REAL_FLOATING)
 def _variance(function: str, x: Array, axis: Axis, correction: float, keepdims: bool) -> Array:
     x = _statistic_input(VAR, function, x)
     axes = as_axes(function, axis, x._data.ndim)
-    if isinstance(correction, (bool, Array)) or not hasattr(correction, "__float__"):
+    if type(keepdims) is not bool:
+        keepdims = as_flag(function, "keepdims", keepdims)
+    if isinstance(correction, (bool, Array)):
+        correction = python_number(function, "correction", correction)  # type: ignore[assignment]
+    if not hasattr(correction, "__float__"):
         raise TypeError(f"{function}: correction must be an int or a float, got {correction!r}.")
     count = _count(x._data.shape, axes)
     if not count or not count > correction:
         return _all_nan(x, axes, keepdims)
-    return apply(VAR, x, axes, bool(keepdims), count, count - float(correction))
+    return apply(VAR, x, axes, keepdims, count, count - float(correction))
 
 
 def var(x: Array, /, *, axis: Axis = None, correction: int | float = 0.0, keepdims: bool = False) -> Array:
@@ -163,6 +176,10 @@ def std(x: Array, /, *, axis: Axis = None, correction: int | float = 0.0, keepdi
 
 def _scan(op: Op, identity: int, x: Array, axis: int | None, dtype: DType | None, include_initial: bool) -> Array:
     dtype = accumulator(op.name, x, dtype)
+    if not x._data.ndim:
+        problem = "x must have at least one dimension, got a 0-d array."
+        non_portable(ValueError, op.name, problem, "Use xp.reshape(x, (1,)).")
+        x = broadcasted(x, (1,))
     axis = required_axis(op.name, axis, x._data.ndim)
     running = apply(op, cast(x, dtype), axis)
     if not include_initial:
@@ -181,6 +198,8 @@ def cumulative_sum(
     >>> xp.cumulative_sum(xp.asarray([1, 2, 3]), include_initial=True)
     Array([0, 1, 3, 6], dtype=int64)
     """
+    if WATCHED:
+        uses("cumulative_sum")
     return _scan(primitives.CUMULATIVE_SUM, 0, x, axis, dtype, include_initial)
 
 
@@ -188,4 +207,6 @@ def cumulative_prod(
     x: Array, /, *, axis: int | None = None, dtype: DType | None = None, include_initial: bool = False
 ) -> Array:
     """Running products along `axis`, which only a 1-D array may leave out. `include_initial` puts a 1 first."""
+    if WATCHED:
+        uses("cumulative_prod")
     return _scan(primitives.CUMULATIVE_PROD, 1, x, axis, dtype, include_initial)

@@ -8,6 +8,7 @@ from __future__ import annotations
 from .._array.arithmetic import binary, unary
 from .._array.array import Array, RealOperand
 from .._core import primitives
+from .._core.restrictions import WATCHED, uses
 
 
 def exp(x: Array, /) -> Array:
@@ -47,6 +48,8 @@ def logaddexp(x1: RealOperand, x2: RealOperand, /) -> Array:
 
 def hypot(x1: RealOperand, x2: RealOperand, /) -> Array:
     """``sqrt(x1**2 + x2**2)``, without overflow or underflow on the way."""
+    if WATCHED:
+        uses("hypot")
     return binary(primitives.HYPOT, x1, x2)
 
 

@@ -9,7 +9,9 @@ from .._core.devices import Device
 from .._core.dtypes import NUMERIC, DType
 from .._core.ops import Elementwise
 from .._core.promotion import NOT_PLAIN, PLAIN_SCALARS, Number
+from .._core.restrictions import WATCHED, uses
 from .._core.shapes import broadcasts_to
+from .._core.strictness import is_pedantic, non_portable
 from .._core.values import TRACING, Scalar, Value, bind, this_thread
 from .array import Array
 from .dispatch import apply_many, cast, explain, native_result
@@ -46,6 +48,8 @@ def operand_value(operand: Array | Number, dtype: DType, device: Device) -> Valu
 def unary(op: Elementwise, x: Array) -> Array:
     if type(x) is not Array or (dtype := op.results.get(x._dtype)) is None:
         return unary(op, accepted(op.name, x, op.accepts))
+    if WATCHED and x._dtype._kind == "c":
+        uses("complex")
     device = x._device
     if TRACING and (trace := this_thread.trace) is not None:
         return trace.wrap(bind(op, (trace.value(x),), (), device))  # type: ignore[no-any-return]
@@ -60,8 +64,17 @@ def unary(op: Elementwise, x: Array) -> Array:
     return result
 
 
+def _note_features(x1: Any, x2: Any, is_operator: bool) -> None:
+    if not is_operator and type(x1) is not type(x2):
+        uses("scalar arguments")
+    if (type(x1) is Array and x1._dtype._kind == "c") or (type(x2) is Array and x2._dtype._kind == "c"):
+        uses("complex")
+
+
 def binary(op: Elementwise, x1: Any, x2: Any, is_operator: bool = False, in_place: bool = False) -> Array:
     """Apply an op as a function or an operator does. This is the quick path, for operands that need no cast."""
+    if WATCHED and ("complex" in WATCHED or not (is_operator or type(x1) is type(x2))):
+        _note_features(x1, x2, is_operator)
     try:
         if TRACING:
             dtype = None
@@ -95,6 +108,8 @@ def binary(op: Elementwise, x1: Any, x2: Any, is_operator: bool = False, in_plac
     if in_place:
         return _update(op, x1, x2)
     if is_operator and type(x2) not in (Array, int, float) and may_handle_operator(x2):
+        if type(x2) is DType and is_pedantic(op.name):
+            non_portable(TypeError, op.name, "an array is compared with a dtype.", "Compare x.dtype.")
         return NotImplemented  # type: ignore[no-any-return]
     return _combine(op, *_checked_pair(op, x1, x2))
 

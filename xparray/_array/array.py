@@ -16,11 +16,13 @@ from .._core.devices import Device
 from .._core.dtypes import DType
 from .._core.ops import Elementwise
 from .._core.promotion import NOT_PLAIN, PLAIN_SCALARS
+from .._core.restrictions import WATCHED, uses
 from .._core.shapes import Shape
-from .._core.strictness import AUDITS
+from .._core.strictness import AUDITS, is_pedantic, non_portable
 from .._core.values import TRACING
+from .._core.versioned import namespace_of
+from .ufuncs import UfuncProtocol
 
-API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 _PICKLE_FORMAT = 1
 _new = object.__new__
 _DLPACK_HOST = 1
@@ -43,10 +45,10 @@ def _operators(op: Elementwise, name: str, symbol: str) -> _Operators[Operand]:
         return binary(op, self, other, True, False)
 
     def reflected(self: Array, other: Operand, /) -> Array:
-        return binary(op, other, self, False, False)
+        return binary(op, other, self, True, False)
 
     def in_place(self: Array, other: Operand, /) -> Array:
-        return binary(op, self, other, False, True)
+        return binary(op, self, other, True, True)
 
     return (
         _method(forward, name, f"``self {symbol} other``, elementwise: see `{op.name}`."),
@@ -73,7 +75,7 @@ class Array:
     _device: Device
 
     # Without this, `np.float64(2) * x` would be an ndarray.
-    __array_ufunc__: ClassVar[None] = None
+    __array_ufunc__: ClassVar[Any] = UfuncProtocol()
     __hash__: ClassVar[None] = None  # type: ignore[assignment]
 
     def __init__(self, *args: object, **kwargs: object) -> None:
@@ -120,10 +122,8 @@ class Array:
         return views.transposed(self)
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
-        """The `xparray` module, for any published revision of the standard."""
-        if api_version is not None and api_version not in API_VERSIONS:
-            raise ValueError(f"__array_namespace__: unknown api_version {api_version!r}. Use one of {API_VERSIONS}.")
-        return sys.modules["xparray"]
+        """The `xparray` module, or for an older revision one that gives a `PortabilityWarning` for what is newer."""
+        return sys.modules["xparray"] if api_version is None else namespace_of(api_version)
 
     def to_device(self, device: Device | str, /, *, stream: int | Any | None = None) -> Array:
         """A copy on `device`, or this array if it is already there.
@@ -144,6 +144,13 @@ class Array:
         copy: bool | None = None,
     ) -> Any:
         """Export as a DLPack capsule. ``dl_device=(1, 0)`` reaches the host from any device."""
+        # A consumer such as NumPy offers `max_version` of its own accord, so only a call by name counts.
+        if (
+            WATCHED
+            and (max_version, dl_device, copy) != (None,) * 3
+            and "__dlpack__" in sys._getframe(1).f_code.co_names
+        ):
+            uses("DLPack options")
         data = tracing.read(self, "__dlpack__")
         if AUDITS and dl_device is not None and dl_device[0] == _DLPACK_HOST:
             transfer.report_download("__dlpack__", self)
@@ -187,6 +194,8 @@ class Array:
 
     def __complex__(self, /) -> complex:
         """The value of a 0-d array."""
+        if WATCHED:
+            uses("complex")
         number = transfer.element(self, "complex", "biufc", True)
         # The standard takes a real NaN to NaN + NaN j.
         return complex(number, number) if type(number) is float and math.isnan(number) else complex(number)
@@ -195,6 +204,8 @@ class Array:
         return transfer.describe(self)
 
     def __format__(self, spec: str) -> str:
+        if spec and is_pedantic("__format__"):
+            non_portable(TypeError, "format", "arrays take no format in the array API standard.", "Format float(x).")
         return format(transfer.element(self, "format", "biufc", False), spec) if spec else repr(self)
 
     def __copy__(self) -> Array:

@@ -15,6 +15,7 @@ from .._core.devices import Device, mixed_devices
 from .._core.dtypes import FROM_NUMPY, DType
 from .._core.ops import Composite, Op
 from .._core.promotion import Number
+from .._core.restrictions import WATCHED, uses
 from .._core.values import TRACING, Scalar, this_thread
 from .array import Array
 from .tracing import Slot, escaped, from_native, unwrap, wrap
@@ -53,6 +54,8 @@ def native_result(data: Any, dtype: DType, device: Device) -> Array:
 
 def apply(op: Op, x: Array, *params: Any) -> Array:
     """Apply a one-operand op whose arguments have been checked."""
+    if WATCHED and x._dtype._kind == "c":
+        uses("complex")
     device = x._device
     if TRACING and this_thread.trace is not None:
         return this_thread.trace.apply(op, (x,), device, params)  # type: ignore[no-any-return]
@@ -69,6 +72,8 @@ def apply(op: Op, x: Array, *params: Any) -> Array:
 
 def apply_many(op: Op, arrays: Sequence[Array], *params: Any) -> Array:
     """Apply an op to several checked arrays. Their devices are checked here."""
+    if WATCHED and arrays[-1]._dtype._kind == "c":
+        uses("complex")
     device = arrays[0]._device
     natives = []
     for array in arrays:
@@ -91,6 +96,8 @@ def apply_many(op: Op, arrays: Sequence[Array], *params: Any) -> Array:
 
 def apply_multi(op: Op, arrays: Sequence[Array], *params: Any) -> tuple[Array, ...]:
     """Apply an op that has several results."""
+    if WATCHED and arrays[-1]._dtype._kind == "c":
+        uses("complex")
     device = arrays[0]._device
     if TRACING and this_thread.trace is not None:
         return this_thread.trace.apply(op, arrays, device, params)  # type: ignore[no-any-return]

@@ -7,11 +7,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._core import primitives
 from .._core.devices import mixed_devices
-from .._core.dtypes import INTEGER, bool_, uint64
+from .._core.dtypes import FROM_NUMPY, INTEGER, bool_, uint64
+from .._core.restrictions import WATCHED, uses
 from .._core.shapes import Shape, may_be_index
-from .._core.strictness import AUDITS, non_portable
+from .._core.strictness import AUDITS, is_pedantic, non_portable
+from .._core.values import Concrete, this_thread
 from .array import Array
+from .dispatch import apply_multi
+from .operands import require_values, same_device
+from .tracing import wrap
 
 _INDEX_DTYPES = INTEGER.members - {uint64}  # NumPy would take a large uint64 as negative
 
@@ -68,11 +74,6 @@ def _checked_position(function: str, item: Any, axis: int, size: int) -> int:
 def _check_index_array(function: str, x: Array, item: Array) -> None:
     if item._device is not x._device:
         raise mixed_devices(function, x._device, item._device)
-    if item._dtype is bool_:
-        raise IndexError(
-            f"{function}: a boolean array must be the only index in the array API standard.\n"
-            "Use xp.take(x, xp.nonzero(mask)[0], axis=...), or xp.where."
-        )
     if item._dtype._kind not in "iu":
         raise IndexError(
             f"{function}: an index array must have an integer or boolean dtype, got {item._dtype._name}.\n"
@@ -87,11 +88,13 @@ def native_key(x: Array, key: Any, is_write: bool) -> Any:
     """
     if type(key) is Array:
         if key._dtype is bool_ and key._device is x._device and x._device._is_cpu and not AUDITS:
+            if WATCHED:
+                uses("boolean indexing")
             # NumPy would read the mask while it writes.
             return key._data.copy() if is_write and x._dtype is bool_ else key._data
         if x._data.ndim != 1:
             raise LookupError
-        return _native_indices(x, key, not is_write)
+        return _with_native_indices(x, (key,), True) if is_write else _native_indices(x, key, True)
     items = key if type(key) is tuple else (key,)
     indexed, has_ellipsis = 0, False
     for item in items:
@@ -113,7 +116,7 @@ def native_key(x: Array, key: Any, is_write: bool) -> Any:
             has_ellipsis = True
         elif type(item) is Array:
             return _with_native_indices(x, items, is_write)
-        elif item is not None:
+        elif item is not None or is_write:
             raise LookupError
     if indexed == x._data.ndim or (has_ellipsis and indexed < x._data.ndim):
         return key
@@ -127,6 +130,8 @@ def _count_indexed(items: tuple[Any, ...]) -> int:
 def _native_indices(x: Array, indices: Array, may_have_axes: bool) -> Any:
     # Only NumPy is known to take arrays in a key, and to check their range.
     is_plain = indices._dtype in _INDEX_DTYPES and indices._device is x._device and x._device._is_cpu
+    if WATCHED and "integer array indexing" in WATCHED:
+        may_have_axes = False
     if is_plain and (may_have_axes or not indices._data.ndim):
         return indices._data
     raise LookupError
@@ -137,24 +142,84 @@ def _with_native_indices(x: Array, items: tuple[Any, ...], is_write: bool) -> tu
     if not only_points:  # the arrays must be 0-d, and stand for integers
         native_key(x, tuple([0 if type(item) is Array else item for item in items]), is_write)
     may_have_axes = only_points and not is_write
+    if not may_have_axes and is_pedantic("__setitem__" if is_write else "__getitem__"):
+        raise LookupError
     return tuple([_native_indices(x, item, may_have_axes) if type(item) is Array else item for item in items])
 
 
 def as_mask(function: str, x: Array, key: Any) -> Array | None:
     """The boolean array that `key` consists of, checked against `x`, or None if it is another kind of index."""
     mask = key[0] if type(key) is tuple and len(key) == 1 else key
+    if isinstance(mask, np.ndarray | np.bool_) and mask.dtype.kind == "b":
+        mask = _from_numpy(function, x, mask)
     if type(mask) is not Array or mask._dtype is not bool_:
         return None
     if mask._device is not x._device:
         raise mixed_devices(function, x._device, mask._device)
+    if WATCHED:
+        uses("boolean indexing")
     shape, whole = mask._data.shape, x._data.shape
     if shape != whole and (len(shape) > len(whole) or any(size not in (0, full) for size, full in zip(shape, whole))):
         raise IndexError(f"{function}: a mask of shape {shape} does not match the leading axes of {whole}.")
     return mask
 
 
+def _from_numpy(function: str, x: Array, item: Any) -> Any:
+    # `jit` would not see a later change to the ndarray.
+    if not isinstance(item, np.ndarray | np.bool_) or item.dtype not in FROM_NUMPY or this_thread.recorder:
+        return item
+    if not item.ndim and item.dtype.kind != "b":
+        return item
+    problem = f"a {type(item).__name__} is not an index in the array API standard."
+    non_portable(IndexError, function, problem, "Convert it first: xp.asarray(index, device=x.device).")
+    return wrap(Concrete(x._device._backend.adopt(np.array(item)), FROM_NUMPY[item.dtype], x._device))
+
+
+def _is_mask(item: Any) -> bool:
+    return type(item) is Array and item._dtype is bool_
+
+
+def _without_masks(function: str, x: Array, items: list[Any]) -> list[Any]:
+    """`items` with the positions that each boolean array selects in its place."""
+    problem = "a boolean array must be the only index in the array API standard."
+    remedy = "Use xp.take(x, xp.nonzero(mask)[0], axis=...), or xp.where."
+    widths = [item.ndim if _is_mask(item) else item is not None and item is not ... for item in items]
+    if any(_is_mask(item) and not item.ndim for item in items):
+        raise IndexError(f"{function}: {problem}\n{remedy}")
+    non_portable(IndexError, function, problem, remedy)
+    if WATCHED:
+        uses("boolean indexing")
+    expanded, axis = [], 0
+    for item, width in zip(items, widths):
+        if not _is_mask(item):
+            expanded.append(item)
+        elif item.shape != x.shape[axis : axis + width]:
+            raise IndexError(f"{function}: a mask of shape {item.shape} does not match {x.shape} from axis {axis}.")
+        else:
+            same_device(function, (x, item))
+            require_values(function, item)
+            expanded += apply_multi(primitives.NONZERO, (item,))
+        axis += max(0, x.ndim - sum(widths)) if item is ... else width
+    return expanded
+
+
+def _object_to_conveniences(function: str, items: list[Any]) -> None:
+    arrays = [item for item in items if type(item) is Array]
+    is_basic = (item is ... or type(item) is slice for item in items)
+    if function == "__setitem__" and any(item is None for item in items):
+        problem = "None in the index of an assignment is unspecified in the array API standard."
+        non_portable(IndexError, function, problem, "Leave it out, and reshape the value.")
+    elif arrays and not any(array.ndim for array in arrays) and (function == "__setitem__" or any(is_basic)):
+        problem = "a 0-d array stands for an integer, which not every library allows here."
+        non_portable(IndexError, function, problem, "Use int(index), or xp.take.")
+
+
 def parse(function: str, x: Array, key: Any) -> Key:
-    given = list(key) if isinstance(key, tuple) else [key]
+    given = [_from_numpy(function, x, item) for item in (key if isinstance(key, tuple) else (key,))]
+    if any(map(_is_mask, given)):
+        given = _without_masks(function, x, given)
+    if is_pedantic(function):
+        _object_to_conveniences(function, given)
     shape: Shape = x._data.shape
     indexed, ellipsis, arrays = 0, None, []
     for position, item in enumerate(given):
@@ -180,6 +245,9 @@ def parse(function: str, x: Array, key: Any) -> Key:
             problem = "an integer array is combined with slices, None or unindexed axes, which the standard omits."
             non_portable(IndexError, function, problem, "Use xp.take(x, indices, axis=...) or xp.take_along_axis.")
             ellipsis = len(given) if ellipsis is None else ellipsis
+        elif ellipsis is not None and any(array.ndim for array in arrays) and is_pedantic(function):
+            problem = "an integer array is combined with an ellipsis, which the standard omits."
+            non_portable(IndexError, function, problem, "Leave the ellipsis out.")
     if ellipsis is None and missing:
         problem = f"{indexed} of the {len(shape)} axes are indexed; the array API standard needs all of them."
         non_portable(IndexError, function, problem, "End the index with an ellipsis, as in x[0, ...].")

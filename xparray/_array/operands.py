@@ -12,7 +12,15 @@ from .._core.devices import Device, mixed_devices, within_precision
 from .._core.dtypes import FROM_NUMPY, Category, DType, float32
 from .._core.ops import Op
 from .._core.promotion import PROMOTED, Number, admit, fit_scalar, plain_number, promote, promote_scalar
-from .._core.strictness import AUDITS, device_refuses, is_own_file, non_portable, report
+from .._core.restrictions import WATCHED, uses
+from .._core.strictness import (
+    AUDITS,
+    device_refuses,
+    is_own_file,
+    is_pedantic,
+    non_portable,
+    report,
+)
 from .._core.values import TRACING, this_thread
 from .array import Array
 from .dispatch import apply_many, cast, scalar_array
@@ -73,6 +81,9 @@ def as_operand(function: str, operand: object, device: Device) -> Array | Number
         return operand
     number = plain_number(operand)
     if number is not None:
+        if type(operand) is not type(number) and is_pedantic(function):
+            problem = f"a {type(operand).__name__} is not a Python {type(number).__name__} in every library."
+            non_portable(TypeError, function, problem, f"Convert it first: {type(number).__name__}(value).")
         return number
     if isinstance(operand, np.bool_ | np.number) and operand.dtype.kind != "m":
         problem = f"a NumPy scalar ({operand.dtype}) is not an operand in the array API standard."
@@ -145,6 +156,8 @@ def require_values(
     function: str, x: Array, remedy: str = "Keep the shape fixed, for example with xp.where(mask, x, fill)."
 ) -> None:
     """Refuse a value-dependent shape on a lazy device."""
+    if WATCHED:
+        uses("data-dependent shapes")
     if x._device._backend.lazy:
         problem = f"the result's shape depends on values, which device '{x._device}' does not know."
         device_refuses(ValueError, function, problem, remedy)

@@ -12,8 +12,9 @@ from .._core.backend import HostType, Native
 from .._core.dtypes import DType
 from .._core.ops import Composite
 from .._core.promotion import PROMOTED, WITH_SCALAR, fit_scalar
+from .._core.restrictions import WATCHED, uses
 from .._core.shapes import Shape, as_slice, broadcast, broadcasts_to
-from .._core.strictness import current_level, device_refuses, non_portable
+from .._core.strictness import REFUSING, current_level, device_refuses, non_portable
 from . import tracing
 from .array import Array
 from .dispatch import apply, apply_many, apply_multi
@@ -94,6 +95,8 @@ def get(x: Array, key: Any) -> Array:
     checked = parse("__getitem__", x, key)
     if checked.has_arrays:
         _, _, view, indices, common, place = _index_arrays("__getitem__", x, checked)
+        if WATCHED and common:
+            uses("integer array indexing")
         gathered = picked("__getitem__", primitives.GATHER, (view, *indices))
         return moved(gathered, range(len(common)), range(place, place + len(common)))
     view = _basic_view(x, checked.items)
@@ -107,7 +110,7 @@ def iterate(x: Array) -> Iterator[Array]:
     if x._data.ndim == 1:
         return map(x.__getitem__, range(x._data.shape[0]))
     # `numpy.iterable` only probes with `iter`, which deserves no warning until a row is taken.
-    if current_level() == "raise":
+    if current_level() in REFUSING:
         _object_to_rows(x)
     return _rows(x)
 
@@ -130,6 +133,8 @@ def stored_value(function: str, x: Array, value: Any) -> Any:
     if type(value) is Array:
         if PROMOTED[dtype].get(value._dtype) is not dtype:
             _check_other_kind(function, dtype, value._dtype._name, value._dtype._kind, value._dtype in PROMOTED[dtype])
+        elif WATCHED and value._dtype is not dtype:
+            uses("promoting assignment")
         return value
     if WITH_SCALAR[dtype].get(type(value)) is not dtype:
         _check_other_kind(function, dtype, f"a Python {type(value).__name__}", type(value).__name__[0], False)
@@ -159,6 +164,8 @@ def native_value(x: Array, key: Any, value: Array) -> Native:
     """The payload that the quick path may store at a `native_key`. Raises a bare LookupError if there is none."""
     data = value._data
     if value._device is not x._device or PROMOTED[x._dtype][value._dtype] is not x._dtype:
+        raise LookupError
+    if WATCHED and value._dtype is not x._dtype:
         raise LookupError
     if data.ndim:
         # NumPy would drop extra leading axes of size 1, and through a mask it would read what it has just written.
@@ -243,6 +250,10 @@ def assign(x: Array, key: Any, value: Any) -> None:
 
 def _assign_basic(x: Array, items: list[Any], value: Any) -> None:
     selected, shape = _selection(items)
+    if type(value) is Array and value.ndim > len(shape) and set(value.shape[: value.ndim - len(shape)]) == {1}:
+        problem = f"a value of shape {value.shape} does not broadcast to the selection's {shape}."
+        non_portable(ValueError, "__setitem__", problem, "Drop its leading axes, with xp.squeeze.")
+        value = reshaped(value, value.shape[value.ndim - len(shape) :])
     trace = tracing.active()
     if trace is None:
         _check_shape("__setitem__", value, shape)

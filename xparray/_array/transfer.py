@@ -8,13 +8,17 @@ import numpy as np
 
 from .._core import primitives
 from .._core.backend import HostArray, Native
+from .._core.callers import program_call
 from .._core.devices import Device, dtype_on
+from .._core.restrictions import WATCHED, uses
 from .._core.strictness import AUDITS, device_refuses, report
 from .._core.values import TRACING, bind
 from . import tracing
 from .array import Array
 from .dispatch import cast
 from .operands import require_array
+
+_KINDS_IN_2021 = {"bool": "b", "int": "iu", "float": "f"}
 
 
 def copy_of(x: Array) -> Array:
@@ -63,7 +67,9 @@ def on_host(x: Array, function: str, keeps_magnitude: bool = True) -> HostArray:
 
 
 def report_download(function: str, x: Array) -> None:
-    report("transfer", function, "copies an array to the host.", "", x._device)
+    # An array that one of our own messages shows is no transfer of the program's.
+    if function != "repr" or program_call() in ("__repr__", "__format__"):
+        report("transfer", function, "copies an array to the host.", "", x._device)
 
 
 def implicitly_on_host(x: Array) -> HostArray:
@@ -87,6 +93,8 @@ def element(x: Array, function: str, kinds: str, keeps_magnitude: bool) -> Any:
     if x._dtype._kind not in kinds:
         remedy = "Take xp.real(x) or xp.abs(x) first." if "f" in kinds else "Cast it first: xp.astype(x, xp.int64)."
         raise TypeError(f"{function}: an array of dtype {x._dtype._name} does not convert.\n{remedy}")
+    if WATCHED and x._dtype._kind not in _KINDS_IN_2021.get(function, kinds):
+        uses("conversion across kinds")
     if x._device._is_cpu and not (TRACING or AUDITS):
         return x._data.item()
     if x._device._backend.lazy:

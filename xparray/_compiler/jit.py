@@ -6,7 +6,7 @@ import operator
 import warnings
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, ParamSpec, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 from .._array import tracing
 from .._array.array import Array
@@ -15,7 +15,8 @@ from .._core import tree
 from .._core.devices import Device, current_device, default_device
 from .._core.overlap import check_writes
 from .._core.process import load
-from .._core.strictness import caller_stacklevel, current_level
+from .._core.restrictions import current_rules
+from .._core.strictness import caller_stacklevel
 from .._core.values import TRACING, this_thread
 from .._tracing.boundary import Boundary, leaf_names
 from .._tracing.copies import Copies
@@ -25,7 +26,9 @@ from .recording import Place, Recording, record
 from .signature import NotStatic, Signature, not_static
 
 P = ParamSpec("P")
+Q = ParamSpec("Q")
 R = TypeVar("R")
+S = TypeVar("S")
 Key = tuple[Any, ...]
 
 _TRACES_PER_KEY = 8
@@ -115,6 +118,14 @@ class Jitted(Wrapper, Generic[P, R]):
         self._traces = 0
         self._last_leaves: dict[str, Any] = {}
 
+    if TYPE_CHECKING:
+
+        @overload
+        def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+        @overload
+        def __get__(self: "Jitted[Concatenate[S, Q], R]", instance: S, owner: type | None = None) -> Callable[Q, R]: ...
+        def __get__(self, instance: object, owner: type | None = None) -> Any: ...
+
     def _recipe(self) -> tuple[Any, ...]:
         return jit, (self._f, self._cache_size)
 
@@ -122,7 +133,7 @@ class Jitted(Wrapper, Generic[P, R]):
         if TRACING and this_thread.trace is not None:
             return self._inline(args, kwargs)  # type: ignore[no-any-return]
         # A shortcut for the commonest call, of distinct arrays alone. It builds the same key as `_look_up`.
-        key: Key = (current_level(), current_device())
+        key: Key = (current_rules(), current_device())
         for arg in args:
             if type(arg) is not Array:
                 break
@@ -147,7 +158,7 @@ class Jitted(Wrapper, Generic[P, R]):
     def _look_up(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[_Traced, list[Array]]:
         signature = self._signature(args, kwargs)
         as_native = 0 < len(signature.natives) == len(signature.arrays)
-        key: Key = (current_level(), _home(signature.arrays, as_native), *signature.key)
+        key: Key = (current_rules(), _home(signature.arrays, as_native), *signature.key)
         was_rebound = False
         for traced in self._cache.get(key, ()):
             extended = traced.recording.extended(signature)
@@ -225,7 +236,7 @@ class Jitted(Wrapper, Generic[P, R]):
             changed = f"the structure of {', '.join(dict.fromkeys(name.split('.')[0] for name in now))}"
         self._warn(
             f"has been traced {self._traces} times; the last time "
-            f"because {changed or 'a setting of a module, closed-over data, the default device or strictness'} "
+            f"because {changed or 'a setting of a module, closed-over data, the device, strictness or restrict'} "
             "changed.\nPass changing numbers as 0-d arrays, xp.asarray(value), and keep shapes fixed."
         )
 

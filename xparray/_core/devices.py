@@ -8,6 +8,7 @@ from typing import Any, final
 
 from .backend import Backend, NativeTable
 from .dtypes import DType, as_dtype, complex128, float64
+from .restrictions import WATCHED, uses
 from .strictness import device_refuses
 
 # Backends register here, by the part of a device's name before the colon.
@@ -146,6 +147,8 @@ def synchronize(device: Device | str | None = None) -> None:
 def dtype_on(function: str, dtype: object, device: Device) -> DType:
     """Check a ``dtype=`` argument, and that `device` has that dtype."""
     checked = dtype if type(dtype) is DType else as_dtype(function, dtype)
+    if WATCHED and checked._kind == "c":
+        uses("complex")
     if checked in device._backend.supported:
         return checked
     if checked is dtype:

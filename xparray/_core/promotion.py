@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from .dtypes import BY_NAME, COMPLEX_OF, FROM_NUMPY, Category, DType, bool_, float32, float64, int64
+from .restrictions import WATCHED, uses
 from .strictness import non_portable
 
 Number = bool | int | float | complex
@@ -55,6 +56,8 @@ def plain_number(value: object) -> Number | None:
 
 def promote_scalar(function: str, dtype: DType, scalar: Number) -> DType:
     """The common dtype of an array and a Python scalar."""
+    if WATCHED and type(scalar) is complex and dtype._kind != "c":
+        uses("complex scalar with real array")
     common = WITH_SCALAR[dtype].get(type(scalar))
     if common is not None:
         return common

@@ -4,9 +4,14 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+from .strictness import is_pedantic, non_portable
+
 Shape = tuple[int, ...]
 MAX_DIMENSIONS = 64
 ALL_AXES = [tuple(range(ndim)) for ndim in range(MAX_DIMENSIONS + 1)]
+# Where array-api-strict, unlike elsewhere, takes neither NumPy's integers nor a 0-d array, or only the former.
+_PYTHON_INT_ONLY = ("repeat", "roll")
+_NO_ARRAY_AS_INT = ("tril", "triu", "fftfreq", "rfftfreq")
 
 
 def may_be_index(value: Any) -> bool:
@@ -17,9 +22,20 @@ def may_be_index(value: Any) -> bool:
 def as_int(function: str, name: str, value: Any) -> int:
     if type(value) is int:
         return value
-    if isinstance(value, bool) or not may_be_index(value):
+    if not may_be_index(value):
         raise TypeError(f"{function}: {name} must be an int, got {value!r}.")
+    is_array = hasattr(value, "__dlpack__")
+    is_doubtful = (function in _PYTHON_INT_ONLY and name != "axis") or (is_array and function in _NO_ARRAY_AS_INT)
+    if isinstance(value, bool) or (is_doubtful and is_pedantic(function)):
+        given = "a 0-d array" if is_array else repr(value)
+        non_portable(TypeError, function, f"{name} must be an int, got {given}.", "Convert it with int().")
     return operator.index(value)
+
+
+def as_flag(function: str, name: str, value: Any) -> bool:
+    if type(value) is not bool and is_pedantic(function):
+        non_portable(TypeError, function, f"{name} must be True or False, got {value!r}.", "Convert it with bool().")
+    return bool(value)
 
 
 def as_count(function: str, name: str, value: Any) -> int:
@@ -27,6 +43,11 @@ def as_count(function: str, name: str, value: Any) -> int:
     if count < 0:
         raise ValueError(f"{function}: {name} must not be negative, got {count}.")
     return count
+
+
+def is_integer_sequence(values: Any) -> bool:
+    """Whether `values` is of a kind that can stand for a tuple of ints, if the strictness level lets it."""
+    return isinstance(values, (tuple, list, range)) or getattr(values, "ndim", None) == 1
 
 
 def as_ints(function: str, name: str, values: Any) -> tuple[int, ...]:
@@ -37,8 +58,12 @@ def as_ints(function: str, name: str, values: Any) -> tuple[int, ...]:
                 break
         else:
             return values
-    # Lists are taken too: every array library does, and SciPy and scikit-learn pass them.
-    elif not isinstance(values, tuple | list):
+    # Lists are taken too: nearly every array library does, and SciPy and scikit-learn pass them.
+    elif is_integer_sequence(values):
+        if not isinstance(values, tuple) and (not isinstance(values, list) or is_pedantic(function)):
+            problem = f"{name} must be a tuple of ints in the array API standard, got a {type(values).__name__}."
+            non_portable(TypeError, function, problem, "Convert it with tuple().")
+    else:
         remedy = f"\nWrite ({values},)." if isinstance(values, int) else ""
         raise TypeError(f"{function}: {name} must be a tuple of ints, got {values!r}.{remedy}")
     return tuple(as_int(function, f"each entry of {name}", value) for value in values)
@@ -47,7 +72,7 @@ def as_ints(function: str, name: str, values: Any) -> tuple[int, ...]:
 def int_or_ints(function: str, name: str, values: Any) -> tuple[int, ...]:
     if type(values) is int:
         return (values,)
-    return as_ints(function, name, values) if isinstance(values, (tuple, list)) else (as_int(function, name, values),)
+    return as_ints(function, name, values) if is_integer_sequence(values) else (as_int(function, name, values),)
 
 
 def as_shape(function: str, shape: Any, name: str = "shape") -> Shape:

@@ -1,21 +1,23 @@
 """How non-portable code is met: refused, warned about, let through, or recorded by an audit."""
 
 import os
-import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Literal
 
-LEVELS = ("raise", "warn", "allow")
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+from .callers import caller_stacklevel as caller_stacklevel, is_own_file as is_own_file, program_call
+
+LEVELS = ("pedantic", "raise", "warn", "allow")
+REFUSING = ("pedantic", "raise")
 _level: ContextVar[str | None] = ContextVar("xparray_strictness", default=None)
 _process_level = os.environ.get("XPARRAY_STRICTNESS") or "raise"
 if _process_level not in LEVELS:
-    raise ValueError(f"XPARRAY_STRICTNESS must be 'raise', 'warn' or 'allow', got {_process_level!r}.")
+    raise ValueError(f"XPARRAY_STRICTNESS must be 'raise', 'warn', 'allow' or 'pedantic', got {_process_level!r}.")
 
-Kind = Literal["non-portable", "transfer", "sync"]
+# A "revision" event is a use of something that a revision added, which it gives in place of a remedy.
+Kind = Literal["non-portable", "transfer", "sync", "revision"]
 # Takes the kind, the function, the problem, the remedy and the device, if one is concerned.
 Auditor = Callable[[Kind, str, str, str, object], None]
 # Empty unless an audit runs. Callers of `report` test it first, so that other programs pay one truth test.
@@ -35,14 +37,15 @@ def current_level() -> str:
 
 
 @contextmanager
-def strictness(level: Literal["raise", "warn", "allow"]) -> Iterator[None]:
+def strictness(level: Literal["pedantic", "raise", "warn", "allow"]) -> Iterator[None]:
     """Set how non-portable code is met inside a ``with`` block, in this thread or task only.
 
     Parameters
     ----------
     level
         ``"raise"`` refuses it. ``"warn"`` and ``"allow"`` give NumPy's answer for a short list of common uses,
-        with and without a `PortabilityWarning`. The process default is ``XPARRAY_STRICTNESS``, else ``"raise"``.
+        with and without a `PortabilityWarning`. ``"pedantic"`` also refuses what xparray accepts only for convenience,
+        such as a list for a shape. The process default is ``XPARRAY_STRICTNESS``, else ``"raise"``.
 
     Examples
     --------
@@ -51,7 +54,7 @@ def strictness(level: Literal["raise", "warn", "allow"]) -> Iterator[None]:
     Array([0. , 0.5, 1. ], dtype=float64)
     """
     if level not in LEVELS:
-        raise ValueError(f"strictness: level must be 'raise', 'warn' or 'allow', got {level!r}.")
+        raise ValueError(f"strictness: level must be 'raise', 'warn', 'allow' or 'pedantic', got {level!r}.")
     token = _level.set(level)
     try:
         yield
@@ -81,23 +84,11 @@ def report(kind: Kind, function: str, problem: str, remedy: str = "", device: ob
         auditor(kind, function, problem, remedy, device)
 
 
-def is_own_file(path: str) -> bool:
-    return path.startswith(_PACKAGE)
-
-
-def caller_stacklevel() -> int:
-    """The `warnings.warn` stack level, for our caller, of the nearest frame outside xparray."""
-    frame, level = sys._getframe(1), 1
-    while frame.f_back is not None and is_own_file(frame.f_code.co_filename):
-        frame, level = frame.f_back, level + 1
-    return level
-
-
 def non_portable(error: type[Exception], function: str, problem: str, remedy: str) -> None:
     """Refuse a use that NumPy has an answer for. Returns only if the level lets it through."""
     level = current_level()
     message = f"{function}: {problem}\n{remedy}"
-    if level == "raise":
+    if level in REFUSING:
         raise error(message) from None
     if level != "allow":
         report("non-portable", function, problem, remedy)
@@ -105,8 +96,19 @@ def non_portable(error: type[Exception], function: str, problem: str, remedy: st
         warnings.warn(message, PortabilityWarning, stacklevel=caller_stacklevel())
 
 
+def is_pedantic(function: str) -> bool:
+    """Whether what is accepted only for convenience counts as `non_portable` in this call of `function`."""
+    level = _level.get() or _process_level
+    return (level == "pedantic" or level == "audit") and program_call() in (function, "operator")
+
+
+def is_expected(error: type[Exception]) -> bool:
+    """Whether an audited program's current line is ready for `error`."""
+    return any(is_probe(error) for is_probe in _probe_tests)
+
+
 def device_refuses(error: type[Exception], function: str, problem: str, remedy: str) -> None:
-    """Refuse what a device cannot do, at every level. Returns only to let an audit go on."""
-    if current_level() != "audit" or any(is_probe(error) for is_probe in _probe_tests):
+    """Refuse what a device or a restricted namespace cannot do, at every level. Returns only to let an audit go on."""
+    if current_level() != "audit" or is_expected(error):
         raise error(f"{function}: {problem}\n{remedy}")
     report("non-portable", function, problem, remedy)

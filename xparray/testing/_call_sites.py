@@ -1,7 +1,6 @@
 """What a running frame is doing, so that an audit can tell a use from a probe that expects to fail."""
 
 import ast
-import dis
 import functools
 import itertools
 import linecache
@@ -9,6 +8,9 @@ import re
 from collections.abc import Iterator
 from types import FrameType
 
+from .._core.callers import instruction
+
+_FIRST_IN_PLACE = 13  # among the arguments of the instruction BINARY_OP
 _EXPECTING_CALLS = re.compile(r"raises|suppress", re.IGNORECASE)
 
 
@@ -42,7 +44,14 @@ def expects(frame: FrameType, error: type[Exception]) -> bool:
 
 def reads_attribute(frame: FrameType) -> bool:
     """Whether the frame is at ``x.name``, as opposed to a call of `hasattr` or `getattr`."""
-    return dis.opname[frame.f_code.co_code[frame.f_lasti]] in ("LOAD_ATTR", "LOAD_METHOD")
+    return instruction(frame) in ("LOAD_ATTR", "LOAD_METHOD")
+
+
+def is_at_operator(frame: FrameType) -> bool:
+    """Whether the frame is at a comparison or a binary operator that makes a new object."""
+    if instruction(frame) != "BINARY_OP":
+        return instruction(frame) == "COMPARE_OP"
+    return frame.f_code.co_code[frame.f_lasti + 1] < _FIRST_IN_PLACE
 
 
 def calls_len(frame: FrameType) -> bool:

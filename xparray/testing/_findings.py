@@ -13,14 +13,16 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 from .._core.devices import Device
+from .._core.revisions import REVISIONS
 from .._core.strictness import Kind, is_own_file
 from ._call_sites import expects
 
 _JSON_FORMAT = 1
+_USES_SHOWN = 5
 # Whatever else of xparray is on the stack is a routine, whose transfers and syncs the program cannot change.
 _NAMESPACE = tuple(f"xparray.{part}" for part in ("_api.", "_array.", "_core.", "_backends.", "testing._stand_ins"))
 # Numbers and devices change from one pass over a line to the next. The first wording stands for all.
-_PARTICULARS = re.compile(r"-?\b\d+|'(cpu|cuda:\d+|sim:\w+)'")
+_PARTICULARS = re.compile(r"-?\b\d+|'(cpu|cuda:\d+|sim:\w+|torch:[\w:]+|jax|dask)'")
 
 
 class Finding(NamedTuple):
@@ -70,12 +72,13 @@ class Findings:
 
     def record(self, kind: Kind, function: str, problem: str, remedy: str, device: object) -> None:
         # On the CPU an array stands in for one on a GPU, unless the audit has a device for that.
-        if kind != "non-portable" and str(device) == "cpu" and device is not self.device:
+        is_cost = kind in ("transfer", "sync")
+        if is_cost and str(device) == "cpu" and device is not self.device:
             return
         frame = sys._getframe(1)
         while _is_go_between(frame) and frame.f_back is not None:
             module = frame.f_globals.get("__name__", "")
-            if kind != "non-portable" and module.startswith("xparray.") and not module.startswith(_NAMESPACE):
+            if is_cost and module.startswith("xparray.") and not module.startswith(_NAMESPACE):
                 return
             frame = frame.f_back
         gist = _PARTICULARS.sub("", problem)
@@ -95,6 +98,12 @@ class Findings:
             return found
         return [each for each in found if os.path.join(os.path.realpath(each[0].file), "").startswith(self.only)]
 
+    def needs(self) -> tuple[str, list[Finding]]:
+        """The oldest revision that has all that the run used, and the uses that an older one would refuse."""
+        uses = [finding for finding, _ in self.listed() if finding.kind == "revision"]
+        revision = max((finding.remedy for finding in uses), default=REVISIONS[0])
+        return revision, [finding for finding in uses if finding.remedy == revision != REVISIONS[0]]
+
     def count_lines(self, kind: Kind) -> int:
         return len({finding[:2] for finding, _ in self.listed() if finding.kind == kind})
 
@@ -102,11 +111,15 @@ class Findings:
         findings = [
             finding._asdict() | {"count": count, "source": linecache.getline(*finding[:2]).strip()}
             for finding, count in self.listed()
+            if finding.kind != "revision"
         ]
+        revision, uses = self.needs()
         return {
             "format": _JSON_FORMAT,
             "device": str(self.device),
             "findings": findings,
+            "oldest_api_version": revision,
+            "needed_by": [{"file": each.file, "line": each.line, "function": each.function} for each in uses],
             "stopped": self.stop,
             "program_status": status,
         }
@@ -139,6 +152,13 @@ class Findings:
             lines += [textwrap.indent(f"{self.stop['error']}: {self.stop['message']}", "    "), ""]
         elif status:
             lines += [f"The program exited with status {status}, so parts of it may not have been audited.", ""]
+        revision, uses = self.needs()
+        lines.append(f"The oldest revision of the standard that this run needs is {revision}{':' if uses else '.'}")
+        lines += [
+            f"    {_shown(each.file)}:{each.line}: {each.function}, {each.problem}" for each in uses[:_USES_SHOWN]
+        ]
+        if len(uses) > _USES_SHOWN:
+            lines.append(f"    and {len(uses) - _USES_SHOWN} more")
         lines.append(
             f"Audit on '{self.device}': {_counted(self.count_lines('non-portable'), 'non-portable line')}, "
             f"{self.count_lines('transfer')} with a transfer, {self.count_lines('sync')} with a host sync."

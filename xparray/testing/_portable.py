@@ -15,6 +15,7 @@ from .._backends.simulated import SIMULATED
 from .._core import tree
 from .._core.backend import HostArray
 from .._core.devices import within_precision
+from .._core.restrictions import narrowed, restricted
 from .._core.strictness import is_own_file
 from .._tracing.wrappers import require_function
 from ._closeness import Measure, differences, largest_finite, require_tolerances
@@ -109,6 +110,10 @@ def check_portable(
     rtol: float | None = None,
     atol: float | None = None,
     as_default: bool = False,
+    api_version: str | None = None,
+    extensions: Iterable[str] | None = None,
+    boolean_indexing: bool | None = None,
+    data_dependent_shapes: bool | None = None,
 ) -> None:
     """Run ``f(*args)`` on each device, eagerly and under `jit`, and raise AssertionError with all that differs.
 
@@ -118,7 +123,8 @@ def check_portable(
     Parameters
     ----------
     devices
-        By default, `available_devices`.
+        By default, `available_devices`. Others run only when named: ``"sim:immutable"``, and the real libraries'
+        ``"torch:cpu"``, ``"jax"`` and ``"dask"``.
     jit
         Give False for a function that reads values into Python or has value-dependent shapes by design.
     rtol, atol
@@ -127,6 +133,8 @@ def check_portable(
     as_default
         Each device is the default one during its runs, except ``"sim:gpu"``, which so shows up a forgotten
         ``device=``. Give True to drop that exception, as code that calls SciPy needs.
+    api_version, extensions, boolean_indexing, data_dependent_shapes
+        What `f` may use, as for `xparray.restrict`.
 
     Examples
     --------
@@ -135,6 +143,7 @@ def check_portable(
     __tracebackhide__ = True
     require_function("check_portable", f)
     require_tolerances("check_portable", rtol, atol)
+    restriction = narrowed(api_version, extensions, boolean_indexing, data_dependent_shapes)
     chosen = available_devices() if devices is None else [devices] if isinstance(devices, str | xp.Device) else devices
     cpu = xp.Device("cpu")
     runs = [(xp.Device(device), jitted) for device in chosen for jitted in (False, bool(jit))]
@@ -144,7 +153,11 @@ def check_portable(
     has_arrays = any(isinstance(leaf, xp.Array) for leaf in tree.leaves(_moved(args, cpu)))
     reference = None
     measure = Measure(rtol, atol, scale=0.0)
-    scales = functools.cache(lambda: _rounding_scales(f, args, reference))
+
+    @functools.cache
+    def scales() -> list[list[float]]:
+        with restricted(restriction):
+            return _rounding_scales(f, args, reference)
 
     def compared(
         outcome: tuple[Any, Any], device: xp.Device, scales: Sequence[Sequence[float]] = ((), ())
@@ -156,7 +169,8 @@ def check_portable(
     for device, jitted in dict.fromkeys([(cpu, False), *runs]):
         default = cpu if str(device) == "sim:gpu" and has_arrays and not as_default else device
         try:
-            outcome = _outcome(xp.jit(f) if jitted else f, args, device, default)
+            with restricted(restriction):
+                outcome = _outcome(xp.jit(f) if jitted else f, args, device, default)
         except Exception as error:
             found = [_failure(error)]
         else:

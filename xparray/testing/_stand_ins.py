@@ -19,11 +19,12 @@ import xparray as xp
 from .._api.conversion import adopted
 from .._array import tracing
 from .._array.array import Array
+from .._array.ufuncs import UfuncProtocol
 from .._core import tree
 from .._core.devices import Device, current_device, within_precision
 from .._core.dtypes import FROM_NUMPY, DType
-from .._core.strictness import current_level, is_own_file, report
-from ._call_sites import calls_len, expects, reads_attribute
+from .._core.strictness import current_level, is_expected, is_own_file, report
+from ._call_sites import calls_len, expects, is_at_operator, reads_attribute
 from ._spellings import remedy_for
 
 _MISSING = object()
@@ -149,11 +150,31 @@ class _Length:
         return lambda: x.shape[0]
 
 
+def _ufunc_by_numpy(x: object, ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any:
+    # The program may have called a function such as `numpy.sum`, which calls the ufunc.
+    name, frame = ufunc.__name__ + ("" if method == "__call__" else f".{method}"), sys._getframe(1)
+    while frame.f_globals.get("__name__", "").startswith("numpy.") and frame.f_back is not None:
+        name, frame = frame.f_code.co_name, frame.f_back
+    result = _by_numpy(getattr(ufunc, method), *inputs, **options)
+    report("non-portable", name, "NumPy's functions do not take the arrays of every library.", remedy_for(name))
+    return result
+
+
+class _Ufuncs(UfuncProtocol):
+    def __get__(self, x: object, owner: type | None = None) -> Any:
+        if current_level() != "audit":
+            return super().__get__(x, owner)
+        # An operator is left to ours, which has the better remedy.
+        if is_at_operator(sys._getframe(1)) or is_expected(TypeError):
+            return None
+        return _ufunc_by_numpy if x is None else functools.partial(_ufunc_by_numpy, x)
+
+
 def _replacements() -> Iterator[tuple[object, str, object]]:
     for ours, theirs in ((xp, np), (xp.linalg, np.linalg), (xp.fft, np.fft)):
         yield ours, "__getattr__", _module_attribute(ours, theirs)
         for name in ours.__all__:
-            function = getattr(ours, name)
+            function = vars(ours).get(name)  # None while a restriction hides it
             if inspect.isfunction(function) and not name.startswith("_") and hasattr(theirs, name):
                 yield ours, name, _backed_by(getattr(theirs, name), function, ours.__name__)
     for stem in (*_OTHER_OPERATORS, *[side + stem for stem in _BINARY for side in ("", "r", "i")]):
@@ -161,6 +182,7 @@ def _replacements() -> Iterator[tuple[object, str, object]]:
         yield Array, name, _backed_by(getattr(np.ndarray, name), vars(Array)[name], Array.__module__)
     yield Array, "__getattr__", _array_attribute
     yield Array, "__len__", _Length()
+    yield Array, "__array_ufunc__", _Ufuncs()
     # pytest warns of a plugin's package that was imported before it, which stops a project that makes warnings errors.
     yield xp, "__doc__", f"{xp.__doc__}\nPYTEST_DONT_REWRITE"
 

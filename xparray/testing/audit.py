@@ -10,6 +10,8 @@ import traceback
 from collections.abc import Iterator, Sequence
 
 from .._core.devices import Device, current_device, process_default_device
+from .._core.restrictions import narrowed, process_restriction, watching_all
+from .._core.revisions import REVISIONS
 from .._core.strictness import auditing
 from ._findings import Findings, is_probe
 from ._stand_ins import numpy_standing_in
@@ -17,10 +19,14 @@ from ._stand_ins import numpy_standing_in
 __all__ = ["main"]
 
 
+def _names(text: str) -> list[str]:
+    return [] if text == "none" else text.replace(",", " ").split()
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="python -m xparray audit",
-        usage="%(prog)s [-h] [--device NAME] [--json] [--only PATH] (script.py | -m module) [arguments ...]",
+        usage="%(prog)s [options] (script.py | -m module) [arguments ...]",
         description="Run a program once, and list its non-portable lines, transfers and host syncs.",
         epilog="The exit status is 1 if non-portable code was found, and otherwise the program's own.",
         allow_abbrev=False,
@@ -28,6 +34,11 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--device", metavar="NAME", help="the program's default device, such as sim:gpu")
     parser.add_argument("--json", action="store_true", help="print JSON, and send the program's output to stderr")
     parser.add_argument("--only", metavar="PATH", action="append", help="report only this file or folder; repeatable")
+    limits = parser.add_argument_group("what counts as portable, as in xp.restrict")
+    limits.add_argument("--api-version", choices=REVISIONS, metavar="REVISION", help="a revision, such as 2023.12")
+    limits.add_argument("--extensions", type=_names, metavar="NAMES", help="those to keep: linalg,fft, one, or none")
+    for name in ("boolean-indexing", "data-dependent-shapes"):
+        limits.add_argument(f"--{name}", action=argparse.BooleanOptionalAction)
     parser.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, such as pytest")
     parser.add_argument("script", nargs=argparse.REMAINDER, help="the script and its own arguments")
     return parser
@@ -93,6 +104,9 @@ def main(argv: Sequence[str] | None = None) -> int:
                 parser.error(f"there is no file {path!r}")
         try:
             device = current_device() if options.device is None else Device(options.device)
+            restriction = narrowed(
+                options.api_version, options.extensions, options.boolean_indexing, options.data_dependent_shapes
+            )
         except (ValueError, RuntimeError, ImportError) as error:
             parser.error(str(error))
     except SystemExit as request:
@@ -103,6 +117,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         process_default_device(device),
         auditing(findings.record, is_probe),
         numpy_standing_in(),
+        watching_all(),
+        process_restriction(restriction),
     ):
         status = _run(command, options.module is not None, findings)
     print(json.dumps(findings.as_json(status), indent=2) if options.json else findings.as_text(status))

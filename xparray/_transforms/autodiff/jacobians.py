@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ParamSpec
 
 from ..._api.creation import zeros
 from ..._api.manipulation import stack
@@ -18,6 +18,8 @@ from ..._tracing.boundary import Boundary
 from .linear import is_floating
 from .taping import TapedCall, deliver, describe
 from .transforms import ArgNums, Transformed
+
+P = ParamSpec("P")
 
 
 class Jacobian(Transformed):
@@ -67,7 +69,7 @@ def _jacobian_blocks(forward: TapedCall, output: Value, place: int | None) -> li
     return [tracing.unwrap(block) for block in blocks]
 
 
-def jacobian(f: Callable[..., Any], argnums: ArgNums = 0, has_aux: bool = False) -> Callable[..., Any]:
+def jacobian(f: Callable[P, Any], argnums: ArgNums = 0, has_aux: bool = False) -> Callable[P, Any]:
     """The function that gives the derivative of each element of `f`'s real result, of shape ``y.shape + x.shape``.
 
     It runs `f` once, and one backward pass for each element of the result. For trees, each leaf of the result is
@@ -82,7 +84,7 @@ def jacobian(f: Callable[..., Any], argnums: ArgNums = 0, has_aux: bool = False)
     return Jacobian("jacobian", f, argnums, has_aux)
 
 
-def hessian(f: Callable[..., Any], argnums: ArgNums = 0, has_aux: bool = False) -> Callable[..., Any]:
+def hessian(f: Callable[P, Any], argnums: ArgNums = 0, has_aux: bool = False) -> Callable[P, Any]:
     """The function that gives the second derivatives of `f`'s real result, of shape ``y.shape + x.shape + x.shape``.
 
     It is ``jacobian(jacobian(f))``, for real arguments. The parameters are those of `grad`.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, ParamSpec, TypeVar, TypeVarTuple
 
 from ..._api.conversion import asarray
 from ..._array import tracing
@@ -18,7 +18,9 @@ from ..._tracing.trace import Trace
 from ..._tracing.wrappers import Wrapper, require_function
 from .taping import TapedCall, deliver, describe, matching_vectors, refuse_hidden_arrays
 
+P = ParamSpec("P")
 T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
 ArgNums = int | Sequence[int]
 
 
@@ -97,7 +99,7 @@ def _scalar_output(function: str, output: Any) -> Array:
     )
 
 
-def grad(f: Callable[..., Any], argnums: ArgNums = 0, has_aux: bool = False) -> Callable[..., Any]:
+def grad(f: Callable[P, Any], argnums: ArgNums = 0, has_aux: bool = False) -> Callable[P, Any]:
     """The function that gives the gradient of `f`, by reverse mode.
 
     A gradient has the tree structure, shape, dtype and device of its argument, with None for leaves that are not
@@ -121,7 +123,7 @@ def grad(f: Callable[..., Any], argnums: ArgNums = 0, has_aux: bool = False) -> 
     return Transformed("grad", f, argnums, has_aux)
 
 
-def value_and_grad(f: Callable[..., Any], argnums: ArgNums = 0, has_aux: bool = False) -> Callable[..., Any]:
+def value_and_grad(f: Callable[P, Any], argnums: ArgNums = 0, has_aux: bool = False) -> Callable[P, tuple[Any, Any]]:
     """Like `grad`, but the new function gives ``(value, gradient)``, or ``((value, aux), gradient)`` with `has_aux`.
 
     Examples
@@ -132,7 +134,7 @@ def value_and_grad(f: Callable[..., Any], argnums: ArgNums = 0, has_aux: bool = 
     return Transformed("value_and_grad", f, argnums, has_aux)
 
 
-def vjp(f: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
+def vjp(f: Callable[[*Ts], Any], *primals: *Ts, has_aux: bool = False) -> tuple[Any, ...]:
     """Call ``f(*primals)``, and give its result with a function that multiplies a vector by its Jacobian.
 
     Returns
