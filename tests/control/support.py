@@ -45,7 +45,12 @@ def region_of(f, *arrays):
 
 def recorded(f):
     """Like `jit` for a pure function of arrays, but the graph runs op by op, and so starts sooner. Gives leaves."""
-    return lambda *arrays: [wrap(value) for value in region_of(f, *arrays)(*map(unwrap, arrays))]
+
+    def run(*arrays):
+        with np.errstate(all="ignore"):
+            return [wrap(value) for value in region_of(f, *arrays)(*map(unwrap, arrays))]
+
+    return run
 
 
 def assert_close(actual, expected, tolerance=1e-10):

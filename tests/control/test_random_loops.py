@@ -145,3 +145,9 @@ def test_tangents(seed):
     assert_close(recorded(along(loss_of(xp, seed, 2)))(*given), along(loss_of(Plain, seed, 2))(*given))
     slope, plain_slope = (xp.grad(loss_of(flow, seed, 1), argnums=(0, 1, 2)) for flow in (xp, Plain))
     assert_close(recorded(along(slope))(*given), along(plain_slope)(*given), 1e-8)
+
+
+@pytest.mark.parametrize("seed", range(COUNT // 6))
+def test_compiled(seed):
+    given = arguments(seed)
+    assert_close(xp.jit(first_order(xp, seed))(*given), first_order(Plain, seed)(*given))

@@ -224,7 +224,8 @@ def _quickly(obj: Any, dtype: Any, device: Device) -> Array | None:
 
 def _is_borrowed(obj: Any) -> bool:
     """Whether `jit` is tracing, and will have to convert `obj` again in each call, as it may have changed by then."""
-    if this_thread.recorder is None or isinstance(obj, (*_PYTHON_NUMBERS, np.generic)):
+    trace = this_thread.trace
+    if this_thread.recorder is None or trace.recorder is None or isinstance(obj, (*_PYTHON_NUMBERS, np.generic)):
         return False
     return not isinstance(obj, SEQUENCES) or not any(map(_is_library_array, foreign.leaf_types(obj)))
 

@@ -114,6 +114,7 @@ class Jitted(Wrapper, Generic[P, R]):
         self._cache_size = cache_size
         self._evicted: dict[int, None] = {}  # the hashes of keys
         self._retraces = 0
+        self._has_unrolled = False
         self._cache: dict[Key, list[_Traced]] = {}
         self._traces = 0
         self._last_leaves: dict[str, Any] = {}
@@ -168,6 +169,12 @@ class Jitted(Wrapper, Generic[P, R]):
                 was_rebound = True
         with default_device(key[1]):
             recording, extended = record(self._f, (args, kwargs), signature, was_rebound)
+        if recording.unrolled_at is not None and not self._has_unrolled:
+            self._has_unrolled = True
+            self._warn(
+                f"unrolls a Python loop of thousands of steps ({recording.unrolled_at}), which is slow to compile.\n"
+                "Write it with xp.scan, xp.fori_loop or xp.while_loop, whose body is traced once."
+            )
         traced = _Traced(recording, as_native)
         traced.named = [self._tied(each, key, traced) for each in (*signature.named, *extended.named)]
         self._count_trace(args, kwargs)

@@ -8,6 +8,8 @@ from .._api.conversion import asarray
 from .._array.array import Array
 from .._array.tracing import Slot
 from .._core import tree
+from .._core.devices import Device
+from .._core.ops import Op
 from .._core.values import Value
 from .._tracing.boundary import Boundary
 from .._tracing.copies import Copies
@@ -18,7 +20,10 @@ from .._tracing.trace import Trace
 from .arguments import for_tracing, is_native
 from .borrowing import Borrowed
 from .signature import Signature, is_static, not_static
+from .unrolling import Unrolling
 from .watching import Change, Read, Watch
+
+_FEW_NODES = 300  # a trace this short is not searched for unrolled loops
 
 
 @dataclass(slots=True)
@@ -56,6 +61,7 @@ class Recording:
     reads: list[Read] = field(default_factory=list)
     read_key: list[Any] = field(default_factory=list)
     changes: dict[Change, Template] = field(default_factory=dict)
+    unrolled_at: str | None = None  # a line of the user's code that ran very many times
 
     @property
     def always_fits(self) -> bool:
@@ -95,6 +101,12 @@ class _Outermost(Recorder):
         self._inputs: dict[int, Node] = {}  # by the `id` of an outside array
         self.stand_ins: dict[int, Array] = {}
         self._borrowed: list[Borrowed] = []
+        self._unrolling = Unrolling()
+
+    def process(self, op: Op, args: tuple[Value, ...], params: tuple[Any, ...], device: Device) -> Any:
+        if self.graph.count > _FEW_NODES and self._unrolling.place is None:
+            self._unrolling.note_op()
+        return super().process(op, args, params, device)
 
     def capture(self, array: Array) -> Node:
         if id(array) not in self._inputs:
@@ -132,6 +144,7 @@ class _Outermost(Recorder):
         return Place(True, len(self.recording.outputs) - 1)
 
     def note_result(self, result: Any) -> None:
+        self.recording.unrolled_at = self._unrolling.finish()
         leaves, structure = tree.flatten(result)
         leaves = [asarray(leaf, copy=True) if is_native(leaf) else leaf for leaf in leaves]
         for leaf in leaves:

@@ -109,6 +109,14 @@ class Watch:
                 this_thread.trace.watch = self
         return overlay.state
 
+    def peek(self, owner: Watched) -> dict[str, Any]:
+        """The attributes of `owner` as the function has left them, without counting that as a use."""
+        overlay, state = self._overlays.get(id(owner)), _state_of(owner)
+        if overlay is None:
+            return state
+        untouched = [name for name in overlay.given if name in state and self._changed(overlay, name) is None]
+        return overlay.state | {name: state[name] for name in untouched}
+
     def _first_touch(self, owner: Watched, name: str) -> _Overlay:
         state, key, overlays = _state_of(owner), id(owner), self._overlays
         reference = weakref.ref(owner, lambda _: overlays.pop(key, None))
@@ -174,15 +182,19 @@ class Watch:
         kept = [span for span in spans if span[0].owner() is not None]
         return [read for read, _, _ in kept], [each for _, start, end in kept for each in self.signature.key[start:end]]
 
+    def _changed(self, overlay: _Overlay, name: str) -> tuple[list[Any], tree.Structure] | None:
+        """An attribute in parts, unless it is as it was when first touched."""
+        leaves, structure = overlay.given.get(name, (ABSENT, self.flattened(ABSENT)))[1]
+        now = self.flattened(overlay.state.get(name, ABSENT))
+        return None if is_same((structure.nodes, *leaves), (now[1].nodes, *now[0])) else now
+
     def _changes(self, overlays: list[_Overlay]) -> dict[Change, tuple[list[Any], tree.Structure]]:
         found = {}
         overlays = [overlay for overlay in overlays if not overlay.is_own]
         for overlay in overlays:
             for name in dict.fromkeys([*overlay.given, *(overlay.state if overlay.reads_all else ())]):
-                value = overlay.state.get(name, ABSENT)
-                before, (leaves, structure) = overlay.given.get(name, (ABSENT, self.flattened(ABSENT)))
-                now = self.flattened(value)
-                if not is_same((structure.nodes, *leaves), (now[1].nodes, *now[0])):
+                if (now := self._changed(overlay, name)) is not None:
+                    value, before = overlay.state.get(name, ABSENT), overlay.given.get(name, (ABSENT,))[0]
                     found[Change(overlay.owner, name, value is before and type(value) in (list, dict))] = now
         for overlay in overlays:
             overlay.is_own, overlay.given, overlay.state = True, {}, {}

@@ -63,8 +63,8 @@ def attributes(value: object) -> list[Any]:
 
 
 @functools.lru_cache(1024)
-def _names(code: types.CodeType) -> tuple[str, ...]:
-    inner = [name for constant in code.co_consts if isinstance(constant, types.CodeType) for name in _names(constant)]
+def names_in(code: types.CodeType) -> tuple[str, ...]:
+    inner = [name for constant in code.co_consts if isinstance(constant, types.CodeType) for name in names_in(constant)]
     return (*code.co_names, *inner)
 
 
@@ -72,7 +72,7 @@ def named_by(value: Any) -> list[Any]:
     """The globals that a function names, or the variables of a class or of a Python module."""
     if isinstance(value, types.FunctionType):
         space = {} if is_library(value.__module__) else value.__globals__
-        return [space[name] for name in _names(value.__code__) if name in space]
+        return [space[name] for name in names_in(value.__code__) if name in space]
     if isinstance(value, types.ModuleType):
         spaces = [] if is_library(value.__name__) or "__array_api_version__" in vars(value) else [vars(value)]
     else:

@@ -105,6 +105,7 @@ class Trace:
     def stand_in(self, array: Array, value: Value) -> Array:
         """A second name for an outside array, which from now on holds `value` under both."""
         other = self.wrap(value)
+        other._data.scope = None
         if id(array) in self.outside:
             other._data = self.slot(array)
         other._data.outside, self.aliases[id(array)] = True, other._data

@@ -80,10 +80,15 @@ class Layout:
         return ".".join(map(str, (self.role, *tree.leaf_paths(self._structure)[at])))
 
     def data(self, given: Any, between: str = "from one step to the next") -> list[Any]:
-        """The data leaves of a tree that must be like the example."""
+        """The data leaves of a tree that must be like the example, though its dicts may be in another order."""
         leaves, structure = tree.flatten(given)
-        if structure != self._structure:
-            leaves = self._aligned(given, structure, between)
+        is_reordered = structure != self._structure
+        if is_reordered:
+            leaves = []
+            try:
+                tree.map(lambda _, leaf: leaves.append(leaf), tree.unflatten(self._structure, self._fixed), given)
+            except ValueError as error:
+                raise self._restructured(structure, between, str(error).removeprefix("tree.map: ")) from None
         for at, (fixed, leaf) in enumerate(zip(self._fixed, leaves)):
             if not (is_data(leaf) if fixed is Array else fixed is leaf or (fixed == leaf) is True):
                 before = "an array" if fixed is Array else _described(fixed)
@@ -91,23 +96,15 @@ class Layout:
                     f"{self.function}: {self._name(at)} changes {between}, from {before} to {_described(leaf)}.\n"
                     "Only the values of arrays may change. Start with an array of the final shape, such as zeros."
                 )
+        if is_reordered and _statics(structure) != _statics(self._structure):
+            raise self._restructured(structure, between, "a container's fixed data differs.")
         return [leaves[at] for at in self._places]
 
-    def _aligned(self, given: Any, structure: tree.Structure, between: str) -> list[Any]:
-        """The leaves of a tree whose dicts may only be in another order."""
-        found: list[Any] = []
-        example = tree.unflatten(self._structure, range(len(self._fixed)))
-        try:
-            tree.map(lambda _, leaf: found.append(leaf), example, given)
-            cause = "" if _statics(structure) == _statics(self._structure) else "a container's fixed data differs."
-        except ValueError as error:
-            cause = str(error).removeprefix("tree.map: ")
-        if cause:
-            raise TypeError(
-                f"{self.function}: the structure of the {self.role} changes {between}, from {self._structure} to "
-                f"{structure}: {cause}"
-            )
-        return found
+    def _restructured(self, structure: tree.Structure, between: str, cause: str) -> TypeError:
+        return TypeError(
+            f"{self.function}: the structure of the {self.role} changes {between}, from {self._structure} to "
+            f"{structure}: {cause}"
+        )
 
     def conformed(self, data: Sequence[Any], between: str = "from one step to the next") -> list[Array]:
         """Data leaves as arrays, which must be of the types in `likes`."""

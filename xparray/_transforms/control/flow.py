@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -83,7 +84,7 @@ def scan(
             raise TypeError(f"scan: f must return the pair (carry, y), got {found}.\nReturn (carry, None) for no y.")
         return pair
 
-    return Loop("scan", advance, init, stacks).scan(layout, stacks, steps, bool(reverse))
+    return Loop("scan", advance, init, (f,), stacks).scan(layout, stacks, steps, bool(reverse))
 
 
 def while_loop(cond: Callable[[Carry], Array | bool], body: Callable[[Carry], Carry], init: Carry) -> Carry:
@@ -96,7 +97,7 @@ def while_loop(cond: Callable[[Carry], Array | bool], body: Callable[[Carry], Ca
     """
     require_function("while_loop", cond)
     require_function("while_loop", body)
-    loop = Loop("while_loop", lambda _, carry, x: (body(carry), None), init)
+    loop = Loop("while_loop", lambda _, carry, x: (body(carry), None), init, (cond, body))
     return loop.repeat(lambda _, carry: cond(carry))  # type: ignore[no-any-return]
 
 
@@ -122,7 +123,7 @@ def fori_loop(lower: Array | int, upper: Array | int, body: Callable[[Array, Car
     start, stop = _bound("lower", lower), _bound("upper", upper)
 
     def loop(first: Array) -> Loop:
-        return Loop("fori_loop", lambda i, carry, x: (body(i, carry), None), init, [first], first)
+        return Loop("fori_loop", lambda i, carry, x: (body(i, carry), None), init, (body,), [first], first)
 
     final: Carry
     if isinstance(start, int) and isinstance(stop, int) and start < stop:
@@ -141,13 +142,15 @@ def _taken(result: Any, beside: list[Any]) -> Any:
     return layout.built(map(copy_of, as_arrays(layout.data(result), beside)))
 
 
-def _recorded_cond(flag: Array, branches: list[Callable[[], Any]], beside: list[Any]) -> Any:
+def _recorded_cond(
+    flag: Array, branches: list[Callable[..., Any]], operands: tuple[Any, ...], beside: list[Any]
+) -> Any:
     between = "from true_fn to false_fn"
     layouts: list[Layout] = []
     found: list[list[Any]] = []  # for each branch, the type of each array and the other data leaves as they are
 
-    def run(branch: Callable[[], Any]) -> Arrays:
-        result = branch()
+    def run(branch: Callable[..., Any], _: Arrays) -> Arrays:
+        result = branch(*operands)
         layouts.append(Layout("cond", "result", result))
         data = [asarray(leaf) if isinstance(leaf, np.ndarray) else leaf for leaf in layouts[0].data(result, between)]
         found.append([like_of(leaf) if type(leaf) is Array else leaf for leaf in data])
@@ -158,7 +161,7 @@ def _recorded_cond(flag: Array, branches: list[Callable[[], Any]], beside: list[
         data = [next(arrays) if type(leaf) is Like else leaf for leaf in found[scopes.index(scope)]]
         return values_of(layout.conformed(data, between))
 
-    scopes = [scope_of(lambda _: run(branch), ()) for branch in branches]  # noqa: B023
+    scopes = [scope_of("cond", (branch, operands), functools.partial(run, branch), ()) for branch in branches]
     layout = layouts[0]
     # A number takes its type from the other branch.
     layout.likes = [
@@ -192,5 +195,4 @@ def cond(pred: Array | bool, true_fn: Callable[..., R], false_fn: Callable[..., 
     truth = known_truth("cond", flag) if type(pred) is Array else bool(pred)
     if truth is not None:
         return _taken((true_fn if truth else false_fn)(*operands), beside)  # type: ignore[no-any-return]
-    branches = [lambda: true_fn(*operands), lambda: false_fn(*operands)]
-    return _recorded_cond(flag, branches, beside)  # type: ignore[no-any-return]
+    return _recorded_cond(flag, [true_fn, false_fn], operands, beside)  # type: ignore[no-any-return]

@@ -10,6 +10,7 @@ import numpy as np
 from ..._api.conversion import asarray
 from ..._api.creation import empty
 from ..._api.manipulation import stack
+from ..._array import tracing
 from ..._array.array import Array
 from ..._array.tracing import unwrap
 from ..._array.transfer import copy_of
@@ -19,6 +20,7 @@ from ..._tracing.control import is_true, row_like
 from ..._tracing.scopes import Scope
 from . import staged
 from .carried import NUMBERS, Layout, as_arrays, can_hold, like_of
+from .remat import Remat
 from .staged import Arrays, scope_of, values_of
 
 
@@ -46,8 +48,13 @@ def known_truth(function: str, flag: Array) -> bool | None:
         return None
 
 
+def _differs(array: Array, like: Value) -> bool:
+    return array._dtype is not like.dtype or array._device is not like.device
+
+
 class Loop:
     """`advance(index, carry, x)` gives ``(carry, y)``. The index counts up from `index`, if there is one.
+    `given` has the user's functions, with the body last.
 
     The body's arrays are its own: it may write to them, and nothing else does. `arrays` holds the carry's data leaves,
     and then the index.
@@ -58,14 +65,19 @@ class Loop:
         function: str,
         advance: Callable[[Any, Any, Any], tuple[Any, Any]],
         init: Any,
+        given: tuple[Any, ...],
         beside: Sequence[Array] = (),
         index: Array | None = None,
     ) -> None:
-        self._function, self._advance = function, advance
+        self._function, self._advance, self._given = function, advance, given
+        # A body under `remat` is traced anyway, and as one op the loop can keep fewer carries too.
+        is_remat = tracing.active() is not None and isinstance(given[-1], Remat)
+        self._is_recorded = is_remat or this_thread.recorder is not None
         self._carry = Layout(function, "carry", init)
         data = self._carry.data(init)
         # A Python number has no dtype or device. It gets a guess, and then what the body makes of it.
         self._numbers = {at: leaf for at, leaf in enumerate(data) if type(leaf) in NUMBERS}
+        self._guessed = set(self._numbers)
         self._arrays = [copy_of(array) for array in as_arrays(data, beside)]
         self._carry.likes = self._likes = [like_of(array) for array in self._arrays]
         self._count, self._is_first_step = len(data), True
@@ -81,13 +93,12 @@ class Loop:
 
         may_retry, self._is_first_step = self._is_first_step and self._numbers, False
         try:
-            data, y = attempt(given)
+            data, y = attempt([copy_of(each) for each in given] if may_retry else given)
         except (TypeError, ValueError) as error:
             if not may_retry:
                 raise
             data, y = attempt(self._with_better_numbers(attempt, given, error))
-        if self._numbers:
-            self._retype_numbers(data)
+        self._retype_numbers(data)
         carry = self._carry.conformed(data)
         own = {id(array) for array in given}
         for at, array in enumerate(carry):
@@ -102,31 +113,40 @@ class Loop:
         return [copy_of(array) for array in self._ys.conformed(self._ys.data(y))]
 
     def _retype_numbers(self, data: list[Any]) -> None:
-        for at, number in list(self._numbers.items()):
-            leaf, like = data[at], self._likes[at]
-            is_other = type(leaf) is Array and (leaf._dtype, leaf._device) != (like.dtype, like.device)
-            if is_other and can_hold(like_of(leaf), number):
+        for at in list(self._guessed):
+            leaf = data[at]
+            if type(leaf) is Array and _differs(leaf, self._likes[at]) and can_hold(like_of(leaf), self._numbers[at]):
                 self._likes[at] = like_of(leaf)
-                self._arrays[at] = asarray(self._numbers.pop(at), dtype=leaf._dtype, device=leaf._device)
+                self._guessed.remove(at)
+
+    def _retyped(self, arrays: Arrays) -> Arrays:
+        """The first carry, with its numbers in the types that they have now."""
+        arrays = arrays[:]
+        for at, number in self._numbers.items():
+            arrays[at] = asarray(number, dtype=self._likes[at].dtype, device=self._likes[at].device)
+        return arrays
 
     def _with_better_numbers(self, attempt: Callable[[list[Any]], Any], given: Arrays, error: Exception) -> Arrays:
         """The carry after a first step that failed, if a wrong guess about a Python number was the cause."""
-        numbers = dict(self._numbers)
 
         def probe(_: Arrays) -> Arrays:
-            self._retype_numbers(attempt([numbers.get(at, copy_of(array)) for at, array in enumerate(given)])[0])
+            self._retype_numbers(attempt([self._numbers.get(at, copy_of(each)) for at, each in enumerate(given)])[0])
             return []
 
         try:
             # The failed step may have written to arrays, which only a recording forgets.
-            can_repeat = not scope_of(probe, ()).roots or this_thread.recorder is not None
+            scope = self._scope(probe, ())
+            can_repeat = not scope.roots or this_thread.recorder is not None
         except Exception:
             can_repeat = False
-        if not can_repeat or numbers == self._numbers:
-            names = ", ".join(f"{self._carry.name(at)} as {given[at].dtype._name}" for at in numbers)
+        if not can_repeat or len(self._guessed) == len(self._numbers):
+            names = ", ".join(f"{self._carry.name(at)} as {given[at].dtype._name}" for at in self._numbers)
             error.add_note(f"{self._function} made arrays of Python numbers: {names}. Start with arrays to choose.")
             raise error
-        return [copy_of(self._arrays[at]) if at in numbers else array for at, array in enumerate(given)]
+        return self._retyped(given)
+
+    def _scope(self, function: Callable[[Arrays], Arrays], likes: Sequence[Value]) -> Scope:
+        return scope_of(self._function, self._given, function, likes)
 
     def _recorded(self, rows: Sequence[Value] = (), xs: Layout | None = None) -> Scope:
         count = len(self._arrays)
@@ -136,13 +156,14 @@ class Loop:
             return carry + y
 
         while True:
-            guesses, self._ys = len(self._numbers), None
-            scope = scope_of(step, [*map(like_of, self._arrays), *rows])
-            if len(self._numbers) == guesses:
+            guesses, self._ys = len(self._guessed), None
+            scope = self._scope(step, [*map(like_of, self._arrays), *rows])
+            if len(self._guessed) == guesses:
                 return scope
+            self._arrays = self._retyped(self._arrays)
 
-    def scan(self, xs: Layout, stacks: Arrays, length: int, reverse: bool, records: bool = False) -> tuple[Any, Any]:
-        if not length or records or this_thread.recorder is not None:
+    def scan(self, xs: Layout, stacks: Arrays, length: int, reverse: bool) -> tuple[Any, Any]:
+        if not length or self._is_recorded:
             body = self._recorded([row_like(value) for value in values_of(stacks)], xs)
             if length:
                 arrays, ys = staged.scan(self._function, body, self._arrays, stacks, length, reverse)
@@ -167,7 +188,7 @@ class Loop:
             return [checked_flag(self._function, "the result of cond", flag)]
 
         flag, truth = None, None
-        while this_thread.recorder is None:
+        while not self._is_recorded:
             (answer,) = test(self._arrays)
             flag, truth = unwrap(answer), known_truth(self._function, answer)
             if not truth:
@@ -175,8 +196,8 @@ class Loop:
             self._arrays = self._step(self._arrays, None)[0]
         if truth is None:
             if not self._is_first_step:
-                self._numbers.clear()
+                self._guessed.clear()
             body = self._recorded()
-            tested = scope_of(test, values_of(self._arrays))
+            tested = self._scope(test, values_of(self._arrays))
             self._arrays = staged.while_loop(self._function, tested, body, self._arrays, flag)
         return self._carry.built(self._arrays[: self._count])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from ..._array import tracing
 from ..._array.array import Array
@@ -11,6 +12,7 @@ from ..._core.values import Value
 from ..._tracing.control import Values, bind_cond, bind_scan, bind_while
 from ..._tracing.scopes import Scope, State
 from ..._tracing.trace import Trace
+from .python_state import leaving_python_alone
 
 Arrays = list[Array]
 
@@ -23,8 +25,13 @@ def arrays_of(values: Values) -> Arrays:
     return [wrap(value) for value in values]
 
 
-def scope_of(function: Callable[[Arrays], Arrays], likes: Values) -> Scope:
-    return Scope(tracing.active() or Trace(), lambda *inputs: values_of(function(arrays_of(inputs))), likes)
+def scope_of(function: str, given: tuple[Any, ...], body: Callable[[Arrays], Arrays], likes: Values) -> Scope:
+    """Record `body`, which calls the user's functions among `given`."""
+
+    def on_values(*inputs: Value) -> Values:
+        return values_of(body(arrays_of(inputs)))
+
+    return leaving_python_alone(function, given, lambda: Scope(tracing.active() or Trace(), on_values, likes))
 
 
 def _loop_state(function: str, *scopes: Scope) -> State:
