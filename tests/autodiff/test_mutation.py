@@ -3,6 +3,8 @@
 import gc
 import itertools
 import threading
+import functools
+import re
 import tracemalloc
 
 import numpy as np
@@ -332,6 +334,10 @@ def by_index_set(y, i, x):
     return xp.extra.index_set(y, xp.asarray([i]), xp.sin(y[i - 1 : i, :]) + x, axis=0)
 
 
+def by_windows(y, i, x):
+    return xp.extra.dynamic_update_slice(y, xp.sin(y[i - 1 : i, :]) + x, (xp.asarray(i), 0))
+
+
 def by_joining(y, i, x):
     return xp.concat([y[:i, :], xp.sin(y[i - 1 : i, :]) + x])
 
@@ -343,7 +349,7 @@ def of_constants(y, i, x):
 
 
 @pytest.mark.parametrize(
-    "write", [by_rows, through_a_transpose, from_all_earlier_rows, by_index_set, by_joining, of_constants]
+    "write", [by_rows, through_a_transpose, from_all_earlier_rows, by_index_set, by_windows, by_joining, of_constants]
 )
 def test_repeated_writes_take_linear_memory(write):
     def f(x):
@@ -359,6 +365,16 @@ def test_repeated_writes_take_linear_memory(write):
         assert tracemalloc.get_traced_memory()[1] < 10 * 100 * 500 * 8
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("write", [by_rows, through_a_transpose])
+def test_repeated_writes_take_linear_memory_under_jit(write):
+    def f(x):
+        return xp.sum(functools.reduce(lambda y, i: write(y, i, x), range(1, 60), xp.zeros((60, 100))))
+
+    x, jitted = xp.linspace(0.0, 1.0, 100), xp.jit(xp.grad(f))
+    assert_allclose(jitted(x), xp.grad(f)(x))
+    assert int(re.search(r"(\d+) bytes of temporaries", jitted.explain(x))[1]) < 12 * 60 * 100 * 8
 
 
 @plain_and_jitted

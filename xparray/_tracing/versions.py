@@ -15,11 +15,11 @@ from typing import Any
 from .._core.backend import Native
 from .._core.devices import Device
 from .._core.ops import Family, Op
-from .._core.primitives import SCATTER_ADD, SCATTER_SET, SLICE_SET
-from .._core.shapes import Shape, as_slice
+from .._core.primitives import DYNAMIC_UPDATE_SLICE, SCATTER_ADD, SCATTER_SET, SLICE_SET
+from .._core.shapes import Shape, as_slice, window
 from .._core.values import EAGER, IN_PLACE_OF_EAGER, Concrete, Interpreter, Value
 
-_UPDATES = (SLICE_SET, SCATTER_SET, SCATTER_ADD)
+_UPDATES = (SLICE_SET, DYNAMIC_UPDATE_SLICE, SCATTER_SET, SCATTER_ADD)
 _FEW_ELEMENTS = 256  # an array of up to this size is simply copied
 _SMALL_PART = 16  # a view of at most this fraction is copied at once, and so keeps no buffer alive
 _FAR = 16  # a version that is twice fetched across more updates than this keeps a copy
@@ -139,6 +139,8 @@ def _settled(value: Versioned, data: Native = None) -> Concrete:
 
 def _updated(op: Op, x: Versioned, operands: list[Native], params: tuple[Any, ...]) -> Versioned:
     (part, *indices), old = operands, x.version
+    if op is DYNAMIC_UPDATE_SLICE:
+        op, params = SLICE_SET, (window(op.name, x.shape, indices, part.shape),)
     key = (*map(as_slice, *params), ...) if op is SLICE_SET else indices
     new = _Version(old.buffer, old.device, old)
     with old.lock:

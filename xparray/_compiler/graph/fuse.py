@@ -31,6 +31,7 @@ _MAX_STORES = 8
 _MAX_PARTS = 8
 _MAX_DEMANDS = 8
 _CHEAP_TO_COPY = 64
+_MANY_UPDATES = 12
 
 
 @dataclass(eq=False)
@@ -98,6 +99,7 @@ class _Fuser:
         self.footprint: dict[Node, int] = {}
         self.pattern: dict[Node, tuple[int, ...]] = {}
         self.chain: dict[Node, int] = {}
+        self.updates: dict[Node, int] = {}  # how many, one after another, each node is the result of
         self.kin: dict[Node, Node] = {}  # leads to each node's `head`
         self.survey()
 
@@ -110,7 +112,10 @@ class _Fuser:
         for node in self.nodes:
             family = self.families[node]
             size = node.size
-            if self.placement.in_region and family and node.args and node.args[0].size > max(4 * size, _CHEAP_TO_COPY):
+            if node.op is p.SLICE_SET or is_indexed_update(node.op):
+                self.updates[node] = self.updates.get(node.args[0], 0) + 1
+            is_small_read = family and node.args and node.args[0].size > max(4 * size, _CHEAP_TO_COPY)
+            if is_small_read and (self.placement.in_region or self.is_often_updated(node.args[0])):
                 self.small_reads[node.args[0]].append(node)
             below = [self.pattern[arg] for arg in node.args[:3]]
             self.pattern[node] = tuple(
@@ -138,6 +143,10 @@ class _Fuser:
             for arg in node.args:
                 if arg.size >= size and arg.op is not LITERAL:
                     self.kin[self.head(arg)] = self.head(node)
+
+    def is_often_updated(self, node: Node) -> bool:
+        """Whether reading `node` late, as a backward pass does, would keep one of many versions of an array alive."""
+        return self.updates.get(node, 0) > _MANY_UPDATES
 
     def own_work(self, node: Node) -> int:
         if node.op.family is Family.ELEMENTWISE:
@@ -188,7 +197,8 @@ class _Fuser:
                 self.give_memory(node, demands)
             if node.op is p.SLICE_SET and (reads := self.small_reads.get(node.args[0])):
                 stage = self.first_reader(node.args[0], self.demands[node.args[0]])
-                self.store_before(node, stage, [read for read in reads if read.op.family in INDEXING])
+                every = self.is_often_updated(node.args[0])
+                self.store_before(node, stage, [read for read in reads if every or read.op.family in INDEXING])
         return self.fusion
 
     def is_native_view(self, node: Node) -> bool:

@@ -11,7 +11,7 @@ from ..._core import primitives as p
 from ..._core.devices import Device
 from ..._core.dtypes import DType, bool_, int32, int64
 from ..._core.ops import Family, Op
-from ..._core.shapes import Shape, broadcast, with_size
+from ..._core.shapes import Shape, broadcast, inverse_permutation, with_size
 from ..._tracing.graph import CONSTANT, INPUT, LITERAL, Graph, Node
 from ..loops.nests import SHORT
 from ..ops import CHECK_BOUNDS, CHECK_WINDOW, COPY, PARTIAL, PRODUCT
@@ -178,6 +178,9 @@ class Simplifier:
             return self.make(node.op, x.args, tuple(x.params.axes[axis] for axis in axes))
         if x.op.family is Family.SCATTER and x.args[0].op is p.PERMUTE_DIMS and self.placement.updates_in_kernel(x):
             return self.unmoved_scatter(x, axes)
+        if x.op is p.SLICE_SET and x.args[0].op is p.PERMUTE_DIMS:  # a write through a transpose, which can be in place
+            operands = tuple(self.make(node.op, (arg,), axes) for arg in x.args)
+            return self.make(x.op, operands, tuple(x.params.selected[axis] for axis in axes))
         return x if axes == tuple(range(len(axes))) else None
 
     def unmoved_scatter(self, scatter: Node, back: tuple[int, ...]) -> Node | None:
@@ -202,6 +205,9 @@ class Simplifier:
         if x.op is p.SLICE:
             starts = [(outer[inner[0]], outer.step * inner.step) for outer, inner in zip(x.params.selected, selected)]
             return self.sliced(x.args[0], tuple(range(a, a + b * n, b) for (a, b), n in zip(starts, node.shape)))
+        if x.op is p.PERMUTE_DIMS and x.args[0].op is p.SLICE_SET:
+            part = self.sliced(x.args[0], tuple(selected[axis] for axis in inverse_permutation(x.params.axes)))
+            return self.make(x.op, (part,), x.params.axes)
         if x.op is p.SLICE_SET:
             inside = tuple(filter(None, map(_within, selected, x.params.selected)))
             return self.sliced(x.args[1], inside) if len(inside) == len(selected) else None
