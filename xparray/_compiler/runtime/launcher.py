@@ -3,8 +3,9 @@
 A table is the number of operands and of jobs, and then for each job its kernel, params, bounds, words per task, number
 of tasks, whether it is threaded, and whether it may be stopped.
 
-A job is one kernel over a list of tasks. Whoever is free claims the next task, the caller included, so a worker that
-wakes late or is kept off its core by BLAS delays nothing. Between jobs a worker yields for a moment and then sleeps.
+A job is one kernel over a list of tasks. Each thread has a share of them, the same from job to job, so that a loop's
+data stays in its cache. One that is free goes on to the others' shares, so a worker that wakes late or is kept off its
+core by BLAS delays nothing. Between jobs a worker yields for a moment and then sleeps.
 One caller at a time owns the pool; any other runs its tasks alone, with the same results.
 
 Kernels spill registers and keep rows on the stack, so a launch borrows a large one, however small its thread's is.
@@ -21,6 +22,7 @@ TEXT = """
 ; the caller's own stack pointer; the table; and the tuple of arrays.
 %Watch = type {{ptr, i64, i64, ptr, ptr, ptr, ptr}}
 
+declare i64 @llvm.smin.i64(i64, i64)
 declare ptr @llvm.stacksave.p0()
 declare void @llvm.stackrestore.p0(ptr)
 
@@ -128,7 +130,7 @@ end:
 }}
 
 ; Runs one task of the current job, if one is left. The job is read after the claim, which keeps it from ending.
-define internal i1 @help() nounwind {{
+define internal i1 @help(i64 %own) nounwind {{
 entry:
   br label %look
 look:
@@ -139,14 +141,24 @@ claim:
   %fewer = sub i64 %left, 1
   %pair = cmpxchg ptr {unclaimed}, i64 %left, i64 %fewer acq_rel acquire
   %won = extractvalue {{i64, i1}} %pair, 1
-  br i1 %won, label %run, label %look
-run:
+  br i1 %won, label %read, label %look
+read:
   %job = load ptr, ptr {job}
   %pointers = load ptr, ptr {pointers}
   %watch = load ptr, ptr {watch}
-  %tasks.at = getelementptr i64, ptr %job, i64 4
-  %tasks = load i64, ptr %tasks.at
-  %task = sub i64 %tasks, %left
+  %threads = load i64, ptr {threads}
+  br label %pick
+pick:
+  %turn = phi i64 [%own, %read], [%next.turn, %pick]
+  %thread = urem i64 %turn, %threads
+  %cursor = getelementptr [8 x i64], ptr {cursors}, i64 %thread
+  %task = atomicrmw add ptr %cursor, i64 1 monotonic
+  %end.at = getelementptr i64, ptr %cursor, i64 1
+  %end = load i64, ptr %end.at
+  %next.turn = add i64 %turn, 1
+  %exists = icmp slt i64 %task, %end
+  br i1 %exists, label %run, label %pick
+run:
   call void @run_task(ptr %job, ptr %pointers, ptr %watch, i64 %task)
   %old = atomicrmw sub ptr {unfinished}, i64 1 acq_rel
   ret i1 true
@@ -158,10 +170,15 @@ define void @work(ptr %asleep) nounwind {{
 entry:
   %lock.at = getelementptr i64, ptr %asleep, i64 1
   %lock = load ptr, ptr %lock.at
+  %place = ptrtoint ptr %asleep to i64
+  %first = ptrtoint ptr {workers} to i64
+  %distance = sub i64 %place, %first
+  %worker = lshr i64 %distance, 4
+  %own = add i64 %worker, 1
   br label %look
 look:
   %idle = phi i64 [0, %entry], [0, %look], [%longer, %wait], [0, %sleep]
-  %helped = call i1 @help()
+  %helped = call i1 @help(i64 %own)
   br i1 %helped, label %look, label %wait
 wait:
   call void {give_way}()
@@ -179,11 +196,28 @@ entry:
   store ptr %job, ptr {job}
   store ptr %pointers, ptr {pointers}
   store ptr %watch, ptr {watch}
+  %everyone = add i64 %count, 1
+  %threads = call i64 @llvm.smin.i64(i64 %everyone, i64 %tasks)
+  store i64 %threads, ptr {threads}
+  br label %divide
+divide:
+  %thread = phi i64 [0, %entry], [%next.thread, %divide]
+  %start = phi i64 [0, %entry], [%stop, %divide]
+  %next.thread = add i64 %thread, 1
+  %scaled = mul i64 %next.thread, %tasks
+  %stop = udiv i64 %scaled, %threads
+  %cursor = getelementptr [8 x i64], ptr {cursors}, i64 %thread
+  store i64 %start, ptr %cursor
+  %stop.at = getelementptr i64, ptr %cursor, i64 1
+  store i64 %stop, ptr %stop.at
+  %others = icmp slt i64 %next.thread, %threads
+  br i1 %others, label %divide, label %offer
+offer:
   store atomic i64 %tasks, ptr {unfinished} monotonic, align 8
   store atomic i64 %tasks, ptr {unclaimed} seq_cst, align 8
   br label %next
 next:
-  %worker = phi i64 [0, %entry], [%following, %woken]
+  %worker = phi i64 [0, %offer], [%following, %woken]
   %asleep = getelementptr [2 x i64], ptr {workers}, i64 %worker
   %was = atomicrmw xchg ptr %asleep, i64 0 seq_cst
   %sleeps = icmp ne i64 %was, 0
@@ -201,7 +235,7 @@ woken:
   %more = and i1 %exists, %needed
   br i1 %more, label %next, label %take
 take:
-  %helped = call i1 @help()
+  %helped = call i1 @help(i64 0)
   br i1 %helped, label %take, label %check
 check:
   %open = load atomic i64, ptr {unfinished} acquire, align 8

@@ -20,8 +20,10 @@ _MAX_STACKS = 1024  # a caller waits if so many others are in kernels
 
 # Words of the pool. Those that threads contend for have a cache line each; each worker has two, from `workers` on.
 _WORDS = {"owned": 0, "count": 1, "job": 2, "pointers": 3, "watch": 4, "unclaimed": 8, "unfinished": 16, "workers": 24}
+# How many threads share the job, and a line for each with its next task and the end of its share.
+_WORDS |= {"threads": 5, "cursors": _WORDS["workers"] + 2 * (_MAX_WORKERS + 1)}
 # These outlast a fork.
-_LASTING = _WORDS["workers"] + 2 * _MAX_WORKERS
+_LASTING = _WORDS["cursors"] + 8 * (_MAX_WORKERS + 1)
 _WORDS |= {"main_thread": _LASTING, "forks": _LASTING + 1, "last_tick": _LASTING + 2, "stacks": _LASTING + 16}
 
 _FORK_MESSAGE = b"jit: a signal handler forked during this call, and the child has none of the threads that ran it."
@@ -67,7 +69,8 @@ def _imported_addresses() -> dict[str, int]:
 
 class Pool:
     def __init__(self) -> None:
-        self._words = np.zeros(_WORDS["stacks"] + _MAX_STACKS, np.uint64)
+        words = np.zeros(_WORDS["stacks"] + _MAX_STACKS + 8, np.uint64)
+        self._words = words[-words.ctypes.data % 64 // 8 :]  # starts a cache line
         self._words[_WORDS["main_thread"]] = threading.main_thread().ident or 0
         self._is_started = False
         addresses = {name: self._word_address(word) for name, word in _WORDS.items()} | _imported_addresses()
