@@ -101,6 +101,10 @@ class Target(ABC):
         """`body`, with those of this target's kernels merged that are faster together. It holds a product."""
         return body
 
+    def regrouped(self, nests: list[Nest]) -> list[Nest]:
+        """The nests of one kernel, with those merged that are faster together."""
+        return nests
+
     @abstractmethod
     def optimize(self, nest: Nest) -> tuple[list[Nest], list[Buffer]]:
         """Nests that do the work of one whose addresses are flat, and the scratch buffers that they need."""

@@ -31,7 +31,7 @@ from .emit import LoopEmitter
 from .products.blocked import Blocked, job_for
 from .products.fusing import with_blocked_products
 from .products.stepper import STEPPER
-from .tiling import tiled
+from .tiling import tiled, with_row_ends
 from .vectorize import choose_lanes, packed
 
 # The least work, in operations on 32-bit elements, that is worth a task of its own.
@@ -139,6 +139,9 @@ class CpuTarget(Target):
 
     def joined(self, body: list[Instruction], around: Surroundings) -> list[Instruction]:
         return with_blocked_products(body, around, machine.host())
+
+    def regrouped(self, nests: list[Nest]) -> list[Nest]:
+        return with_row_ends(nests)
 
     def optimize(self, nest: Nest) -> tuple[list[Nest], list[Buffer]]:
         if isinstance(nest, Blocked):

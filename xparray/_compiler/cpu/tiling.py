@@ -1,15 +1,17 @@
-"""Runs several iterations of an outer loop side by side, where one load can then serve them all."""
+"""Regroups iterations that read the same memory: several rows side by side, and a row with its ends."""
 
 from dataclasses import replace
 
 from ..llvm.arithmetic import MATH_COST
 from ..llvm.costs import cost_of
-from ..loops.expressions import Expr, Form, Var, affine, dependents, variable
+from ..loops.expressions import Expr, Form, Var, affine, dependents, variable, walk
 from ..loops.nests import SHORT, Nest, evaluations
 
 TILE_FROM = 1 << 18  # evaluations of the inner loop, below which the longer code does not repay its compile time
 _ROWS = 4
 _MAX_EXPRESSIONS = 32
+_LONG_ROW = 48
+_MAX_ROW_ENDS = 8
 
 
 def _is_transposed(load: Expr, outer: Var, inner: Var) -> bool:
@@ -62,3 +64,29 @@ def tiled(nest: Nest, lanes: dict[Var, int], vector_bits: int) -> list[Nest]:
         if not reductions and any(expr.op is Form.LOAD and _is_transposed(expr, outer, inner) for expr in counts):
             return _jammed(nest, outer)
     return [nest]
+
+
+def _ends_rows(edge: Nest, rows: Nest) -> bool:
+    """Whether `edge` stores one more element in each row that the innermost loop of `rows` runs along."""
+
+    def outer_strides(nest: Nest) -> set[tuple[object, ...]]:
+        return {(store.target, *map(store.index[0].stride, edge.variables)) for store in nest.stores}
+
+    return edge.variables == rows.variables[:-1] and outer_strides(edge) == outer_strides(rows)
+
+
+def with_row_ends(nests: list[Nest]) -> list[Nest]:
+    """Do the first and last columns of a stencil along with each row, which is then in the cache of that thread.
+
+    Tasks that divide a row each repeat its ends, so this is not for nests that work in place.
+    """
+    if len(nests) < 2 or any(nest.in_place or nest.ordered or not nest.stores for nest in nests):
+        return nests
+    if any(expr.op is Form.REDUCE for nest in nests for expr in walk(nest.values)):
+        return nests
+    for rows in [nest for nest in nests if len(nest.variables) > 1 and nest.variables[-1].extent >= _LONG_ROW]:
+        ends = [nest for nest in nests if _ends_rows(nest, rows)]
+        if 0 < len(ends) <= _MAX_ROW_ENDS and any(nest is rows for nest in nests):
+            whole = replace(rows, stores=[store for nest in (rows, *ends) for store in nest.stores])
+            nests = [whole if nest is rows else nest for nest in nests if not any(nest is end for end in ends)]
+    return nests

@@ -1,7 +1,6 @@
 """Compiles a program's launches, and links its instructions into one Python function."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -42,8 +41,8 @@ def _native_target(control: Control, targets: Targets) -> Target | None:
         if isinstance(each, WriteBack) or (isinstance(each, Call) and each.op not in TESTED_INLINE):
             return None
     devices = {buffer.device for buffers in accesses(control) for buffer in buffers}
-    found = [targets.get(device) for device in devices]
-    return found[0] if found and all(target and target.has_native_loops for target in found) else None
+    found = [targets[device] for device in devices]
+    return found[0] if found and all(target.has_native_loops for target in found) else None
 
 
 def compile_launches(program: Program, targets: Targets) -> dict[Instruction, Launcher]:
@@ -132,9 +131,7 @@ class _Writer:
             case _ if instruction in self.launchers:
                 self.launch(instruction)
             case Allocate(buffer):
-                target = self.targets.get(buffer.device)
-                zeros = partial(buffer.device._ops["full"], buffer.shape, 0, buffer.dtype._numpy)
-                allocator = target.allocator(buffer.shape, buffer.dtype) if target else zeros
+                allocator = self.targets[buffer.device].allocator(buffer.shape, buffer.dtype)
                 self.lines.append(f"{self.array(buffer)} = {self.bound(allocator)}()")
             case Free(buffer):
                 self.lines.append(f"{self.array(buffer)} = None")

@@ -67,8 +67,7 @@ class _Planner:
             self.live.add(buffer)
             if buffer in self.from_library:
                 continue
-            target = self.targets.get(buffer.device)
-            if target and target.uses_arena and buffer not in self.own_arrays:
+            if self.targets[buffer.device].uses_arena and buffer not in self.own_arrays:
                 self.arena.take(buffer)
             else:
                 made.append(Allocate(buffer))

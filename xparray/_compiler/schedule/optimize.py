@@ -32,7 +32,8 @@ def optimize(program: Program, targets: Targets) -> Program:
     _join(program.body, Surroundings({buffer for buffer, _ in program.outputs}, None, []), targets)
     for launch in program.launches():
         for kernel in launch.kernels:
-            optimized = [targets[launch.device].optimize(nest) for nest in kernel.nests]
+            target = targets[launch.device]
+            optimized = [target.optimize(nest) for nest in target.regrouped(kernel.nests)]
             kernel.nests = [nest for nests, _ in optimized for nest in nests]
             kernel.scratch += [buffer for _, scratch in optimized for buffer in scratch]
     return program
