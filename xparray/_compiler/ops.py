@@ -25,13 +25,20 @@ CHECK_WINDOW = Op(
 )
 # (0-d boolean): unless it holds, raises the error of the factorisation with this name.
 CHECK_MATRIX = Op("check_matrix", Family.CHECK, "name", lambda *_: (), BOOLEAN, raises=BOOLEAN)
+# These two take float64 matrices whose rows are padded to a multiple of `ROW_LANES`, and give the same shape.
+# A square matrix, padded, beside its right-hand sides. They become a triangle with the same determinant, and solutions.
+ELIMINATE = Op("eliminate", Family.FACTORISATION, "", shape_rules.same)
+# The upper triangle becomes its Cholesky factor. If it has none, there is a -1 on the diagonal.
+UPPER_CHOLESKY = Op("upper_cholesky", Family.FACTORISATION, "", shape_rules.same)
+ROW_LANES = 4
+FACTORISED_IN_PLACE = (ELIMINATE, UPPER_CHOLESKY)
 # A scan. If `length` is None, it runs while its first carry is true.
 LOOP = Op("loop", Family.CONTROL, "body length carries scanned reverse")
 # A `cond`. For each result, `starts` has the position of an operand that a branch may change into it, or None.
 BRANCH = Op("branch", Family.CONTROL, "if_true if_false starts")
 
 # `OPS` lists what a trace can meet, for which backends and transforms owe rules.
-for _op in (COPY, PARTIAL, PRODUCT, CHECK_BOUNDS, CHECK_WINDOW, CHECK_MATRIX):
+for _op in (COPY, PARTIAL, PRODUCT, CHECK_BOUNDS, CHECK_WINDOW, CHECK_MATRIX, *FACTORISED_IN_PLACE):
     del OPS[_op.name]
 
 # For each reduction or cumulative op, the elementwise op that combines two of its terms.
@@ -56,9 +63,9 @@ def keeps_order(combiner: Op, dtype: DType, terms: int) -> bool:
     return dtype._kind == "f" and (combiner is p.MULTIPLY or (combiner is p.ADD and terms < 8))
 
 
-def is_indexed_update(op: Op) -> bool:
-    """Whether `op` changes its first operand at positions that values decide."""
-    return op.family is Family.SCATTER or op is p.DYNAMIC_UPDATE_SLICE
+def is_update(op: Op) -> bool:
+    """Whether `op` is a step of its own that can change its first operand in place."""
+    return op.family is Family.SCATTER or op in (p.DYNAMIC_UPDATE_SLICE, *FACTORISED_IN_PLACE)
 
 
 def start_of(control: Node, position: int) -> Node | None:
@@ -73,4 +80,4 @@ def updated_operand(node: Node) -> Node | None:
     """The array of which `node` is a changed copy, if it is one."""
     if node.op is PART and node.args[0].op.family is Family.CONTROL:
         return start_of(node.args[0], node.params.position)
-    return node.args[0] if node.op is p.SLICE_SET or is_indexed_update(node.op) else None
+    return node.args[0] if node.op is p.SLICE_SET or is_update(node.op) else None

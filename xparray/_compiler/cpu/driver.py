@@ -16,9 +16,8 @@ from ..llvm.assembly import Register, Source, literal
 from ..llvm.costs import cost_of
 from ..loops.nests import Buffer, Nest, Owner, evaluations
 from ..ops import CHECK_BOUNDS, CHECK_WINDOW
-from ..runtime.launcher import JOB_WORDS
+from ..runtime.launcher import JOB_WORDS, KERNEL_ARGUMENTS
 from ..runtime.program import Branch, Call, Control, Instruction, Launch, Loop, Rows, Swap, accesses, flattened
-from .products.blocked import Blocked
 from .scalars import ScalarEmitter, scalar_work
 
 # The most instructions that are unrolled for one nest, and for all. Beyond the first, a vector kernel repays its call.
@@ -43,11 +42,12 @@ def nests_in(control: Control) -> list[Nest]:
 
 
 def too_large_to_unroll(nests: list[Nest]) -> list[Nest]:
+    """Those with no stores are routines, such as products."""
     large, total = [], 0
     for nest in nests:
         work = scalar_work(nest)
         has_loops = bool(nest.variables) or max(evaluations(nest).values(), default=0) > 1
-        if isinstance(nest, Blocked) or (has_loops and work > _SMALL_NEST) or total + work > _MAX_UNROLLED:
+        if not nest.stores or (has_loops and work > _SMALL_NEST) or total + work > _MAX_UNROLLED:
             large.append(nest)
         else:
             total += work
@@ -123,7 +123,7 @@ class Driver:
         for position, buffer in enumerate(self.holders):
             slot = asm.raw(f"getelementptr ptr, ptr %table, i64 {self.slots[buffer]}", at_entry=True)
             asm.entry.append(f"store ptr {asm.raw(operand(position), at_entry=True)}, ptr {slot}")
-        return self.scalars.source("ptr %operands, ptr %params, ptr %bounds, ptr %watch")
+        return self.scalars.source(KERNEL_ARGUMENTS)
 
     # Memory
 

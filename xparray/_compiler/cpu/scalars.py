@@ -49,7 +49,7 @@ class _FixedAccess(Access):
     def constant(self, number: Any, dtype: DType) -> Register:
         return literal(number, dtype)
 
-    def _base(self, buffer: Buffer, address: Affine) -> tuple[str, int]:
+    def base(self, buffer: Buffer, address: Affine) -> tuple[str, int]:
         return self.pointer_to(buffer), address.offset
 
     def load(self, buffer: Buffer, address: Affine, lanes: int) -> Register:

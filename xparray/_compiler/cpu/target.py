@@ -17,17 +17,18 @@ from ..llvm import machine
 from ..llvm.assembly import Source
 from ..llvm.costs import cost_of
 from ..loops.expressions import Form, Var, walk
-from ..loops.nests import SHORT, Buffer, Nest, Owner, evaluations, resolved_params
+from ..loops.nests import SHORT, Buffer, Factorisation, Nest, Owner, evaluations, resolved_params
 from ..loops.restructure import coalesced, unrolled
 from ..runtime import memory
 from ..runtime.calls import native_of
-from ..runtime.launcher import JOB_WORDS
+from ..runtime.launcher import JOB_WORDS, KERNEL_ARGUMENTS
 from ..runtime.program import Control, Instruction, Surroundings
 from ..runtime.threads import pool, thread_count
 from ..target import Launcher, Target
 from .costs import CpuCosts
 from .driver import Driver, Job, nests_in, too_large_to_unroll
 from .emit import LoopEmitter
+from .factorisations import factorising
 from .products.blocked import Blocked, job_for
 from .products.fusing import with_blocked_products
 from .products.stepper import STEPPER
@@ -105,18 +106,28 @@ def _tasks(nest: Nest, lanes: dict[Var, int]) -> tuple[list[tuple[int, ...]], bo
     return tasks, wanted > 1 and len(tasks) > 1, work
 
 
+def _factorisation_kernel(nest: Factorisation) -> Kernel:
+    *stack, size, width = nest.matrices.shape
+    count, work = math.prod(stack), math.prod(stack) * size * size * width
+    pieces = _pieces(Var(count, 0), min(work // _GRAIN, _MAX_TASKS), 1)
+    tasks: list[tuple[int, ...]] = list(pieces)
+    return Kernel(*factorising(nest), tasks, len(tasks) > 1, work, False, "row operations")
+
+
 def kernel_for(nest: Nest, host: machine.Machine) -> Kernel:
     writes_input = any(buffer.owner is Owner.CALLER for buffer in nest.writes)
     if isinstance(nest, Blocked):
         params, tasks, description = job_for(nest, host)
         return Kernel(STEPPER, params, tasks, len(tasks) > 1, int(nest.sizes.cycles), writes_input, description)
+    if isinstance(nest, Factorisation):
+        return _factorisation_kernel(nest)
     lanes = choose_lanes(nest, host.vector_bits) if nest.lanes is None else nest.lanes
     tasks, is_threaded, work = _tasks(nest, lanes)
     emitter = LoopEmitter(nest, lanes, host.has_fma, polls=work > 2 * _LONG * len(tasks))
     loops = " x ".join(str(var.extent) for var in nest.variables) or "1"
     vectors = " and ".join(f"{count} lanes along {var.extent}" for var, count in lanes.items()) or "scalar"
     description = f"loops {loops}, {vectors}" + (f", {len(tasks)} tasks" if is_threaded else "")
-    source = emitter.source("ptr %operands, ptr %params, ptr %bounds, ptr %watch")
+    source = emitter.source(KERNEL_ARGUMENTS)
     return Kernel(source, emitter.access.params, tasks, is_threaded, work, writes_input, description)
 
 
@@ -144,7 +155,7 @@ class CpuTarget(Target):
         return with_row_ends(nests)
 
     def optimize(self, nest: Nest) -> tuple[list[Nest], list[Buffer]]:
-        if isinstance(nest, Blocked):
+        if not nest.stores:
             return [nest], []
         nest = nest if nest.ordered else unrolled(coalesced(nest))
         if len(nest.variables) < 2 and not any(expr.op is Form.REDUCE for expr in walk(nest.values)):

@@ -20,7 +20,7 @@ from ..._tracing.graph import LITERAL, Node
 from ..loops.expressions import ZERO, Affine, Form, Index, Var, affine, bounded, combine, free_in, index_value, variable
 from ..loops.indices import broadcast_index, loop_variables
 from ..loops.nests import SHORT
-from ..ops import PARTIAL, PRODUCT, is_indexed_update
+from ..ops import PARTIAL, PRODUCT, is_update
 from .computation import Computation
 from .indexing import gathered_part, reduction_operand_index, unstrided_reshape, view_index
 from .placement import INDEXING, Placement
@@ -220,7 +220,7 @@ class _Fuser:
         for arg in node.args:
             self.call_reads(arg, stage)
         self.whole_operands.update(self.placement.whole_operands(node))
-        for arg in node.args if node.op.family is Family.CONTROL else node.args[: is_indexed_update(node.op)]:
+        for arg in node.args if node.op.family is Family.CONTROL else node.args[: is_update(node.op)]:
             self.store_before(node, stage, self.small_reads[arg])
 
     def store_before(self, update: Node, stage: int, reads: list[Node]) -> None:

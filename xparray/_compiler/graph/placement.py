@@ -5,7 +5,7 @@ from ..._core.ops import Family
 from ..._tracing.graph import LITERAL, Node, Region
 from ..llvm.arithmetic import LOWERINGS
 from ..loops.nests import Buffer
-from ..ops import PRODUCT, is_indexed_update
+from ..ops import PRODUCT, is_update
 from ..target import Costs, Targets
 
 # Why ops of these families are never fused.
@@ -57,16 +57,16 @@ class Placement:
         return array.dtype._kind != "c" and self.targets.get(array.device) is not None
 
     def updates_in_kernel(self, node: Node) -> bool:
-        """Whether `node` is an indexed update that a kernel of its own does, in place of the library."""
-        is_parallel = node.op is p.DYNAMIC_UPDATE_SLICE
-        return is_indexed_update(node.op) and self.moves_in_kernel(node) and (is_parallel or self.in_loop(node))
+        """Whether `node` is an update that a kernel of its own does, in place of the library."""
+        is_sequential = node.op.family is Family.SCATTER
+        return is_update(node.op) and self.moves_in_kernel(node) and (not is_sequential or self.in_loop(node))
 
     def whole_operands(self, node: Node) -> tuple[Node, ...]:
         """The operands of a call that must be in memory as they are, and not as views."""
         family = node.op.family
         if family is Family.CONTROL or self.updates_in_kernel(node) or (family is Family.CHECK and self.in_loop(node)):
             return node.args
-        return node.args[:1] if is_indexed_update(node.op) else ()
+        return node.args[:1] if is_update(node.op) else ()
 
     def costs(self, node: Node) -> Costs:
         return self.targets[node.device].costs

@@ -1,20 +1,20 @@
-"""Products and factorisations of small matrices, written in ops that fuse, so that a loop need not call a library."""
+"""Products and factorisations of small matrices, in ops that a native loop runs itself."""
 
 import math
 from collections.abc import Callable
 from typing import Any
 
 from ..._core import primitives as p
-from ..._core.dtypes import DType, bool_, float64, int64
+from ..._core.dtypes import DType, float64, int64
 from ..._core.ops import Op
-from ..._core.shapes import Shape, with_size
+from ..._core.shapes import Shape
 from ..._tracing.graph import Node
-from ..ops import CHECK_MATRIX
+from ..ops import CHECK_MATRIX, ELIMINATE, ROW_LANES, UPPER_CHOLESKY
 from .scopes import Scope
 
 # Multiplications for each matrix, up to which these are faster than a library, or nearly so.
 _SMALL_PRODUCT = 1 << 11
-_SMALL_FACTORISATION = 1 << 16
+_SMALL_FACTORISATION = 1 << 19
 _MAX_UNROLLED = 3
 _ROWS, _COLUMNS = -2, -1
 
@@ -53,30 +53,28 @@ class _Algebra:
             p.SLICE, [x], tuple(selected if at == axis else range(n) for at, n in enumerate(x.shape))
         )
 
-    def line(self, x: Node, axis: int, k: Node | int) -> Node:
+    def line(self, x: Node, axis: int, k: int) -> Node:
         """Row or column `k` of each matrix."""
-        if isinstance(k, int):
-            return self.part(x, axis, range(k, k + 1))
-        axis %= len(x.shape)
-        starts = [self.number(k if at == axis else 0, int64) for at in range(len(x.shape))]
-        return self.scope.make(p.DYNAMIC_SLICE, [x, *starts], with_size(x.shape, axis, 1))
+        return self.part(x, axis, range(k, k + 1))
 
-    def by_position(self, positions: Node, k: Node | int, before: Node, at: Node, after: Node) -> Node:
+    def diagonal(self, x: Node) -> Node:
+        *stack, size, width = x.shape
+        return self.part(self.view(p.RESHAPE, x, (*stack, size * width)), -1, range(0, size * width, width + 1))
+
+    def transposed(self, x: Node) -> Node:
+        *stack, rows, columns = range(len(x.shape))
+        return self.view(p.PERMUTE_DIMS, x, (*stack, columns, rows))
+
+    def beside(self, *parts: Node) -> Node:
+        return self.scope.make(p.CONCAT, parts, len(parts[0].shape) - 1)
+
+    def padded(self, x: Node) -> Node:
+        return self.beside(
+            x, self.view(p.BROADCAST_TO, self.number(0, x.dtype), (*x.shape[:-1], -x.shape[-1] % ROW_LANES))
+        )
+
+    def by_position(self, positions: Node, k: int, before: Node, at: Node, after: Node) -> Node:
         return self.where(self(p.LESS, positions, k), before, self.where(self(p.EQUAL, positions, k), at, after))
-
-    def repeat(self, step: Callable[..., list[Node]], count: int, *state: Node, reverse: bool = False) -> list[Node]:
-        """``state = step(algebra, k, *state)`` for each `k` below `count`."""
-        if count > _MAX_UNROLLED:
-            return self.scope.loop(
-                lambda body, carries, ks: step(_Algebra(body, state[0]), *ks, *carries),
-                state,
-                [self.positions(count)],
-                count,
-                reverse,
-            )
-        for k in range(count)[:: -1 if reverse else 1]:
-            state = (*step(self, k, *state),)
-        return list(state)
 
     def require(self, holds: Node, name: str) -> None:
         everywhere = self.scope.make(p.ALL, [holds], tuple(range(len(holds.shape))), False)
@@ -93,45 +91,43 @@ def _product(scope: Scope, a: Node, b: Node) -> Node:
     return scope.make(p.SUM, [terms], (len(terms.shape) - min(2, len(b.shape)),), False)
 
 
-def _eliminate(do: _Algebra, k: Node | int, matrix: Node, sign: Node) -> list[Node]:
-    """Clear column `k` below the diagonal, with its largest entry as the pivot. `sign` counts the swaps of rows."""
+def _cleared(do: _Algebra, matrix: Node, k: int) -> Node:
+    """Clear column `k` below the diagonal, with its largest entry as the pivot."""
     rows = do.positions(matrix.shape[_ROWS], 1)
-    column, row = do.line(matrix, _COLUMNS, k), do.line(matrix, _ROWS, k)
+    # A row that is swapped down is negated, which keeps the determinant.
+    column, row = do.line(matrix, _COLUMNS, k), do(p.NEGATIVE, do.line(matrix, _ROWS, k))
     scores = do.where(do(p.GREATER_EQUAL, rows, k), do(p.ABS, column), -1)
-    best = do.scope.make(p.ARGMAX, [scores], len(scores.shape) + _ROWS, True)
-    is_best = do(p.EQUAL, rows, best)
+    is_best = do(p.EQUAL, rows, do.scope.make(p.ARGMAX, [scores], len(scores.shape) + _ROWS, True))
     pivot_row = do.reduce(p.SUM, do.where(is_best, matrix, 0), _ROWS)
-    pivot = do.line(pivot_row, _COLUMNS, k)
-    swapped_column = do.where(is_best, do.line(row, _COLUMNS, k), column)
-    factors = do(p.DIVIDE, swapped_column, do.where(do(p.NOT_EQUAL, pivot, 0), pivot, 1))
-    cleared = do(p.SUBTRACT, do.where(is_best, row, matrix), do(p.MULTIPLY, factors, pivot_row))
-    sign = do.where(do(p.EQUAL, best, k), sign, do(p.NEGATIVE, sign))
-    return [do.by_position(rows, k, matrix, pivot_row, cleared), sign]
+    pivot, swapped = do.line(pivot_row, _COLUMNS, k), do.where(is_best, row, matrix)
+    factors = do(p.DIVIDE, do.line(swapped, _COLUMNS, k), do.where(do(p.NOT_EQUAL, pivot, 0), pivot, 1))
+    return do.by_position(rows, k, matrix, pivot_row, do(p.SUBTRACT, swapped, do(p.MULTIPLY, factors, pivot_row)))
 
 
-def _triangular(do: _Algebra, matrix: Node) -> tuple[Node, Node, Node]:
-    """The matrices after Gaussian elimination, their pivots, and the signs of their permutations."""
-    *stack, size, width = matrix.shape
-    ones = do.view(p.BROADCAST_TO, do.number(1, float64), (*stack, 1, 1))
-    # NumPy factorises in double precision too.
-    upper, sign = do.repeat(_eliminate, size, do.cast(matrix, float64), ones)
-    flat = do.view(p.RESHAPE, upper, (*stack, size * width))
-    return upper, do.part(flat, -1, range(0, size * width, width + 1)), do.view(p.RESHAPE, sign, (*stack, 1))
+def _eliminated(do: _Algebra, a: Node, b: Node) -> tuple[Node, Node]:
+    """The pivots of `a`, whose product is its determinant, and the solutions for the columns of `b`."""
+    size, a, b = a.shape[-1], do.cast(a, float64), do.cast(b, float64)  # NumPy factorises in double precision too
+    if size > _MAX_UNROLLED:
+        a = do.padded(a)
+        matrix = do(ELIMINATE, do.beside(a, do.padded(b)))
+        return do.diagonal(matrix), do.part(matrix, _COLUMNS, range(a.shape[-1], a.shape[-1] + b.shape[-1]))
+    matrix = do.beside(a, b)
+    for k in range(size - 1):
+        matrix = _cleared(do, matrix, k)
+    sides = do.part(matrix, _COLUMNS, range(size, matrix.shape[-1]))
+    for k in reversed(range(size)):
+        column = do.line(matrix, _COLUMNS, k)
+        solved = do(p.DIVIDE, do.line(sides, _ROWS, k), do.line(column, _ROWS, k))
+        rest = do(p.SUBTRACT, sides, do(p.MULTIPLY, column, solved))
+        sides = do.by_position(do.positions(size, 1), k, rest, solved, sides)
+    return do.diagonal(matrix), sides
 
 
 def _solve(scope: Scope, a: Node, b: Node, name: str = "solve") -> Node:
-    do, size = _Algebra(scope, a), a.shape[-1]
-    upper, pivots, _ = _triangular(do, scope.make(p.CONCAT, [a, b], len(a.shape) - 1))
+    do = _Algebra(scope, a)
+    pivots, solutions = _eliminated(do, a, b)
     do.require(do(p.NOT_EQUAL, pivots, 0), name)
-
-    def substitute(do: _Algebra, k: Node | int, sides: Node) -> list[Node]:
-        column = do.line(upper, _COLUMNS, k)
-        solved = do(p.DIVIDE, do.line(sides, _ROWS, k), do.line(column, _ROWS, k))
-        rest = do(p.SUBTRACT, sides, do(p.MULTIPLY, column, solved))
-        return [do.by_position(do.positions(size, 1), k, rest, solved, sides)]
-
-    (solution,) = do.repeat(substitute, size, do.part(upper, _COLUMNS, range(size, upper.shape[-1])), reverse=True)
-    return do.cast(solution, a.dtype)
+    return do.cast(solutions, a.dtype)
 
 
 def _inverse(scope: Scope, a: Node) -> Node:
@@ -140,38 +136,41 @@ def _inverse(scope: Scope, a: Node) -> Node:
     return _solve(scope, a, do.view(p.BROADCAST_TO, identity, a.shape), "inv")
 
 
+def _pivots(do: _Algebra, a: Node) -> Node:
+    return _eliminated(do, a, do.part(a, _COLUMNS, range(0)))[0]
+
+
 def _determinant(scope: Scope, a: Node) -> Node:
     do = _Algebra(scope, a)
-    _, pivots, sign = _triangular(do, a)
-    product = do(p.ADD, do(p.MULTIPLY, sign, do.reduce(p.PROD, pivots, -1)), 0)
+    product = do(p.ADD, do.reduce(p.PROD, _pivots(do, a), -1), 0)
     return do.view(p.RESHAPE, do.cast(product, a.dtype), a.shape[:-2])
 
 
 def _log_determinant(scope: Scope, a: Node) -> list[Node]:
     do = _Algebra(scope, a)
-    _, pivots, sign = _triangular(do, a)
+    pivots = _pivots(do, a)
     signs = do.where(do(p.ISNAN, pivots), do.number(1, float64), do(p.SIGN, pivots))
-    sign = do(p.ADD, do(p.MULTIPLY, sign, do.reduce(p.PROD, signs, -1)), 0)
+    sign = do(p.ADD, do.reduce(p.PROD, signs, -1), 0)
     logarithm = do.reduce(p.SUM, do(p.LOG, do(p.ABS, pivots)), -1)
     return [do.view(p.RESHAPE, do.cast(each, a.dtype), a.shape[:-2]) for each in (sign, logarithm)]
 
 
 def _cholesky(scope: Scope, a: Node) -> Node:
-    do, (*stack, size, _) = _Algebra(scope, a), a.shape
-
-    def finish_column(do: _Algebra, k: Node | int, matrix: Node, failed: Node) -> list[Node]:
-        rows, column = do.positions(size, 1), do.line(matrix, _COLUMNS, k)
-        diagonal = do.line(column, _ROWS, k)
-        root = do(p.SQRT, diagonal)
-        finished = do.by_position(rows, k, do.number(0, float64), root, do(p.DIVIDE, column, root))
-        rest = do(p.SUBTRACT, matrix, do(p.MULTIPLY, finished, do.view(p.RESHAPE, finished, (*stack, 1, size))))
-        failed = do(p.LOGICAL_OR, failed, do(p.LESS_EQUAL, diagonal, 0))
-        return [do.by_position(do.positions(size), k, matrix, finished, rest), failed]
-
-    none = do.view(p.BROADCAST_TO, do.number(False, bool_), (*stack, 1, 1))
-    lower, failed = do.repeat(finish_column, size, do.cast(a, float64), none)
-    do.require(do(p.LOGICAL_NOT, failed), "cholesky")
-    return do.cast(lower, a.dtype)
+    do, size = _Algebra(scope, a), a.shape[-1]
+    matrix, rows, columns = do.cast(a, float64), do.positions(size, 1), do.positions(size)
+    if size > _MAX_UNROLLED + 1:
+        upper = do(UPPER_CHOLESKY, do.padded(do.transposed(matrix)))
+        matrix = do.transposed(do.part(upper, _COLUMNS, range(size)))
+    else:
+        for k in range(size):
+            column = do.line(matrix, _COLUMNS, k)
+            diagonal = do.line(column, _ROWS, k)
+            root = do.where(do(p.LESS_EQUAL, diagonal, 0), do.number(-1, float64), do(p.SQRT, diagonal))
+            finished = do.where(do(p.EQUAL, rows, k), root, do(p.DIVIDE, column, root))
+            rest = do(p.SUBTRACT, matrix, do(p.MULTIPLY, finished, do.transposed(finished)))
+            matrix = do.by_position(columns, k, matrix, finished, rest)
+    do.require(do(p.NOT_EQUAL, do.diagonal(matrix), -1), "cholesky")
+    return do.cast(do.where(do(p.GREATER_EQUAL, rows, columns), matrix, 0), a.dtype)
 
 
 _FACTORISATIONS: dict[Op, Callable[..., Any]] = {

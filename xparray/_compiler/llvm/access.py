@@ -52,7 +52,7 @@ class Access:
             self._known[number, dtype] = Register(self._load_param(len(self.params) - 1, dtype), dtype, 1, number)
         return self._known[number, dtype]  # type: ignore[no-any-return]
 
-    def _base(self, buffer: Buffer, address: Affine) -> tuple[str, int]:
+    def base(self, buffer: Buffer, address: Affine) -> tuple[str, int]:
         """A pointer that stands for the constant part of `address`, and how many elements it falls short."""
         bases = self._known.setdefault((buffer, address.terms), [])
         for name, offset in bases[-8:]:
@@ -82,7 +82,7 @@ class Access:
 
     def _pointer(self, buffer: Buffer, address: Affine, dtype: DType) -> tuple[str, Register | None]:
         """The pointer for the first lane, and any offsets that differ from lane to lane and are not a stride."""
-        pointer, short = self._base(buffer, address)
+        pointer, short = self.base(buffer, address)
         offsets = None
         for atom, factor in self.ordered(address):
             value = self.atoms[atom]

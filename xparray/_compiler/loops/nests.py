@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from ..._core.devices import Device
 from ..._core.dtypes import DType
+from ..._core.ops import Op
 from ..._core.shapes import Shape
 from .expressions import Affine, Expr, Form, Index, Rewriter, Var, substitution, walk
 
@@ -101,6 +102,20 @@ class Nest:
             touched = any(child in rewriter.exprs for child in expr.operands)
             rewriter.replace(expr, change(rewriter.rebuilt(expr) if touched else expr))
         return replace(self, stores=self._rewritten(rewriter))
+
+
+@dataclass(kw_only=True)
+class Factorisation(Nest):
+    """Has no stores: the target has a routine that applies `op` to a stack of matrices, in place."""
+
+    op: Op
+    matrices: Buffer
+
+    @property
+    def reads(self) -> set[Any]:
+        return {self.matrices}
+
+    writes = reads
 
 
 def iterations(loops: Iterable[Var]) -> int:

@@ -16,6 +16,7 @@ drops the rest of its work. They share this through the launch's watch.
 """
 
 JOB_WORDS = 7
+KERNEL_ARGUMENTS = "ptr %operands, ptr %params, ptr %bounds, ptr %watch"
 
 TEXT = """
 ; `@poll`, for kernels to call; whether the launch has stopped; whether the job may; the caller's Python thread state;

@@ -7,7 +7,7 @@ from ..graph.computation import Computation
 from ..graph.fuse import Fusion
 from ..loops.expressions import Expr, Form, Index, free_in, walk
 from ..loops.nests import Buffer, Owner
-from ..ops import LOOP, is_indexed_update, start_of, updated_operand
+from ..ops import LOOP, is_update, start_of, updated_operand
 from .steps import Step
 
 
@@ -117,7 +117,7 @@ class _Allocator:
         """Make `step` write `node` over `old`, if it safely can."""
         if step.group is None:
             reads_old = old in map(self.fusion.viewed, node.args[1:])
-            step.in_place = is_indexed_update(node.op) and not reads_old
+            step.in_place = is_update(node.op) and not reads_old
             return step.in_place
         if not _can_overwrite(step, node, old):
             return False

@@ -1,8 +1,7 @@
-"""Kernels that move data between buffers: copies, and writes at positions that values decide."""
+"""Kernels that move data between buffers: copies, and updates in place."""
 
 import math
 from collections import Counter
-from collections.abc import Sequence
 
 from ..._core import primitives as p
 from ..._core.ops import Op
@@ -10,7 +9,8 @@ from ..._core.shapes import broadcast
 from ..graph.placement import Placement
 from ..loops.expressions import Affine, Expr, Form, Index, bounded, combine, expression, index_value
 from ..loops.indices import broadcast_index, flat_address, loop_variables, reshaped_index, window_start
-from ..loops.nests import Buffer, Nest, Store
+from ..loops.nests import Buffer, Factorisation, Nest, Store
+from ..ops import FACTORISED_IN_PLACE
 from ..runtime.program import Instruction, Kernel, Launch, WriteBack
 
 
@@ -27,14 +27,14 @@ def _copy_nest(source: Buffer, target: Buffer) -> Nest:
     return Nest(variables, [Store(target, _address(target, index), _load(source, index))])
 
 
-def _window_nest(target: Buffer, update: Buffer, starts: Sequence[Buffer]) -> Nest:
+def _window_nest(target: Buffer, update: Buffer, *starts: Buffer) -> Nest:
     index, variables = loop_variables(update.shape, frozenset())
     firsts = [window_start(_load(at), whole - size) for at, whole, size in zip(starts, target.shape, update.shape)]
     shifted = tuple(combine([(entry, 1), (first, 1)]) for entry, first in zip(index, firsts))
     return Nest(variables, [Store(target, _address(target, shifted), _load(update, index))], in_place=True)
 
 
-def _scatter_nest(adds: bool, target: Buffer, update: Buffer, indices: Sequence[Buffer]) -> Nest:
+def _scatter_nest(adds: bool, target: Buffer, update: Buffer, *indices: Buffer) -> Nest:
     """One loop takes the indices in order, as some may be equal."""
     shape = broadcast(*[index.shape for index in indices])
     count = math.prod(shape)
@@ -58,12 +58,14 @@ def copy(source: Buffer, target: Buffer, placement: Placement) -> Instruction:
     return Launch(target.device, [Kernel(nests, [source], [target])])
 
 
-def update(op: Op, target: Buffer, values: Buffer, *positions: Buffer) -> Launch:
-    """Does a scatter or a `dynamic_update_slice` in place. An earlier step has checked the positions."""
-    if not values.nbytes or not target.nbytes:
-        nests = []
+def update(op: Op, target: Buffer, *operands: Buffer) -> Launch:
+    """Does an update in place. Another step checks its positions, which are clamped here."""
+    if not all(buffer.nbytes for buffer in (target, *operands)):
+        nests: list[Nest] = []
+    elif op in FACTORISED_IN_PLACE:
+        nests = [Factorisation((), [], in_place=True, op=op, matrices=target)]
     elif op is p.DYNAMIC_UPDATE_SLICE:
-        nests = [_window_nest(target, values, positions)]
+        nests = [_window_nest(target, *operands)]
     else:
-        nests = [_scatter_nest(op is p.SCATTER_ADD, target, values, positions)]
-    return Launch(target.device, [Kernel(nests, [target, values, *positions], [target], ops=Counter([op.name]))])
+        nests = [_scatter_nest(op is p.SCATTER_ADD, target, *operands)]
+    return Launch(target.device, [Kernel(nests, [target, *operands], [target], ops=Counter([op.name]))])
