@@ -1,10 +1,10 @@
 """Writes under `grad`, the independence of results, and the life of the tape."""
 
+import functools
 import gc
 import itertools
-import threading
-import functools
 import re
+import threading
 import tracemalloc
 
 import numpy as np

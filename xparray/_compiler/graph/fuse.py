@@ -112,7 +112,7 @@ class _Fuser:
         for node in self.nodes:
             family = self.families[node]
             size = node.size
-            if node.op is p.SLICE_SET or is_indexed_update(node.op):
+            if node.op is p.SLICE_SET or is_update(node.op):
                 self.updates[node] = self.updates.get(node.args[0], 0) + 1
             is_small_read = family and node.args and node.args[0].size > max(4 * size, _CHEAP_TO_COPY)
             if is_small_read and (self.placement.in_region or self.is_often_updated(node.args[0])):

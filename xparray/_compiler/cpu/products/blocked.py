@@ -10,6 +10,7 @@ from ...llvm.assembly import Source
 from ...llvm.machine import Machine
 from ...loops.expressions import Affine, Expr, Form, Var, combine, expression
 from ...loops.nests import Buffer, Nest, Store
+from ...runtime.launcher import KERNEL_ARGUMENTS
 from ..emit import LoopEmitter
 from ..vectorize import choose_lanes
 from . import routines
@@ -214,7 +215,7 @@ class _Writer:
                     min(stop - start for start, stop in pairwise(cuts) if stop > start), lanes[var]
                 )
         emitter = LoopEmitter(nest, {var: count for var, count in lanes.items() if count > 1}, self.host.has_fma, False)
-        source, given = emitter.source(routines.ARGUMENTS), emitter.access.params
+        source, given = emitter.source(KERNEL_ARGUMENTS), emitter.access.params
         params = [0 if isinstance(param, tuple) else param for param in given]
         slots: dict[Buffer, int] = {}
         for at, param in enumerate(given):

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from ...._core.dtypes import DType, int32, int64
 from ...llvm.assembly import Assembler, Register, Source, literal, type_of
+from ...runtime.launcher import KERNEL_ARGUMENTS
 
-ARGUMENTS = "ptr %operands, ptr %params, ptr %bounds, ptr %watch"
 # The words at `%bounds`. `a`, `b` and `c` are addresses, and strides such as `a_row` are in elements.
 MULTIPLY_WORDS = (
     *("a", "a_matrix", "a_row", "a_term", "b", "b_matrix", "b_term", "b_column", "c", "c_matrix", "c_row"),
@@ -114,7 +114,7 @@ class _Writer:
         return loop.carried[1:]
 
     def source(self) -> Source:
-        return Source(ARGUMENTS, self.asm.body(), self.asm.definitions)
+        return Source(KERNEL_ARGUMENTS, self.asm.body(), self.asm.definitions)
 
 
 @cache

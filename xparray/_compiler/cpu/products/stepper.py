@@ -12,7 +12,7 @@ from typing import NamedTuple
 from ...llvm.assembly import Source
 from ...loops.expressions import Var
 from ...loops.nests import Buffer
-from .routines import ARGUMENTS
+from ...runtime.launcher import KERNEL_ARGUMENTS
 
 Param = int | tuple[Buffer, int] | Source
 # Added to the word that picks a call's function, it leaves the call out of that step.
@@ -131,7 +131,7 @@ poll:
 end:
   ret void
 """
-STEPPER = Source(ARGUMENTS, _BODY, {})
+STEPPER = Source(KERNEL_ARGUMENTS, _BODY, {})
 
 
 class Word(NamedTuple):
