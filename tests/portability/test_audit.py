@@ -301,3 +301,58 @@ def test_the_command_audits_a_pytest_run(script, tmp_path):
         (4, "non-portable", "len", 1),
         (4, "sync", "bool", 1),
     ]
+
+
+def test_it_gets_past_numpys_ufuncs_and_names_their_spelling(audit):
+    status, report = audit(
+        """
+        x = xp.ones(3)
+        y = np.exp(x)
+        assert float(xp.sum(np.arctan2(y, x))) > 0
+        np.sum(y)
+        np.add.accumulate(y)
+        assert type(np.float32(2) * y) is xp.Array
+        """,
+        "--device=sim:gpu",
+    )
+    found = [(each["line"], each["remedy"]) for each in report["findings"] if each["kind"] == "non-portable"]
+    assert (status, report["stopped"]) == (1, None)
+    spellings = [(3, "Use xp.exp."), (4, "Use xp.atan2."), (5, "Use xp.sum."), (6, "Use xp.cumulative_sum.")]
+    assert found == [*spellings, (7, "Convert it first: float(value).")]
+
+
+def test_an_array_in_our_own_message_is_no_transfer(audit):
+    _, report = audit("xp.sum(xp.ones(2), axis=xp.ones((2, 2)))", "--device=sim:gpu")
+    assert "Array([[1." in report["stopped"]["message"] and report["findings"] == []
+
+
+def test_it_reports_what_pedantic_refuses(audit):
+    status, report = audit("""
+        x = xp.zeros([2])
+        xp.asarray([x, x])
+        xp.vecdot(x, x, axis=0)
+        x * np.float64(2)
+    """)
+    assert status == 1 and [each["function"] for each in report["findings"]] == [
+        "zeros",
+        "asarray",
+        "vecdot",
+        "multiply",
+    ]
+
+
+def test_it_reports_the_oldest_revision_and_takes_restrictions(audit):
+    source = """
+        x = xp.clip(xp.ones(2), 0, 1)
+        xp.where(x > 0, x, 0.0), xp.special.logsumexp(x)
+        xp.linalg.outer(x[x > 0], x)
+        xp.diff(x) if hasattr(xp, "diff") else xp.reciprocal(x)
+    """
+    status, report = audit(source)
+    assert (status, report["oldest_api_version"]) == (0, "2024.12")
+    assert [(each["line"], each["function"]) for each in report["needed_by"]] == [(3, "where"), (5, "diff")]
+    status, report = audit(source, "--api-version=2023.12", "--extensions=none", "--no-boolean-indexing")
+    found = [(each["line"], each["function"]) for each in report["findings"] if each["kind"] == "non-portable"]
+    assert (status, found) == (1, [(3, "where"), (4, "__getitem__"), (4, "outer"), (5, "reciprocal")])
+    assert audit("xp.special.logsumexp(xp.ones(2))")[1]["oldest_api_version"] == "2021.12"
+    assert hasattr(xp, "diff") and not hasattr(xp.diff, "__wrapped__")

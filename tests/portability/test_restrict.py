@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import threading
+import warnings
 from types import SimpleNamespace
 
 import array_api_compat
@@ -68,6 +69,9 @@ def before(revision):
 
 @pytest.mark.parametrize(("revision", "call"), CASES)
 def test_a_feature_is_refused_until_the_revision_that_added_it(revision, call):
+    is_tolerated = call.startswith(("conj(x)", "permute_dims")) or "freq(4, dtype" in call
+    expected = pytest.warns if is_tolerated else pytest.raises
+    kinds = xp.PortabilityWarning if is_tolerated else REFUSALS
     for device in ("cpu", "sim:gpu"):
         arrays = operands(device)
         with xp.restrict(api_version=revision):
@@ -75,7 +79,7 @@ def test_a_feature_is_refused_until_the_revision_that_added_it(revision, call):
         for namespace in (xp, IMPORTED):
             with (
                 xp.restrict(api_version=before(revision)),
-                pytest.raises(REFUSALS, match=f"added in revision {revision}"),
+                expected(kinds, match=f"added in revision {revision}"),
             ):
                 run(call, namespace, arrays)
     assert "clip" in vars(xp)
@@ -245,5 +249,7 @@ def test_check_portable_takes_the_settings():
     xp.testing.check_portable(xp.diff, x, api_version="2024.12", jit=False)
     with pytest.raises(AssertionError, match="diff: this function was added in revision 2024.12"):
         xp.testing.check_portable(xp.diff, x, api_version="2023.12", jit=False)
+    with warnings.catch_warnings(action="ignore"), pytest.raises(AssertionError, match="conj: support for real"):
+        xp.testing.check_portable(xp.conj, x, api_version="2023.12", jit=False)
     with pytest.raises(AssertionError, match="fft extension"):
         xp.testing.check_portable(lambda x: xp.fft.rfft(x), x, extensions=(), jit=False)

@@ -170,6 +170,13 @@ def test_the_plugin_is_light_until_its_fixture_is_used(tmp_path):
         "@pytest.mark.parametrize('xp_device', ['sim:lazy'], indirect=True)\n"
         "def test_chosen(xp_device):\n    assert xp_device == xp.Device('sim:lazy')\n"
     )
+    (tmp_path / "check_settings.py").write_text(
+        "import xparray as xp\n"
+        "def test_narrowed():\n"
+        "    found = xp.__array_namespace_info__().capabilities()\n"
+        "    assert found == {'boolean indexing': False, 'data-dependent shapes': True}\n"
+        "    assert hasattr(xp, 'fft') and not hasattr(xp, 'linalg')\n"
+    )
     (tmp_path / "test_yours.py").write_text(
         "import pytest\n"
         "@pytest.fixture(params=['mine'])\ndef xp_device(request):\n    return request.param\n"
@@ -190,4 +197,6 @@ def test_the_plugin_is_light_until_its_fixture_is_used(tmp_path):
     each = [f"test_each[{device}]" for device in available_devices()]
     assert passed() == ["test_light", *each, "test_chosen[sim:lazy]", "test_own[mine]"]
     assert passed("--xp-device=sim:gpu", "-k", "each") == ["test_each[sim:gpu]"]
+    settings = ("--xp-api-version=2023.12", "--xp-extensions=fft", "--xp-no-boolean-indexing")
+    assert passed(*settings, "check_settings.py") == ["test_narrowed"]
     assert "--xp-device: device: there is no device named 'tpu'" in run("--xp-device=tpu").stderr

@@ -108,7 +108,7 @@ def reciprocal(x: Array, /) -> Array:
 def _uses_part(function: str, x: Array) -> None:
     uses(function)
     if type(x) is Array and x._dtype._kind != "c":
-        uses("parts of real arrays")
+        uses(f"{function} of real")
 
 
 def conj(x: Array, /) -> Array:

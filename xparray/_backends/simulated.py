@@ -1,5 +1,7 @@
 """Devices in host memory that refuse what a GPU, a lazy library or an immutable one would refuse."""
 
+import numpy as np
+
 from .._core import dtypes
 from .._core.backend import Backend, NativeFunction, NativeTable
 from .._core.devices import unknown_device
@@ -19,9 +21,17 @@ class SimulatedFloat32(SimulatedGpu):
     default_complex = dtypes.complex64
 
 
+def _without_warnings(name: str) -> NativeFunction | None:
+    native = NumpyBackend.ops.find(name)
+    return native and np.errstate(all="ignore")(native)
+
+
 class SimulatedLazy(SimulatedGpu):
+    """It gives no floating-point warnings, as code for it must compute both sides of a `where`."""
+
     name = "sim:lazy"
     lazy = True
+    ops = NativeTable(name, _without_warnings)
 
 
 def _without_views(name: str) -> NativeFunction | None:

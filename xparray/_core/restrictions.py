@@ -18,7 +18,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from .callers import caller_stacklevel, instruction, program_call, program_frame
 from .process import fork_safe_lock
-from .revisions import EXTENSIONS, FEATURES, LATEST, NotInNamespace, as_revision, newer_than
+from .revisions import EXTENSIONS, FEATURES, LATEST, TOLERATED, NotInNamespace, as_revision, newer_than
 from .strictness import AUDITS, PortabilityWarning, current_level, device_refuses, is_expected, report
 
 T = TypeVar("T")
@@ -208,7 +208,7 @@ def _problem(key: str, revision: str) -> str:
 
 
 def _remedy(key: str) -> str:
-    return FEATURES[key].remedy or "Do without it, or lift the restriction."
+    return FEATURES[key].remedy or "Do without it, or ask for a namespace that has it."
 
 
 def uses(key: str) -> None:
@@ -218,13 +218,14 @@ def uses(key: str) -> None:
     scope, feature, asked = _scope.get() or _process_scope, FEATURES[key], asked_revision.get()
     if not (key in scope.lacking or feature.revision > asked or AUDITS) or not (function := _caller_of(key)):
         return
-    if key in scope.lacking:
-        device_refuses(feature.error, function, _problem(key, scope.restriction.api_version), _remedy(key))
-    elif feature.revision > asked:
-        if current_level() == "audit":
-            report("non-portable", function, _problem(key, asked), _remedy(key))
+    pinned, level = scope.restriction.api_version, current_level()
+    if key in scope.lacking and (key not in TOLERATED or level == "pedantic"):
+        device_refuses(feature.error, function, _problem(key, pinned), _remedy(key))
+    elif feature.revision > (revision := min(asked, pinned)):
+        if level == "audit":
+            report("non-portable", function, _problem(key, revision), _remedy(key))
         else:
-            message = f"{function}: {_problem(key, asked)}\n{feature.remedy or 'Ask for a later api_version.'}"
+            message = f"{function}: {_problem(key, revision)}\n{_remedy(key)}"
             warnings.warn(message, PortabilityWarning, stacklevel=caller_stacklevel())
     report("revision", function, feature.what, feature.revision)
 

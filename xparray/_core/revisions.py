@@ -90,7 +90,7 @@ FEATURES: dict[str, Feature] = {
     "data-dependent shapes": Feature(
         "2021.12", "support for data-dependent shapes", ("nonzero", "repeat", *_UNIQUE), _FIXED_SHAPE, RuntimeError
     ),
-    #
+    # 2022.12
     "complex": Feature("2022.12", "support for complex numbers", names=("complex64", "complex128")),
     "conversion across kinds": Feature(
         "2022.12",
@@ -101,7 +101,7 @@ FEATURES: dict[str, Feature] = {
     "dtype of limits": Feature("2022.12", "this attribute of finfo and iinfo", ("dtype",), error=NotInNamespace),
     "dtype of trace": Feature("2022.12", "the dtype argument", ("trace",), "Cast the array first."),
     "broadcasting cross": Feature("2022.12", "broadcasting", ("cross",), "Use xp.broadcast_arrays.", ValueError),
-    #
+    # 2023.12
     "device of astype": Feature("2023.12", "the device argument", ("astype",), "Use x.to_device(device)."),
     "DLPack options": Feature(
         "2023.12", "each of the arguments copy, device, dl_device and max_version", ("from_dlpack", "__dlpack__")
@@ -109,7 +109,7 @@ FEATURES: dict[str, Feature] = {
     "negative tensordot axes": Feature("2023.12", "a negative axis", ("tensordot",), _FROM_THE_FRONT, ValueError),
     "sums keep precision": Feature("2023.12", "a single-precision result", ("sum", "prod", "trace")),
     "vector axes are negative": Feature("2023.12", "the need for a negative axis", ("vecdot", "cross")),
-    #
+    # 2024.12
     "scalar arguments": Feature("2024.12", "a Python scalar as an argument", (*_BINARY, "where"), _AS_ARRAY),
     "scalars in result_type": Feature("2024.12", "a Python scalar as an argument", ("result_type",), "Leave it out."),
     "complex scalar with real array": Feature(
@@ -118,11 +118,12 @@ FEATURES: dict[str, Feature] = {
     "integer array indexing": Feature(
         "2024.12", "indexing by integer arrays", ("__getitem__",), "Use xp.take(x, indices, axis=...).", IndexError
     ),
-    "parts of real arrays": Feature("2024.12", "support for real input", ("real", "conj"), "Test the dtype first."),
+    "real of real": Feature("2024.12", "support for real input", ("real",), "Test the dtype first."),
+    "conj of real": Feature("2024.12", "support for real input", ("conj",), "Test the dtype first."),
     "complex mean": Feature("2024.12", "support for complex input", ("mean",), "Divide xp.sum(x) by the count."),
     "dtype of frequencies": Feature("2024.12", "the dtype argument", ("fftfreq", "rfftfreq"), "Cast the result."),
     "max dimensions": Feature("2024.12", 'the key "max dimensions"', ("capabilities",)),
-    #
+    # 2025.12
     "scalar needle": Feature("2025.12", "a Python scalar as x2", ("searchsorted",), _AS_ARRAY),
     "several new axes": Feature("2025.12", "a tuple of axes", ("expand_dims",), "Add one axis at a time."),
     "negative permutation": Feature("2025.12", "a negative axis", ("permute_dims",), _FROM_THE_FRONT, ValueError),
@@ -131,6 +132,8 @@ FEATURES: dict[str, Feature] = {
     ),
     "tuples": Feature("2025.12", "a tuple as the result", ("broadcast_arrays", "meshgrid", "devices")),
 }
+# The official suite uses these whichever revision it tests, so a pinned namespace only warns of them.
+TOLERATED = ("conj of real", "dtype of frequencies", "negative permutation")
 
 
 def newer_than(revision: str) -> frozenset[str]:

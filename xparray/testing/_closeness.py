@@ -7,10 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._api.native import from_native
 from .._array.array import Array
 from .._array.transfer import to_numpy
+from .._backends.compat import library_device
 from .._core import tree
 from .._core.backend import HostArray
+from .._core.dtypes import FROM_NUMPY
+from ._libraries import wrapped
 
 _RELATIVE_TOLERANCE = {32: 1e-5, 64: 1e-7}
 _ROUNDINGS_OF_THE_LARGEST = 8
@@ -77,6 +81,10 @@ def _paired_leaves(actual: Any, expected: Any) -> Iterator[tuple[str, Any, Any]]
 
 
 def _leaf_difference(actual: Any, expected: Any, measure: Measure) -> str | None:
+    if library_device(actual) or library_device(expected):
+        actual, expected, measure = wrapped(actual), wrapped(expected), measure._replace(device=False)
+    elif isinstance(actual, np.ndarray) and isinstance(expected, np.ndarray) and actual.dtype in FROM_NUMPY:
+        actual = from_native(actual)
     if type(actual) is not Array:
         if isinstance(expected, Array | np.ndarray) or isinstance(actual, np.ndarray):
             return f"expected an xparray array, got {type(actual).__name__}"
@@ -85,7 +93,7 @@ def _leaf_difference(actual: Any, expected: Any, measure: Measure) -> str | None
         return None if actual == expected else f"got {actual!r}, expected {expected!r}"
     if measure.device and type(expected) is Array and actual.device != expected.device:
         return f"device is '{actual.device}', expected '{expected.device}'"
-    wanted = np.asarray(tree.map(lambda leaf: to_numpy(leaf) if type(leaf) is Array else leaf, expected))
+    wanted = np.asarray(tree.map(lambda leaf: to_numpy(leaf) if type(leaf) is Array else leaf, wrapped(expected)))
     if wanted.dtype.kind not in "biufc":
         return f"got an array, expected {expected!r}"
     found = to_numpy(actual)
@@ -130,6 +138,8 @@ def assert_close(
 
     Parameters
     ----------
+    actual
+        It may hold PyTorch, JAX and Dask arrays, as may `expected`. Their devices are not compared.
     expected
         In place of an xparray array it may hold a NumPy array, which has no device to compare, or Python numbers,
         which have no dtype either. Shapes never broadcast.

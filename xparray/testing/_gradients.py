@@ -13,6 +13,7 @@ from .._core.backend import HostArray
 from .._core.shapes import as_count
 from .._tracing.wrappers import require_function
 from ._closeness import require_tolerances
+from ._libraries import wrapped
 
 _SAFETY = 20  # roundings allowed in each value of the function
 _SHRINK = 30
@@ -104,7 +105,8 @@ def check_grads(f: Callable[..., Any], /, *args: Any, order: int = 1, rtol: floa
     Parameters
     ----------
     args
-        The arguments, which may be trees. A lone tuple is taken as the list of arguments, as in JAX.
+        The arguments, which may be trees. A lone tuple is taken as the list of arguments, as in JAX. PyTorch, JAX
+        and Dask arrays reach `f` through `from_native`.
     order
         Derivatives up to this order are checked.
     rtol
@@ -121,7 +123,7 @@ def check_grads(f: Callable[..., Any], /, *args: Any, order: int = 1, rtol: floa
     require_tolerances("check_grads", rtol, None)
     if not as_count("check_grads", "order", order):
         raise ValueError("check_grads: order must be at least 1.")
-    arguments = args[0] if len(args) == 1 and type(args[0]) is tuple else args
+    arguments = wrapped(args[0] if len(args) == 1 and type(args[0]) is tuple else args)
     leaves, structure = tree.flatten(arguments)
     # An array that appears twice, as tied weights do, is one variable.
     variables = {id(leaf): (leaf, path) for leaf, path in zip(leaves, tree.paths(arguments)) if _is_floating(leaf)}

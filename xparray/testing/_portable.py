@@ -3,6 +3,7 @@
 import functools
 import textwrap
 import traceback
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -19,6 +20,7 @@ from .._core.restrictions import narrowed, restricted
 from .._core.strictness import is_own_file
 from .._tracing.wrappers import require_function
 from ._closeness import Measure, differences, largest_finite, require_tolerances
+from ._libraries import unwrapped, wrapped
 
 _NUDGES = 4
 # A larger change than this many roundings of the largest input is a discontinuity, which excuses nothing.
@@ -50,11 +52,13 @@ def _moved(arrays: Any, device: xp.Device) -> Any:
         return tree.map(move, arrays)
 
 
-def _outcome(f: Callable[..., Any], args: Any, device: xp.Device, default: xp.Device) -> tuple[Any, Any]:
+def _outcome(
+    f: Callable[..., Any], args: Any, device: xp.Device, default: xp.Device, native: bool = False
+) -> tuple[Any, Any]:
     """The result of a run, and its arguments afterwards. Python floats become arrays of the device's precision."""
-    given = _moved(args, device)
+    given = unwrapped(_moved(args, device)) if native else _moved(args, device)
     with xp.default_device(default):
-        result = f(*given)
+        result, given = wrapped((f(*given), given))
     return tree.map(lambda leaf: xp.asarray(leaf, device=device) if _is_inexact(leaf) else leaf, result), given
 
 
@@ -110,6 +114,7 @@ def check_portable(
     rtol: float | None = None,
     atol: float | None = None,
     as_default: bool = False,
+    native: bool = False,
     api_version: str | None = None,
     extensions: Iterable[str] | None = None,
     boolean_indexing: bool | None = None,
@@ -133,6 +138,9 @@ def check_portable(
     as_default
         Each device is the default one during its runs, except ``"sim:gpu"``, which so shows up a forgotten
         ``device=``. Give True to drop that exception, as code that calls SciPy needs.
+    native
+        On the real libraries' devices, give `f` their own arrays rather than xparray's, to test it as their users will
+        call it. It must then take its namespace from its arguments, with ``array_api_compat.array_namespace``.
     api_version, extensions, boolean_indexing, data_dependent_shapes
         What `f` may use, as for `xparray.restrict`.
 
@@ -143,6 +151,7 @@ def check_portable(
     __tracebackhide__ = True
     require_function("check_portable", f)
     require_tolerances("check_portable", rtol, atol)
+    args = wrapped(args)
     restriction = narrowed(api_version, extensions, boolean_indexing, data_dependent_shapes)
     chosen = available_devices() if devices is None else [devices] if isinstance(devices, str | xp.Device) else devices
     cpu = xp.Device("cpu")
@@ -169,8 +178,10 @@ def check_portable(
     for device, jitted in dict.fromkeys([(cpu, False), *runs]):
         default = cpu if str(device) == "sim:gpu" and has_arrays and not as_default else device
         try:
-            with restricted(restriction):
-                outcome = _outcome(xp.jit(f) if jitted else f, args, device, default)
+            with restricted(restriction), warnings.catch_warnings():
+                if api_version is not None:
+                    warnings.filterwarnings("error", ".* added in revision", xp.PortabilityWarning)
+                outcome = _outcome(xp.jit(f) if jitted else f, args, device, default, native)
         except Exception as error:
             found = [_failure(error)]
         else:
