@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ._api.extra.beyond import check, is_tracing
+from ._api.extra.beyond import check, errstate, is_tracing
 from ._api.extra.einsum import einsum
 from ._api.extra.padding import pad
 from ._api.extra.scatter import bincount, index_add, index_set
@@ -27,6 +27,7 @@ __all__ = [
     "einsum",
     "erf",
     "erfc",
+    "errstate",
     "index_add",
     "index_set",
     "is_tracing",

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import xparray as xp
-from benchmarks.special import TRUTH
+from benchmarks.special_cases import TRUTH
 from xparray import nn, optim, special
 from xparray.sci import spatial, stats
 
@@ -34,6 +34,7 @@ TAILS = {
     "erf": [-20, 0, 6],
     "erfc": [-6, 0, 20],
     "ndtr": [-30, -1e-9, 0, 8],
+    "log_ndtr": [-1e5, -30, -10.1, 0, 20],
 }
 
 

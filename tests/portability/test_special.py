@@ -7,10 +7,12 @@ import pytest
 import scipy.special
 
 import xparray as xp
-from benchmarks.special import BINARY, TRUTH, samples, true_values, worst_ulp
+from benchmarks.special_cases import samples, true_values, ulp_errors
 from xparray import special
 from xparray.special._calling import LARGE
 
+BINARY = ("xlogy", "rel_entr", "xlog1py")
+SIMPLE = ("expit", "log_expit", "logit", "entr", "erf", "erfc", "ndtr", "log_ndtr", "ndtri", *BINARY)
 SUMS = ("logsumexp", "softmax", "log_softmax")
 EDGES = [-np.inf, -1e30, -2.0, -0.0, 0.0, 1e-40, 0.25, 0.5, 1.0, 3.0, 1e30, np.inf, np.nan]
 RUNS = pytest.mark.parametrize("run", [lambda f: f, xp.jit], ids=["eager", "jit"])
@@ -30,13 +32,13 @@ def agrees(name, *args, run=lambda f: f, device="sim:lazy", rtol=1e-14, **option
 
 @RUNS
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("name", TRUTH)
+@pytest.mark.parametrize("name", SIMPLE)
 def test_accuracy_into_the_tails(name, dtype, run):
     arguments = samples(name, dtype)
     function = run(getattr(special, name))
     found = xp.to_numpy(function(*map(xp.asarray, arguments)))
     assert found.dtype == dtype
-    assert worst_ulp(found, true_values(name, arguments)) <= 6
+    assert ulp_errors(found, true_values(name, arguments)).max() <= 6
 
     # The same shape again, so the same kernel.
     edges = np.array(list(itertools.product(EDGES, repeat=len(arguments))), dtype).T
@@ -44,7 +46,7 @@ def test_accuracy_into_the_tails(name, dtype, run):
     agrees(name, *columns, run=lambda _: function, device="cpu", rtol=8 * np.finfo(dtype).eps)
 
 
-@pytest.mark.parametrize("name", [*TRUTH, *SUMS])
+@pytest.mark.parametrize("name", [*SIMPLE, *SUMS])
 def test_integers_and_scalars_are_cast(name):
     count = 1 + (name in BINARY)
     agrees(name, *[np.arange(3)] * count)
@@ -110,9 +112,9 @@ def test_large_arrays_are_compiled_and_agree(name):
     agrees(name, *[x, x[0]][: 1 + (name in BINARY)])
 
 
-@pytest.mark.parametrize("name", [*TRUTH, *SUMS])
+@pytest.mark.parametrize("name", [*SIMPLE, *SUMS])
 def test_gradients_to_second_order(name):
-    x = [0.1, 0.25, 0.5, 0.8] if name in ("logit", "entr", *BINARY) else [-3.0, 0.0, 0.7, 0.7]
+    x = [0.1, 0.25, 0.5, 0.8] if name in ("logit", "entr", "ndtri", *BINARY) else [-3.0, 0.0, 0.7, 0.7]
     arguments = [x, [0.7, 0.25, 0.1, 2.0]][: 1 + (name in BINARY)]
     xp.testing.check_grads(getattr(special, name), *map(xp.asarray, arguments), order=2)
 

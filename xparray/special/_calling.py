@@ -1,5 +1,7 @@
 """What the special functions share: their arguments, their ``out``, and when they are compiled."""
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 import xparray as xp
@@ -9,6 +11,24 @@ from xparray._portable.compiling import compiled_from
 # From this many elements on, fusion saves more than a few calls spend on compiling.
 LARGE = 1 << 16
 fused_when_large = compiled_from(LARGE)
+
+
+def formula(function: Callable[..., xp.Array]) -> Callable[..., xp.Array]:
+    """Run an elementwise function of arrays that `floating` gave, in double precision where the device has it.
+
+    The function may compute all its branches for every element, and so overflow in some: nothing warns.
+    """
+
+    def widened(*operands: xp.Array) -> xp.Array:
+        dtype = operands[0].dtype
+        offered = xp.__array_namespace_info__().dtypes(device=operands[0].device)
+        wide = xp.result_type(dtype, offered.get("float64", dtype))
+        with xp.extra.errstate(all="ignore"):
+            result = function(*xp.broadcast_arrays(*[xp.astype(each, wide, copy=False) for each in operands]))
+            return xp.astype(result, dtype, copy=False)
+
+    kernel = fused_when_large(widened)
+    return lambda *operands: kernel.sized(math.prod(xp.broadcast_shapes(*[x.shape for x in operands])))(*operands)
 
 
 def floating(function: str, *operands: Any, real: bool = True) -> tuple[xp.Array, ...]:

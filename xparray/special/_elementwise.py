@@ -11,7 +11,7 @@ import xparray as xp
 from xparray._portable.checks import is_complex
 from xparray._portable.slopes import with_slopes
 
-from ._calling import floating, fused_when_large, stored
+from ._calling import floating, formula, fused_when_large, stored
 
 
 def _decay(x: xp.Array) -> xp.Array:
@@ -99,6 +99,25 @@ def xlogy(x: Any, y: Any, /, out: xp.Array | None = None) -> xp.Array:
     """
     x, y = floating("xlogy", x, y, real=False)
     return stored("xlogy", (_complex_xlogy if is_complex(x) else _sloped_xlogy)(x, y), out)
+
+
+def _xlog1py(x: xp.Array, y: xp.Array) -> xp.Array:
+    return xp.where((x == 0.0) & ~xp.isnan(y), 0.0, x * xp.log1p(y))
+
+
+_sloped_xlog1py = with_slopes(_xlog1py, lambda x, y: [xp.log1p(y), _quotient(x, 1.0 + y)])
+
+
+def _complex_xlog1py(x: xp.Array, y: xp.Array) -> xp.Array:
+    return xp.where((x == 0.0) & ((y == -1.0) | xp.isinf(y)), 0.0, x * xp.log1p(y))
+
+
+_xlog1py_of = formula(lambda x, y: (_complex_xlog1py if is_complex(x) else _sloped_xlog1py)(x, y))
+
+
+def xlog1py(x: Any, y: Any, /, out: xp.Array | None = None) -> xp.Array:
+    """``x * log1p(y)``, but 0 where `x` is 0 and `y` is not NaN. Either may be complex."""
+    return stored("xlog1py", _xlog1py_of(*floating("xlog1py", x, y, real=False)), out)
 
 
 @fused_when_large

@@ -2,14 +2,14 @@
 
 import functools
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import xparray as xp
 from xparray import extra
 from xparray._portable.checks import is_complex
 
-from ._calling import floating, fused_when_large, stored
+from ._calling import floating, formula, fused_when_large, stored
+from ._series import polynomial
 
 _ROOT_HALF = math.sqrt(0.5)
 # The true root as a sum. The first part has so few bits that its products with short numbers are exact.
@@ -18,13 +18,7 @@ _ROOT_HALF_HIGH, _ROOT_HALF_LOW = 181 / 256, 7.553118654752440e-05
 _TERMS = 40
 _POLE = math.sqrt(_TERMS * _ROOT_HALF)
 _ERF_SERIES = [2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(19)]
-
-
-def _polynomial(z: xp.Array, coefficients: Sequence[float]) -> xp.Array:
-    total = xp.zeros_like(z)
-    for coefficient in reversed(coefficients):
-        total = total * z + coefficient
-    return total
+_MILLS_SERIES = [(-1) ** n * math.prod(range(1, 2 * n, 2)) / math.sqrt(math.tau) for n in range(22)]
 
 
 @functools.cache
@@ -39,15 +33,20 @@ def _scaled_erfc_series() -> list[float]:
     ]
 
 
+def _scaled_erfc(z: xp.Array) -> xp.Array:
+    """``exp(z^2) erfc(z)`` in the right half-plane, by Weideman's rational series."""
+    inverse = 1.0 / (_POLE + z)
+    series = polynomial((_POLE - z) * inverse, _scaled_erfc_series())
+    return inverse * (2.0 * series * inverse + 1 / math.sqrt(math.pi))
+
+
 def _complex_tail(z: xp.Array, scale: float = 1.0) -> xp.Array:
-    """erfc of whichever of ``z * scale`` and its negative is in the right half-plane, by Weideman's rational series."""
+    """erfc of whichever of ``z * scale`` and its negative is in the right half-plane."""
     right = xp.where(xp.real(z) < 0.0, -z, z)
     vanishes = xp.real(right) > xp.abs(xp.imag(right)) + 30.0 / scale
     undefined = ~vanishes & ~xp.isfinite(right)
     z = xp.where(vanishes | undefined, 0.0, right) * scale
-    inverse = 1.0 / (_POLE + z)
-    series = _polynomial((_POLE - z) * inverse, _scaled_erfc_series())
-    tail = xp.exp(-z * z) * (inverse * (2.0 * series * inverse + 1 / math.sqrt(math.pi)))
+    tail = xp.exp(-z * z) * _scaled_erfc(z)
     return xp.where(undefined, right * complex(math.nan, math.nan), xp.where(vanishes, 0.0, tail))
 
 
@@ -61,7 +60,7 @@ def _complex_erf(z: xp.Array) -> xp.Array:
     near = xp.abs(z) < 1.0
     small = xp.where(near, z, 0.0)
     far = xp.where(xp.real(z) < 0.0, tail - 1.0, 1.0 - tail)
-    return xp.where(near, small * _polynomial(small * small, _ERF_SERIES), far)
+    return xp.where(near, small * polynomial(small * small, _ERF_SERIES), far)
 
 
 def erf(x: Any, /, out: xp.Array | None = None) -> xp.Array:
@@ -96,3 +95,28 @@ def ndtr(x: Any, /, out: xp.Array | None = None) -> xp.Array:
     """
     (x,) = floating("ndtr", x, real=False)
     return stored("ndtr", 0.5 * _complex_erfc(-x, _ROOT_HALF) if is_complex(x) else _ndtr(x), out)
+
+
+def _log_ndtr(x: xp.Array) -> xp.Array:
+    negative = x < 0.0
+    tail = _ndtr(xp.where(negative, x, -x))
+    inverse = 1.0 / xp.maximum(x, xp.finfo(x.dtype).min)
+    far = -0.5 * x * x + xp.log(polynomial(inverse * inverse, _MILLS_SERIES) * -inverse)
+    return xp.where(x < -10.0, far, xp.where(negative, xp.log(tail), xp.log1p(-tail)))
+
+
+def _complex_log_ndtr(z: xp.Array) -> xp.Array:
+    left = xp.real(z) < 0.0
+    log_tail = xp.log(0.5 * _scaled_erfc(xp.where(left, -z, z) * _ROOT_HALF)) - 0.5 * z * z
+    log_tail = log_tail - (1j * math.tau) * xp.round(xp.imag(log_tail) * (1 / math.tau))
+    # Where the tail is huge, 1 is nothing beside it.
+    negated = log_tail - (1j * math.pi) * xp.sign(xp.imag(log_tail))
+    return xp.where(left, log_tail, xp.where(xp.real(log_tail) > 40.0, negated, xp.log1p(-xp.exp(log_tail))))
+
+
+_log_ndtr_of = formula(lambda x: _complex_log_ndtr(x) if is_complex(x) else _log_ndtr(x))
+
+
+def log_ndtr(x: Any, /, out: xp.Array | None = None) -> xp.Array:
+    """``log(ndtr(x))`` for a real or complex `x`, accurate at both ends."""
+    return stored("log_ndtr", _log_ndtr_of(*floating("log_ndtr", x, real=False)), out)

@@ -1,5 +1,10 @@
 """Primitive ops that the standard lacks. `xparray.extra` publishes them."""
 
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+
 from ..._array import tracing
 from ..._array.array import Array
 from ..._array.dispatch import apply
@@ -30,6 +35,20 @@ def check(cond: Array | bool, message: str) -> None:
         if AUDITS:
             report("sync", "check", "waits for the condition.", "", cond._device)
         apply(primitives.CHECK, cond, message)
+
+
+def errstate(**settings: Any) -> AbstractContextManager[Any]:
+    """NumPy's ``errstate``: whether eager arithmetic warns of overflow, division by zero and NaN, in a ``with`` block.
+
+    Compiled code and GPUs never warn.
+
+    Examples
+    --------
+    >>> with xp.extra.errstate(divide="ignore"):
+    ...     xp.log(xp.zeros(1))
+    Array([-inf], dtype=float64)
+    """
+    return np.errstate(**settings)
 
 
 def is_tracing() -> bool:
