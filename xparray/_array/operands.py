@@ -10,6 +10,7 @@ import numpy as np
 
 from .._core.devices import Device, mixed_devices, within_precision
 from .._core.dtypes import FROM_NUMPY, Category, DType, float32
+from .._core.native_caller import NATIVE_CALLER
 from .._core.ops import Op
 from .._core.promotion import PROMOTED, Number, admit, fit_scalar, plain_number, promote, promote_scalar
 from .._core.restrictions import WATCHED, uses
@@ -67,6 +68,8 @@ def same_device(function: str, arrays: Sequence[Array]) -> Device:
 def promoted(function: str, x1: Array, x2: Array, category: Category) -> tuple[Array, Array]:
     """Check two arrays that must share a device and an accepted dtype, and cast them to it."""
     if type(x1) is not Array or type(x2) is not Array:
+        if caller := NATIVE_CALLER.get():
+            x1, x2 = caller.operand(x1), caller.operand(x2)
         require_array(function, x1, "x1")
         require_array(function, x2, "x2")
     dtype = operand_pair(function, x1, x2, category)[2]
@@ -89,6 +92,8 @@ def as_operand(function: str, operand: object, device: Device) -> Array | Number
         problem = f"a NumPy scalar ({operand.dtype}) is not an operand in the array API standard."
         non_portable(TypeError, function, problem, f"Convert it first: {type(operand.item()).__name__}(value).")
         return scalar_array(operand.item(), within_precision(FROM_NUMPY.get(operand.dtype, float32), device), device)
+    if (caller := NATIVE_CALLER.get()) and type(converted := caller.operand(operand)) is Array:
+        return as_operand(function, converted, device)
     raise not_an_array(function, operand, "operand")
 
 

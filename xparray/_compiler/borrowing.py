@@ -8,9 +8,9 @@ from typing import Any
 from .._array import tracing
 from .._array.array import Array
 from .._tracing.graph import CONSTANT, INPUT, Node
+from .._tracing.natives import is_ndarray
 from .._tracing.stack import run_under
 from .._tracing.trace import Trace
-from .arguments import is_native
 
 _NUMBERS = frozenset({bool, int, float, complex})
 
@@ -27,14 +27,14 @@ def _is_held_elsewhere(holder: Any, position: int) -> bool:
     if _references(holder, position) > _ONLY_THE_HOLDER:
         return True
     # PyTorch's name for it is `_base`.
-    base = [getattr(holder[position], "base" if is_native(holder[position]) else "_base", None)]
-    return base[0] is not None and (not is_native(base[0]) or _references(base, 0) > _ONLY_THE_HOLDER + 1)
+    base = [getattr(holder[position], "base" if is_ndarray(holder[position]) else "_base", None)]
+    return base[0] is not None and (not is_ndarray(base[0]) or _references(base, 0) > _ONLY_THE_HOLDER + 1)
 
 
 def _may_change(holder: Any, position: int) -> bool:
     kind = type(holder[position])
     if kind is not list and kind is not tuple:
-        return kind not in _NUMBERS and (not is_native(holder[position]) or _is_held_elsewhere(holder, position))
+        return kind not in _NUMBERS and (not is_ndarray(holder[position]) or _is_held_elsewhere(holder, position))
     if kind is list and _references(holder, position) > _ONLY_THE_HOLDER:
         return True
     items = holder[position]
@@ -48,7 +48,8 @@ def contents_of(array: Array) -> bytes:
 class Borrowed:
     """One conversion. While the function runs, its result is a constant."""
 
-    def __init__(self, trace: Trace, source: Any, convert: Callable[..., Array]) -> None:
+    def __init__(self, trace: Trace, source: Any, convert: Callable[..., Array], must_last: bool) -> None:
+        self._must_last = must_last
         first = run_under(None, None, partial(convert, source))
         device, data = first._device, first._data
         self._source, self._convert = [source], partial(convert, device=device)
@@ -62,6 +63,8 @@ class Borrowed:
         """Make the node an input, unless the source is gone or the function has refilled it. Says whether it did."""
         node, snapshot, is_written = self.node, self._snapshot, self.array._data.clock
         del self.array, self._snapshot
+        if self._must_last and not _is_held_elsewhere(self._source, 0):
+            raise TypeError("an operand is another library's temporary array, which may differ next time.")
         if is_written and self._is_shared:
             if _is_held_elsewhere(self._source, 0):
                 raise ValueError(
@@ -81,7 +84,7 @@ class Borrowed:
     @property
     def lasting(self) -> Array | None:
         """An array that shows every later change of the source, if there is one."""
-        is_lasting = self._is_shared and self.contents is None and is_native(self._source[0])
+        is_lasting = self._is_shared and self.contents is None and is_ndarray(self._source[0])
         return self.converted() if is_lasting else None
 
     def converted(self) -> Array | None:

@@ -5,23 +5,24 @@ import itertools
 import operator
 import warnings
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 from .._array import tracing
 from .._array.array import Array
 from .._array.transfer import copy_of
 from .._core import tree
-from .._core.devices import Device, current_device, default_device
+from .._core.devices import Device, current_device
 from .._core.overlap import check_writes
 from .._core.process import load
 from .._core.restrictions import current_rules
 from .._core.strictness import caller_stacklevel
 from .._core.values import TRACING, this_thread
 from .._tracing.boundary import Boundary, leaf_names
-from .._tracing.copies import Copies
+from .._tracing.natives import Caller, with_natives
 from .._tracing.wrappers import Wrapper
-from .arguments import for_tracing, is_native, wrapped
+from .fallback import Untraceable, call_plainly, check_callers, may_call_plainly
+from .libraries import library_program
 from .recording import Place, Recording, record
 from .signature import NotStatic, Signature, not_static
 
@@ -54,7 +55,7 @@ def _drop(cache: dict[Key, list[Any]], key: Key, entry: object) -> None:
 
 
 def _home(arrays: Sequence[Array], as_native: bool) -> Device:
-    """Where the function creates arrays. For a caller in NumPy or CuPy, that is where its arguments are."""
+    """Where the function creates arrays. For a caller in another library, that is where its arguments are."""
     devices = {array._device for array in arrays} if as_native else set()
     return devices.pop() if len(devices) == 1 else current_device()
 
@@ -70,12 +71,16 @@ class _Traced:
         structure, leaves = recording.result
         count = sum(type(leaf) is Place for leaf in leaves)
         self.to_wrap = [(at, node.dtype, node.device) for at, node in enumerate(recording.outputs)][count * as_native :]
+        natives = enumerate(recording.outputs[: count * as_native])
+        self.to_unwrap = [(at, x.device._backend.unwrap) for at, x in natives if not x.device._backend.in_host_memory]
         self.returns_one_array = count == 1 and structure.nodes == (None,)
         self.returns_outputs = count == len(recording.outputs) and structure == tree.flatten((None,) * count)[1]
 
     def program(self, layouts: Key) -> Any:
         compile_recording = load("xparray._compiler.pipeline").compile_recording
-        program = self.programs.get(layouts) or compile_recording(self.recording, list(layouts))
+        program = self.programs.get(layouts)
+        if program is None:
+            program = library_program(self.recording, compile_recording(self.recording, list(layouts)), jit)
         _store(self.programs, layouts, program, _LAYOUTS_PER_TRACE)
         return program
 
@@ -98,6 +103,8 @@ class _Traced:
             array._dtype = dtype
             array._device = device
             results[position] = array
+        for position, unwrap in self.to_unwrap:
+            results[position] = unwrap(results[position])
         if recording.changes:
             for change, template in recording.changes.items():
                 change.make(template.filled(inputs, results))
@@ -115,6 +122,7 @@ class Jitted(Wrapper, Generic[P, R]):
         self._evicted: dict[int, None] = {}  # the hashes of keys
         self._retraces = 0
         self._has_unrolled = False
+        self._untraceable: dict[Key | None, None] = {}
         self._cache: dict[Key, list[_Traced]] = {}
         self._traces = 0
         self._last_leaves: dict[str, Any] = {}
@@ -132,7 +140,7 @@ class Jitted(Wrapper, Generic[P, R]):
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         if TRACING and this_thread.trace is not None:
-            return self._inline(args, kwargs)  # type: ignore[no-any-return]
+            return with_natives(self._inline, args, kwargs)  # type: ignore[no-any-return]
         # A shortcut for the commonest call, of distinct arrays alone. It builds the same key as `_look_up`.
         key: Key = (current_rules(), current_device())
         for arg in args:
@@ -143,8 +151,19 @@ class Jitted(Wrapper, Generic[P, R]):
             found = not kwargs and self._cache.get(key)
             if found and found[0].always_fits and (len(args) < 2 or len(set(map(id, args))) == len(args)):
                 return found[0].call((*args, *found[0].recording.captured))  # type: ignore[no-any-return,arg-type]
-        traced, inputs = self._look_up(args, kwargs)
-        return traced.call(inputs)  # type: ignore[no-any-return]
+        try:
+            traced, inputs = self._look_up(args, kwargs, self._untraceable)
+        except Untraceable as failure:
+            why, failed_key = failure.args
+        else:
+            return traced.call(inputs)  # type: ignore[no-any-return]
+        result: R = call_plainly(self._f, args, kwargs, why)
+        if why is not None:
+            is_first = not self._untraceable
+            _store(self._untraceable, failed_key, None, self._cache_size)
+            if is_first:
+                self._warn(f"cannot be traced on these arguments, so it is called as it is.\nThe cause: {why}")
+        return result
 
     def explain(self, /, *args: P.args, **kwargs: P.kwargs) -> str:
         """Describe the steps that a call with these arguments would run: kernels, what was not fused, and why.
@@ -153,13 +172,26 @@ class Jitted(Wrapper, Generic[P, R]):
         """
         if tracing.active() is not None:
             raise RuntimeError("explain: a jitted function is inlined under xp.jit or xp.grad.\nCall explain outside.")
-        traced, inputs = self._look_up(args, kwargs)
+        try:
+            traced, inputs = self._look_up(args, kwargs, ())
+        except Untraceable as failure:
+            raise failure.args[0] from None
         return str(traced.program(tuple(array._device._backend.strides(array._data) for array in inputs)).explanation)
 
-    def _look_up(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[_Traced, list[Array]]:
-        signature = self._signature(args, kwargs)
+    def _look_up(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], untraceable: Container[Key | None]
+    ) -> tuple[_Traced, list[Array]]:
+        try:
+            signature = self._signature(args, kwargs)
+        except (TypeError, ValueError) as error:
+            if may_call_plainly(args, kwargs):
+                raise Untraceable(error, None) from None
+            raise
         as_native = 0 < len(signature.natives) == len(signature.arrays)
-        key: Key = (current_rules(), _home(signature.arrays, as_native), *signature.key)
+        home = _home(signature.arrays, as_native)
+        key: Key = (current_rules(), home, *signature.key)
+        if as_native:
+            key += (home._backend.native_default(),)
         was_rebound = False
         for traced in self._cache.get(key, ()):
             extended = traced.recording.extended(signature)
@@ -167,8 +199,16 @@ class Jitted(Wrapper, Generic[P, R]):
                 if (inputs := traced.recording.inputs_for(extended)) is not None:
                     return traced, inputs
                 was_rebound = True
-        with default_device(key[1]):
-            recording, extended = record(self._f, (args, kwargs), signature, was_rebound)
+        if key in untraceable:
+            raise Untraceable(None, key)
+        trace = functools.partial(record, self._f, (args, kwargs), signature, was_rebound)
+        try:
+            recording, extended = Caller(home).during(trace) if as_native else trace()
+            check_callers(signature, recording)
+        except Exception as error:
+            if may_call_plainly(args, kwargs):
+                raise Untraceable(error, key) from None
+            raise
         if recording.unrolled_at is not None and not self._has_unrolled:
             self._has_unrolled = True
             self._warn(
@@ -247,24 +287,10 @@ class Jitted(Wrapper, Generic[P, R]):
             "changed.\nPass changing numbers as 0-d arrays, xp.asarray(value), and keep shapes fixed."
         )
 
-    def _inline(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        leaves = tree.leaves((args, kwargs))
-        natives = {id(leaf): wrapped(leaf) for leaf in {id(each): each for each in leaves}.values() if is_native(leaf)}
-        as_native = bool(natives) and Array not in map(type, leaves)
-        if natives or any(for_tracing(leaf) is not leaf for leaf in leaves):
-            args, kwargs = Copies(lambda leaf: natives.get(id(leaf), for_tracing(leaf))).of((args, kwargs))
-        with Boundary("jit"), default_device(_home(list(natives.values()), as_native)):
+    def _inline(self, /, *args: Any, **kwargs: Any) -> Any:
+        with Boundary("jit"):
             result = self._f(*args, **kwargs)
-        return tree.map(lambda leaf: _inlined_result(leaf, as_native) if type(leaf) is Array else leaf, result)
-
-
-def _inlined_result(array: Array, as_native: bool) -> Any:
-    if as_native:
-        try:
-            return array._device._ops["copy"](tracing.read(array, "jit"))
-        except (TypeError, ValueError):
-            pass  # It depends on a traced array that the function closed over.
-    return copy_of(array)
+        return tree.map(lambda leaf: copy_of(leaf) if type(leaf) is Array else leaf, result)
 
 
 @overload
@@ -276,7 +302,9 @@ def jit(f: Any = ..., /, cache_size: int = 128) -> Any:
 
     The function is traced once for each combination of shapes, dtypes, devices and non-array arguments. It then gives
     the eager answer, writes to arrays included, or raises. Arguments and results may be trees (see `xparray.tree`).
-    If all the array arguments are NumPy or CuPy arrays, so are the results.
+
+    If all the array arguments are NumPy's, CuPy's, PyTorch's, JAX's or Dask's, so are the results. For such a caller,
+    or one with arrays of any other kind, what cannot be traced is called as it is, with one warning.
 
     Arrays, modules and optimizers are seen however `f` reaches them. Other Python side effects happen only while
     tracing, and rebinding a name that `f` closed over is not seen.

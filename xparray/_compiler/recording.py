@@ -9,15 +9,16 @@ from .._array.array import Array
 from .._array.tracing import Slot
 from .._core import tree
 from .._core.devices import Device
+from .._core.native_caller import NATIVE_CALLER
 from .._core.ops import Op
 from .._core.values import Value
 from .._tracing.boundary import Boundary
 from .._tracing.copies import Copies
 from .._tracing.graph import Node, ancestors
+from .._tracing.natives import for_tracing, is_native, is_ndarray
 from .._tracing.recorder import Recorder
 from .._tracing.stack import run_under
 from .._tracing.trace import Trace
-from .arguments import for_tracing, is_native
 from .borrowing import Borrowed
 from .signature import Signature, is_static, not_static
 from .unrolling import Unrolling
@@ -113,13 +114,13 @@ class _Outermost(Recorder):
             self._inputs[id(array)] = self.graph.input(array.shape, array._dtype, array._device)
         return self._inputs[id(array)]
 
-    def borrow(self, source: Any, convert: Callable[..., Array]) -> Array:
-        self._borrowed.append(Borrowed(self.trace, source, convert))
+    def borrow(self, source: Any, convert: Callable[..., Array], must_last: bool = False) -> Array:
+        self._borrowed.append(Borrowed(self.trace, source, convert, must_last))
         return self._borrowed[-1].array
 
     def comes_from_natives(self, value: Value) -> bool:
         """Whether `value` would be NumPy's or CuPy's own array, if the function ran eagerly."""
-        natives = {id(array) for array in self.natives.values()}
+        natives = {id(array) for array in self.natives.values() if is_ndarray(array._data)}
         others = {node for key, node in self._inputs.items() if key not in natives}
         if not natives or not others:
             return bool(natives)
@@ -146,7 +147,9 @@ class _Outermost(Recorder):
     def note_result(self, result: Any) -> None:
         self.recording.unrolled_at = self._unrolling.finish()
         leaves, structure = tree.flatten(result)
-        leaves = [asarray(leaf, copy=True) if is_native(leaf) else leaf for leaf in leaves]
+        if caller := NATIVE_CALLER.get():
+            leaves = list(map(caller.operand, leaves))
+        leaves = [asarray(leaf, copy=True) if is_ndarray(leaf) else leaf for leaf in leaves]
         for leaf in leaves:
             if type(leaf) is not Array and not is_static(leaf):
                 raise not_static(leaf, "the function's result")

@@ -15,8 +15,8 @@ from .._array.array import Array
 from .._core.devices import Device
 from .._core.dtypes import DType
 from .._core.tree import Watched, rule_for
+from .._tracing.natives import is_native, our_dtype, wrapped
 from .._tracing.references import CODE, COLLECTIONS, attributes, held_by, is_library, named_by
-from .arguments import is_native, wrapped
 
 _PLAIN = frozenset({type(None), bool, int, str, bytes, type(...), DType, Device})
 _BY_REPR = (float, complex, range, np.number, np.bool_)
@@ -46,6 +46,8 @@ def is_static(value: Any) -> bool:
     kind = type(value)
     if kind in _PLAIN or isinstance(value, _BY_REPR + _BY_EQUALITY + _CALLABLES) or kind.__module__ in _MODULES_BY_REPR:
         return True
+    if our_dtype(value) is not None:
+        return True
     if isinstance(value, tuple | frozenset):
         return all(map(is_static, value))
     if kind is slice:
@@ -69,7 +71,7 @@ class Signature:
         self.arrays: list[Array] = []
         self.positions: dict[int, int] = {}  # in `arrays`, by `id`
         self.containers: dict[int, tuple[int, Any]] = {}  # by `id`, the number of each that can change, and itself
-        self.natives: dict[int, Array] = {}  # by `id`, what stands for each NumPy or CuPy array
+        self.natives: dict[int, Array] = {}  # by `id`, what stands for each array of another library
         self.named: list[Any] = []
         self._seen: dict[int, tuple[int, Any]] = {}
 

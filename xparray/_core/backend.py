@@ -107,6 +107,10 @@ class Backend(ABC):
         """The library's array to hand to a program."""
         return self.alias(data)
 
+    def native_default(self) -> DType:
+        """The library's own default floating dtype, which holds for a caller who gives its arrays bare."""
+        return self.default_real
+
     def has_values(self, data: Native) -> bool:
         """Whether the values exist already, so that showing them neither fails nor starts a computation."""
         return True

@@ -160,6 +160,8 @@ def dtype_on(function: str, dtype: object, device: Device) -> DType:
 def within_precision(dtype: DType, device: Device) -> DType:
     """A dtype that we chose ourselves, narrowed to what `device` has."""
     backend = device._backend
+    if dtype in backend.supported:
+        return dtype
     return backend.default_real if dtype is float64 else backend.default_complex if dtype is complex128 else dtype
 
 

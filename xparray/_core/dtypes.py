@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, final
 
 import numpy as np
 
+from .native_caller import NATIVE_CALLER
 from .strictness import non_portable
 
 BY_NAME: dict[str, "DType"] = {}
@@ -36,6 +37,14 @@ class DType:
 
     def __repr__(self) -> str:
         return f"xparray.{self._name}"
+
+    def __eq__(self, other: object) -> bool:
+        if type(other) is DType:
+            return self is other
+        caller = NATIVE_CALLER.get()
+        return NotImplemented if caller is None else caller.dtype(other) is self
+
+    __hash__ = object.__hash__
 
     def __reduce__(self) -> tuple[Any, ...]:
         return DType, (self._name,)
@@ -107,6 +116,8 @@ def as_dtype(function: str, dtype: object) -> DType:
     """Check a ``dtype=`` argument."""
     if type(dtype) is DType:
         return dtype
+    if (caller := NATIVE_CALLER.get()) and (ours := caller.dtype(dtype)):
+        return ours  # type: ignore[no-any-return]
     if isinstance(dtype, type) and dtype in _BUILTIN_TYPES:
         meant = _BUILTIN_TYPES[dtype]
         problem = f"the built-in type {dtype.__name__} is not a dtype in the array API standard."

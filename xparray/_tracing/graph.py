@@ -150,7 +150,7 @@ class Region:
         known: dict[Node, Any] = dict(zip(self.inputs, operands, strict=True))
         for node in self.nodes:
             if node not in known:
-                known[node] = _repeated(node, known, apply)
+                known[node] = repeated(node, known, apply)
         return tuple(known[node] for node in self.outputs)
 
 
@@ -168,7 +168,7 @@ def ancestors(results: Iterable[Node], stops_at: Callable[[Node], bool] | None =
     return sorted(seen, key=attrgetter("number"))
 
 
-def _repeated(node: Node, known: dict[Node, Any], apply: Apply) -> Any:
+def repeated(node: Node, known: dict[Node, Any], apply: Apply) -> Any:
     if node.op is LITERAL:
         return Scalar(node.params.number, node.dtype, node.device)
     if node.op is CONSTANT:
@@ -197,5 +197,5 @@ def _evaluated(result: Node) -> Value:
                 node.graph.read_constants.add(node)
             known[node] = Concrete(source.read(node.op.name, True), node.dtype, node.device)
         else:
-            known[node] = _repeated(node, known, flattening(EAGER.process))
+            known[node] = repeated(node, known, flattening(EAGER.process))
     return known[result]  # type: ignore[no-any-return]

@@ -12,6 +12,7 @@ from numpy.lib.array_utils import byte_bounds
 from ..._core import dtypes, primitives
 from ..._core.backend import Backend, HostArray, Native, NativeFunction
 from ..._core.devices import unknown_device
+from ..._core.native_caller import NATIVE_CALLER
 from ..._core.ops import Op
 from ..linalg import failure
 from ..strided import may_share_memory
@@ -105,7 +106,19 @@ class TorchBackend(CompatBackend):
         self.device = device
         if device.type == "mps":
             self.supported = dtypes.ANY.members - {dtypes.float64, dtypes.complex128}
-            self.default_real, self.default_complex = dtypes.float32, dtypes.complex64
+
+    def native_default(self) -> dtypes.DType:
+        return dtypes.float64 if torch.get_default_dtype() is torch.float64 else dtypes.float32
+
+    @property
+    def default_real(self) -> dtypes.DType:  # type: ignore[override]
+        if dtypes.float64 not in self.supported:
+            return dtypes.float32
+        return self.native_default() if NATIVE_CALLER.get() else dtypes.float64
+
+    @property
+    def default_complex(self) -> dtypes.DType:  # type: ignore[override]
+        return dtypes.COMPLEX_OF[self.default_real]
 
     def wrap(self, native: Any) -> Held:
         if native.layout is not torch.strided or native.is_nested:
@@ -136,11 +149,11 @@ class TorchBackend(CompatBackend):
     def is_writable(self, data: Held) -> bool:
         return 0 in data.shape or all(step or size == 1 for step, size in zip(data.native.stride(), data.shape))
 
-    def memory_of(self, data: Held) -> object:
-        return data.native.untyped_storage()
+    def memory_of(self, data: Held) -> Any:
+        return torch.func.debug_unwrap(data.native).untyped_storage()  # What `torch.func` hands out has none.
 
     def fills_own_memory(self, data: Held) -> bool:
-        return data.native.untyped_storage().nbytes() == data.native.nbytes and self.is_writable(data)
+        return self.memory_of(data).nbytes() == data.native.nbytes and self.is_writable(data)
 
     def _addresses(self, data: Held) -> HostArray:
         x = data.native

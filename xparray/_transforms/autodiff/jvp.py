@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from ..._api.conversion import asarray
@@ -12,6 +13,7 @@ from ..._core import primitives, tree
 from ..._core.values import Value
 from ..._tracing.boundary import Boundary
 from ..._tracing.copies import Copies
+from ..._tracing.natives import holds_natives, with_natives
 from ..._tracing.trace import Trace
 from ..._tracing.wrappers import require_function
 from .forward import ForwardMode
@@ -102,6 +104,8 @@ def jvp(
             raise TypeError(f"jvp: {name} must be a tuple or a list, got {describe(given)}.\nWrite (x,) for just one.")
     if len(primals) != len(tangents):
         raise ValueError(f"jvp: got {len(primals)} primals and {len(tangents)} tangents.\nUse None for a constant.")
+    if holds_natives(primals):
+        return with_natives(partial(jvp, f, has_aux=has_aux), (primals, tangents), {})  # type: ignore[no-any-return]
 
     def call() -> list[ValueTree]:
         args = [_with_tangent(boundary.trace, mode, *pair, at) for at, pair in enumerate(zip(primals, tangents))]

@@ -14,6 +14,7 @@ from ..._array.transfer import copy_of
 from ..._core import primitives, tree
 from ..._core.values import bind
 from ..._tracing.boundary import Boundary
+from ..._tracing.natives import holds_natives, with_natives
 from ..._tracing.trace import Trace
 from ..._tracing.wrappers import Wrapper, require_function
 from .taping import TapedCall, deliver, describe, matching_vectors, refuse_hidden_arrays
@@ -59,6 +60,8 @@ class Transformed(Wrapper):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         positions = positions_among(self._name, "argnums", self._numbers, len(args))
+        if holds_natives(*map(args.__getitem__, positions)):
+            return with_natives(self, args, kwargs)
         with Boundary(self._name) as boundary:
             call = TapedCall(boundary, self._f, args, kwargs, positions, self._has_aux, self._checked_output)
             return self._derivative(boundary, call)
@@ -154,6 +157,9 @@ def vjp(f: Callable[[*Ts], Any], *primals: *Ts, has_aux: bool = False) -> tuple[
     (Array([ 2., 40.], dtype=float64),)
     """
     require_function("vjp", f)
+    if holds_natives(primals):
+        result, pull, *rest = with_natives(lambda *given: vjp(f, *given, has_aux=has_aux), primals, {})
+        return result, lambda cotangent, /: with_natives(pull, (cotangent,), {}), *rest
     with Boundary("vjp", Trace(snapshot=True)) as boundary:
         forward = TapedCall(boundary, f, primals, {}, range(len(primals)), has_aux)
         kept = [*forward.output.values, *forward.aux.values]

@@ -1,0 +1,235 @@
+"""A jitted function takes whatever the plain one took, and returns the caller's kind of array."""
+
+import warnings
+
+import numpy as np
+import pytest
+from array_api_compat import array_namespace
+from numpy.testing import assert_allclose
+
+import xparray as xp
+
+X = np.linspace(0.5, 2.0, 12, dtype=np.float32).reshape(4, 3)
+
+
+def peer(name):
+    return pytest.importorskip(name, reason=f"needs {name}")
+
+
+MAKERS = {
+    "numpy": np.array,
+    "torch": lambda x: peer("torch").tensor(x),
+    "jax": lambda x: peer("jax.numpy").asarray(x),
+    "dask": lambda x: peer("dask.array").from_array(x, chunks=2),
+}
+every_library = pytest.mark.parametrize("make", MAKERS.values(), ids=MAKERS)
+
+
+def standardize(x, dtype=None):
+    namespace = array_namespace(x)
+    x = x if dtype is None else namespace.astype(x, dtype)
+    centred = x - namespace.mean(x, axis=0)
+    return centred / namespace.sqrt(namespace.mean(centred * centred, axis=0)) + namespace.ones(3)
+
+
+def assert_same(actual, expected):
+    assert type(actual) is type(expected) and actual.dtype == expected.dtype
+    actual, expected = (x.detach() if hasattr(x, "detach") else x for x in (actual, expected))
+    assert_allclose(np.asarray(actual), np.asarray(expected), rtol=1e-5, atol=1e-6)
+
+
+@every_library
+def test_the_result_is_the_plain_one_with_the_library_s_default_dtype(make):
+    assert_same(xp.jit(standardize)(make(X)), standardize(make(X)))
+
+
+@every_library
+def test_the_library_s_dtypes_are_taken_and_compared(make):
+    def f(x, dtype):
+        return standardize(x, dtype) if x.dtype != dtype else -x
+
+    whole, dtype = make(np.arange(12, dtype=np.int32).reshape(4, 3)), make(X).dtype
+    for x in (whole, make(X)):
+        assert_same(xp.jit(f)(x, dtype), f(x, dtype))
+
+
+@every_library
+def test_a_closed_over_array_is_an_operand(make):
+    w = make(X[:3])
+
+    def f(x):
+        return (w[0, :] * x) @ w if make is not MAKERS["numpy"] else (x @ w) * x
+
+    assert_same(xp.jit(f)(make(X)), f(make(X)))
+
+
+@pytest.mark.parametrize("library", ["numpy", "torch"])
+def test_a_closed_over_operand_is_read_afresh(library):
+    w, x = MAKERS[library](X), MAKERS[library](X)
+    held, temporary = xp.jit(lambda x: w * x + x * w), xp.jit(lambda x: x * (2 * w))
+    with pytest.warns(UserWarning, match="temporary array"):
+        temporary(x)
+    held(x)
+    w += 1
+    assert_same(held(x), 2 * w * x)
+    assert_same(temporary(x), 2 * w * x)
+
+
+@every_library
+def test_the_derivatives_take_native_arrays(make):
+    w = make(X)
+
+    def f(x):
+        return array_namespace(x).sum(w * x * x)
+
+    assert_same(xp.grad(f)(make(X)), make(2 * X * X))
+    assert_same(xp.jit(xp.grad(f))(make(X)), make(2 * X * X))
+    assert_same(xp.vjp(xp.sin, make(X))[1](make(X))[0], make(np.cos(X) * X))
+    assert_same(xp.jvp(xp.sin, (make(X),), (make(X),))[1], make(np.cos(X) * X))
+    assert_same(xp.jacobian(xp.square)(make(X[0])), make(np.diag(2 * X[0])))
+
+
+class Unknown:
+    def __array_namespace__(self):
+        raise NotImplementedError
+
+    def __mul__(self, other):
+        return 7
+
+
+UNTRACEABLE = {
+    "float16": (lambda x: x * 2, lambda: X.astype(np.float16)),
+    "bfloat16": (lambda x: (x * 2).float(), lambda: peer("torch").tensor(X).bfloat16()),
+    "masked": (lambda x: x.sum(), lambda: np.ma.masked_less(X, 1)),
+    "pandas": (lambda x: x * 2, lambda: peer("pandas").DataFrame(X)),
+    "xarray": (lambda x: x * 2, lambda: peer("xarray").DataArray(X)),
+    "unknown": (lambda x: x * 2, Unknown),
+    "a branch": (lambda x: x if x[0, 0] > 0 else -x, lambda: X),
+    "a method": (lambda x: x.sum(dim=0), lambda: peer("torch").tensor(X)),
+    "mixed kinds": (lambda x: x * np.arange(3), lambda: X),
+    "an object": (lambda pair: pair[0] * 2, lambda: (X, object())),
+}
+
+
+@pytest.mark.parametrize(("f", "make"), UNTRACEABLE.values(), ids=UNTRACEABLE)
+def test_what_cannot_be_traced_is_called_as_it_is_with_one_warning(f, make):
+    jitted, x = xp.jit(f), make()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        results = [jitted(x) for _ in range(3)]
+    assert ["cannot be traced" in str(each.message) and each.filename == __file__ for each in caught] == [True]
+    assert all(type(each) is type(f(x)) and np.array_equal(each, f(x)) for each in results)
+
+
+def test_the_error_is_the_plain_function_s_unless_that_needs_xparray():
+    def checked(x):
+        if array_namespace(x).any(x > 0):
+            raise LookupError("positive")
+
+    with pytest.raises(LookupError, match="positive"):
+        xp.jit(checked)(X)
+    with pytest.raises(ValueError, match="jit is tracing"):
+        xp.jit(lambda x: bool(xp.any(x > 0)))(X)
+
+
+class TestTorch:
+    @pytest.fixture
+    def torch(self):
+        return peer("torch")
+
+    def test_kernels_run_on_the_tensor_s_memory(self, torch):
+        def double(x):
+            x *= 2
+            return x + 1
+
+        x = torch.tensor(X).T
+        version = x._version
+        assert_same(xp.jit(double)(x), torch.tensor(2 * X + 1).T)
+        assert_same(x, torch.tensor(2 * X).T)
+        assert x._version > version and "kernel" in xp.jit(double).explain(x)
+
+    def test_backward_works_to_second_order(self, torch):
+        w = torch.tensor(X[0], dtype=torch.float64, requires_grad=True)
+        f = xp.jit(lambda x, y: (xp.sin(x) * y * w, xp.astype(x * y, xp.complex128) * 1j, xp.argmax(x)))
+        x = torch.tensor(X[1], dtype=torch.float64, requires_grad=True)
+        assert torch.autograd.gradcheck(lambda x, w: f(x, x), (x, w))
+        assert torch.autograd.gradgradcheck(lambda x, w: f(x, x)[0], (x, w))
+
+    def test_a_write_keeps_the_graph(self, torch):
+        x = torch.ones(3, requires_grad=True)
+        y = x * 1
+        xp.jit(lambda y: y.__imul__(y + 2))(y)
+        y.sum().backward()
+        assert x.grad.tolist() == [4] * 3
+
+    @pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+    def test_pytorch_s_own_transforms_see_through(self, torch):
+        f, x = xp.jit(lambda x: xp.sin(x) * 2), torch.tensor(X)
+        assert_same(torch.func.vmap(f)(x), 2 * x.sin())
+        assert_same(torch.func.grad(lambda x: f(x).sum())(x), 2 * x.cos())
+        with torch.autograd.forward_ad.dual_level():
+            dual = f(torch.autograd.forward_ad.make_dual(x, x))
+            assert_same(torch.autograd.forward_ad.unpack_dual(dual).tangent, 2 * x.cos() * x)
+
+
+def looping(x):
+    x, steps = xp.scan(lambda y, _: (xp.sin(y) + 0.5, y), x, length=3)
+    return xp.cond(x[0, 0] > 0, lambda: x + xp.sum(steps, axis=0), lambda: -x)
+
+
+@every_library
+def test_loops_and_branches(make):
+    def f(x):
+        return xp.while_loop(lambda y: xp.sum(y) < 100, lambda y: y * 2, looping(x))
+
+    assert_same(xp.jit(f)(make(X)), make(xp.jit(f)(X)))
+
+
+def test_jax_s_transforms_see_through():
+    jax = peer("jax")
+    f, x = xp.jit(looping), jax.numpy.asarray(X)
+    assert f.explain(x) == "compiled by jax.jit"
+    assert_allclose(jax.jit(jax.grad(lambda x: f(x).sum()))(x), xp.grad(lambda x: xp.sum(looping(x)))(X), rtol=1e-5)
+    assert_allclose(jax.vmap(f)(x[None])[0], f(X), rtol=1e-5)
+    with pytest.raises(IndexError):
+        xp.jit(lambda x, i: xp.take(x, i, axis=0))(x, jax.numpy.asarray([9]))
+
+
+def test_a_jax_argument_is_rebound_and_not_changed():
+    x = MAKERS["jax"](X)
+    assert_same(xp.jit(lambda x: x.__iadd__(1))(x), x + 1)
+    assert_allclose(x, X)
+
+
+class TestDask:
+    def test_a_group_is_one_lazy_task_for_each_block(self):
+        x = MAKERS["dask"](X)
+        y = xp.jit(lambda x: xp.sqrt(xp.sin(x) * x + 1) - 0.0)(x)
+        assert len(y.dask) == len(x.dask) + x.npartitions
+        assert_allclose(y.compute(), np.sqrt(np.sin(X) * X + 1), rtol=1e-6)
+
+    @pytest.mark.parametrize("reduce", [xp.sum, xp.max, xp.prod, xp.argmin, lambda x, axis: xp.any(x > 2, axis=axis)])
+    @pytest.mark.parametrize("axis", [None, 1])
+    def test_reductions_and_broadcasting_across_unlike_blocks(self, reduce, axis):
+        def f(x, row, column):
+            return reduce(x * row + column - xp.mean(x), axis=axis)
+
+        da, arrays = peer("dask.array"), (X, X[0], X[:, :1])
+        blocks = [da.from_array(each, chunks=chunks) for each, chunks in zip(arrays, ((3, 2), 1, 2))]
+        assert_allclose(xp.jit(f)(*blocks).compute(), xp.jit(f)(*arrays), rtol=1e-5, strict=True)
+
+    def test_a_write_reaches_the_caller_s_array(self):
+        x = MAKERS["dask"](X)
+        with pytest.warns(UserWarning, match="writes to a Dask array"):
+            xp.jit(lambda x: x.__setitem__((0, 0), 9.0))(x)
+        assert x.compute()[0, 0] == 9
+
+    @pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
+    def test_workers_stream_data_several_times_their_memory(self):
+        distributed, da = peer("distributed"), peer("dask.array")
+        count, limit = 2**29, 2**29  # 4 GiB of float64, through two workers of 512 MiB
+        options = {"n_workers": 2, "threads_per_worker": 1, "memory_limit": limit, "dashboard_address": None}
+        with distributed.LocalCluster(host="127.0.0.1", **options) as cluster, distributed.Client(cluster):
+            x = da.arange(count, chunks=2**22, dtype=np.float64)
+            mean_square = xp.jit(lambda x: xp.mean((x / count) ** 2))(x).compute()
+        assert mean_square == pytest.approx(1 / 3)
