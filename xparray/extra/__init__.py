@@ -2,22 +2,22 @@
 
 import numpy as np
 
-from ._api.extra.beyond import check, errstate, is_tracing
-from ._api.extra.einsum import einsum
-from ._api.extra.padding import pad
-from ._api.extra.scatter import bincount, index_add, index_set
-from ._api.extra.windows import dynamic_slice, dynamic_update_slice
-from ._array.arithmetic import unary
-from ._array.array import Array
-from ._array.tracing import from_native
-from ._compiler.eager_kernels import HostKernel
-from ._core import primitives
-from ._core.backend import Native
-from ._core.devices import Device
-from ._core.dtypes import FROM_NUMPY
-from ._core.names import publish
-from ._core.ops import Elementwise
-from ._portable.compiling import compiled_from, pieces
+from .._api.extra.beyond import check, errstate, is_tracing
+from .._api.extra.einsum import einsum
+from .._api.extra.padding import pad
+from .._api.extra.scatter import bincount, index_add, index_set
+from .._api.extra.windows import dynamic_slice, dynamic_update_slice
+from .._array.arithmetic import unary
+from .._array.array import Array
+from .._array.tracing import from_native
+from .._compiler.eager_kernels import HostKernel
+from .._core import primitives
+from .._core.backend import Native
+from .._core.devices import Device
+from .._core.dtypes import FROM_NUMPY
+from .._core.names import publish
+from .._core.ops import Elementwise
+from .._portable.compiling import compiled_from, pieces
 
 __all__ = [
     "bincount",
