@@ -187,3 +187,37 @@ def test_remat_is_the_function_itself():
     assert f.__doc__ == "Its own docstring."
     assert f(XS, power=2)["name"] == "f"
     assert_close(xp.grad(lambda x: xp.sum(f(x, power=2)["y"]))(XS), 2 * XS)
+
+
+@pytest.mark.parametrize("kind", ["vjp", "jvp"])
+@pytest.mark.parametrize("loop", ["scan", "while_loop", "remat"])
+def test_a_custom_rule_sees_what_it_closes_over_as_it_was_at_that_step(kind, loop):
+    def program(flow):
+        def f(x):
+            gain = xp.ones(())
+
+            def body(carry):
+                shift = xp.stop_gradient(carry[1]) + 1
+                gain[...] += 0.5
+
+                def scaled(x):
+                    return x * gain * shift
+
+                custom = getattr(xp, f"custom_{kind}")(scaled)
+                if kind == "vjp":
+                    custom.defvjp(lambda x: (scaled(x), gain * shift), lambda factor, g: (2 * g * factor,))
+                else:
+                    custom.defjvp(lambda xs, ts: (scaled(*xs), 2 * ts[0] * gain * shift))
+                return carry[0] + 1, xp.sin(custom(carry[1]))
+
+            init = xp.asarray(0), x
+            if loop == "scan":
+                final = flow.scan(lambda carry, _: (body(carry), None), init, length=3)[0]
+            else:
+                final = flow.remat(body)(init) if loop == "remat" else flow.while_loop(lambda c: c[0] < 3, body, init)
+            gain *= 2
+            return xp.sum(final[1]) + gain
+
+        return xp.value_and_grad(f)
+
+    as_plain(program, XS)

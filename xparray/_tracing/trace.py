@@ -45,6 +45,7 @@ class Trace:
         self.aliases: dict[int, Slot] = {}
         self._savepoints: list[Savepoint] = []
         self._noting_new: list[Savepoint] = []
+        self._noting_met: list[dict[Slot, Value]] = []
         self._constants: list[weakref.ref[Array]] = []
         self._prune_at = 64
 
@@ -65,6 +66,8 @@ class Trace:
             slot = self._outside_slot(array)
         if slot.scope is not self.scope and self.scope is not None:
             self.scope.enter(slot)
+        for met in self._noting_met:
+            met.setdefault(slot, slot.value)
         return slot
 
     def _outside_slot(self, array: Array) -> Slot:
@@ -181,6 +184,30 @@ class Trace:
             raise
         finally:
             self._savepoints, self._noting_new = outer
+
+    @contextmanager
+    def meeting(self) -> Iterator[dict[Slot, Value]]:
+        """Note each slot that the block uses, with the value that it first had there."""
+        outer = self._noting_met
+        self._noting_met = [*outer, {}]
+        try:
+            yield self._noting_met[-1]
+        finally:
+            self._noting_met = outer
+
+    @contextmanager
+    def pretending(self, values: dict[Slot, Value]) -> Iterator[None]:
+        """Let slots hold other values for the span of a block, whose writes to them are then forgotten."""
+        before = {slot: (slot.value, slot.seen, slot.clock, slot.scope) for slot in values}
+        outer, self._savepoints = self._savepoints, []
+        try:
+            for slot, value in values.items():
+                slot.value, slot.seen, slot.scope = value, (slot.root or slot).clock, self.scope
+            yield
+        finally:
+            self._savepoints = outer
+            for slot, state in before.items():
+                slot.value, slot.seen, slot.clock, slot.scope = state
 
     def write_back(self, function: str) -> None:
         """Store the final values of written outside arrays, which must be concrete by now."""

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Generic, NamedTuple, ParamSpec, TypeVar
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, ClassVar, Generic, NamedTuple, ParamSpec, TypeVar, cast
 
 from ..._array import tracing
 from ..._array.array import Array
 from ..._core import tree
 from ..._core.devices import current_device
 from ..._core.ops import Op
-from ..._core.values import Value, bind
+from ..._core.values import Concrete, Scalar, Value, bind, this_thread
 from ..._tracing.boundary import independent
 from ..._tracing.graph import Region
+from ..._tracing.recorder import Recorder
 from ..._tracing.wrappers import Wrapper
 from .tape import Tape
 from .taping import ValueTree, describe, is_foreign_array, is_number, refuse_hidden_arrays
@@ -127,11 +129,28 @@ class Call:
     def __init__(self, function: CustomDerivative[Any, Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.function, self.args, self.kwargs = function, args, kwargs
         self.arguments = ValueTree.of((args, kwargs))
+        self._closed_over: dict[tracing.Slot, int] = {}  # with the position of each one's operand
+        self._constants: dict[tracing.Slot, Value] = {}
 
     def run(self, *operands: Value) -> tuple[Value, ...]:
         # The function gets the caller's own arrays, which hold those values, so that its writes reach them.
-        self.result = ValueTree.of(self.function._f(*self.args, **self.kwargs))
+        if this_thread.recorder is None:
+            self.result = ValueTree.of(self.function._f(*self.args, **self.kwargs))
+            return tuple(self.result.values)
+        with this_thread.trace.meeting() as met:
+            self.result = ValueTree.of(self.function._f(*self.args, **self.kwargs))
+        captured = cast(Recorder, this_thread.recorder).graph.captures.values()
+        positions = {value: at for at, value in enumerate(captured, len(operands))}
+        self._closed_over = {slot: positions[value] for slot, value in met.items() if value in positions}
+        self._constants = {slot: value for slot, value in met.items() if isinstance(value, Concrete | Scalar)}
         return tuple(self.result.values)
+
+    def as_recorded(self, body: Callable[..., Any], operands: Sequence[Value | None]) -> AbstractContextManager[None]:
+        """A rule may run long after its call, as in a loop. In this block, what it closes over holds `operands`."""
+        if type(body) is not Region:
+            return nullcontext()
+        held = {slot: operands[at] for slot, at in self._closed_over.items() if operands[at] is not None}
+        return this_thread.trace.pretending(self._constants | held)  # type: ignore[no-any-return]
 
     def marked(self, body: Callable[..., Any], operands: Sequence[Value], marks: Sequence[Any]) -> Arguments | None:
         """The arguments that hold `operands`, or None if the call only captured what is differentiated."""
@@ -156,7 +175,8 @@ class Call:
         arguments = self.marked(body, below, places)
         if arguments is None:
             return body(*operands)
-        self.result, values = self.function._record(tape, arguments)
+        with self.as_recorded(body, operands):
+            self.result, values = self.function._record(tape, arguments)
         return *values, *self.left_in_arrays(body, below)
 
 

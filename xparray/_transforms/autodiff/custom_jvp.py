@@ -101,7 +101,9 @@ def _by_rule(step: Application) -> tuple[Sequence[Value], Vector]:
     arguments = call.marked(body, step.primals, step.tangents)
     if arguments is None:
         return pushed(body, step.primals, step.tangents)
-    call.result, slopes = call.function._push(arguments, arguments.marks_of_others())
+    constants = [value if slope is None else None for value, slope in zip(step.primals, step.tangents)]
+    with call.as_recorded(body, constants):
+        call.result, slopes = call.function._push(arguments, arguments.marks_of_others())
     left = call.left_in_arrays(body, step.primals)
     return [*call.result.values, *left], [*slopes, *[None] * len(left)]
 
