@@ -33,6 +33,8 @@ class Boundary:
         self.transform = transform
         outer = tracing.active()
         self.is_outermost = outer is None
+        enclosing = current_boundary(None)
+        self.is_in_derivative: bool = transform not in ("jit", "vmap") or bool(enclosing and enclosing.is_in_derivative)
         self.trace = outer or trace or Trace()
         self._savepoint = self.trace.savepoint()
 
