@@ -198,6 +198,7 @@ from ._transforms.autodiff.transforms import (
     value_and_grad as value_and_grad,
     vjp as vjp,
 )
+from ._transforms.batching.vmap import vmap as vmap
 from ._transforms.control.flow import cond as cond, fori_loop as fori_loop, scan as scan, while_loop as while_loop
 from ._transforms.control.remat import remat as remat
 

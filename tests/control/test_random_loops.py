@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import xparray as xp
+from tests.batching.support import looped
 from tests.control.support import Plain, assert_close, recorded
 
 COUNT = int(os.environ.get("XPARRAY_RANDOM_LOOPS", "12"))
@@ -151,3 +152,19 @@ def test_tangents(seed):
 def test_compiled(seed):
     given = arguments(seed)
     assert_close(xp.jit(first_order(xp, seed))(*given), first_order(Plain, seed)(*given))
+
+
+@pytest.mark.parametrize("seed", range(COUNT // 2))
+def test_lanes(seed):
+    axes = [(0, None, None), (0, 0, 0), (None, None, 0), (None, 0, None)][seed % 4]
+    columns = zip(*[arguments(seed + lane) for lane in range(3)])
+    given = [column[0] if axis is None else xp.stack(column) for column, axis in zip(columns, axes)]
+    values, slopes = looped(first_order(Plain, seed), axes)(*given)
+    assert_close(xp.vmap(first_order(xp, seed), axes)(*given), (values, slopes))
+
+    def outside(over, flow):
+        total = xp.grad(lambda *given: xp.sum(xp.sin(over(loss_of(flow, seed, 1), axes)(*given))), argnums=(0, 1, 2))
+        return lambda *given: xp.jvp(total, given, [xp.cos(x) for x in given])
+
+    wrap = xp.jit if seed % 6 == 5 else recorded
+    assert_close(wrap(outside(xp.vmap, xp))(*given), outside(looped, Plain)(*given), 1e-8)

@@ -35,7 +35,7 @@ class Slot:
 
     __slots__ = (
         "value", "shape", "ndim", "trace", "root", "clock", "seen", "parent", "op", "params", "outside", "scope",
-        "__weakref__",
+        "epoch", "__weakref__",
     )  # fmt: skip
 
     def __init__(self, value: Value, trace: Trace) -> None:
@@ -45,7 +45,7 @@ class Slot:
         self.parent: Slot | None = None
         self.op: Op | None = None
         self.params: tuple[Any, ...] = ()
-        self.outside = False
+        self.outside, self.epoch = False, trace.epoch
         self.scope: object = None  # the innermost body of a loop or branch that has made or met it
 
     def current(self) -> Value:

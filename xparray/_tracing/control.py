@@ -18,7 +18,7 @@ from .._core import primitives
 from .._core.devices import current_device
 from .._core.ops import Control, Family, Op
 from .._core.values import Like, Value, bind
-from .graph import Apply, Graph, Node, Region, flattening
+from .graph import PART, Apply, Graph, Node, Region, flattening
 from .recorder import record
 
 Values = Sequence[Value]
@@ -77,6 +77,26 @@ def bind_regions(op: Op, operands: Values, *params: Any) -> list[Value]:
     return list(bind(op, tuple(operands), params, operands[0].device if operands else current_device()))
 
 
+def _input_behind(region: Region, position: int) -> int | None:
+    node = region.outputs[position]
+    while node not in region.inputs:
+        joint = node.args[0] if node.op is PART else node
+        if node is joint or (at := operand_behind(joint.op, joint.params, node.params.position)) is None:
+            return None
+        node = joint.args[at]
+    return region.inputs.index(node)
+
+
+def operand_behind(op: Op, params: Any, position: int) -> int | None:
+    """The operand that the result at `position` only passes along, if it does."""
+    if op is COND:
+        first, second = (_input_behind(branch, position) for branch in params)
+        return first + 1 if first is not None and first == second else None
+    if op is SCAN:
+        return position if position < params[2] and _input_behind(params[0], position) == position else None
+    return _input_behind(params[0], position) if op is REMAT else None
+
+
 def _record_together(functions: Sequence[Callable[..., Values]], likes: Values) -> tuple[list[Region], list[Value]]:
     """Regions that all take values like `likes`, and then the outer values that any of them used."""
     recorded = [record(function, likes) for function in functions]
@@ -109,7 +129,14 @@ def bind_scan(
 
 def bind_while(test: Callable[[Values], Value], body: Callable[[Values], Values], init: Values) -> list[Value]:
     regions, captures = _record_together([lambda *carry: [test(carry)], lambda *carry: body(carry)], init)
-    return bind_regions(WHILE, (*init, *captures), *regions, len(init))
+    # A carry that never changes becomes a capture: a backward pass need not keep it, and lanes can go on sharing it.
+    operands, every = [*init, *captures], range(len(init))
+    changing = [at for at in every if _input_behind(regions[1], at) != at] or [*every]
+    order = changing + [at for at in range(len(operands)) if at not in changing]
+    outputs = regions[0].outputs, [regions[1].outputs[at] for at in changing]
+    regions = [Region([each.inputs[at] for at in order], ys, each.effects) for each, ys in zip(regions, outputs)]
+    final = dict(zip(changing, bind_regions(WHILE, [operands[at] for at in order], *regions, len(changing))))
+    return [final.get(at, init[at]) for at in every]
 
 
 def bind_cond(flag: Value, if_true: Callable[[], Values], if_false: Callable[[], Values]) -> list[Value]:

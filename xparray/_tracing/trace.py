@@ -40,6 +40,8 @@ class Trace:
         self.recorder, self.snapshot = recorder, snapshot
         self.watch: Any = None  # where `jit` keeps the attributes of `tree.Watched` objects
         self.scope: Any = None  # the body of a loop or branch that is being recorded; see `_tracing.scopes`
+        self.batchers: tuple[Any, ...] = ()  # one for each `vmap` that is running, outermost first
+        self.epoch = 0  # how many calls of `vmap` have begun, which tells the slots that are older than one
         self.outside: dict[int, tuple[Array, Slot]] = {}
         # By `id`, outside arrays that already have a slot because they are arguments.
         self.aliases: dict[int, Slot] = {}

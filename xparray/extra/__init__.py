@@ -18,6 +18,7 @@ from .._core.dtypes import FROM_NUMPY
 from .._core.names import publish
 from .._core.ops import Elementwise
 from .._portable.compiling import compiled_from, pieces
+from .._transforms.batching.streams import lanes_sharing
 
 __all__ = [
     "bincount",
@@ -31,6 +32,7 @@ __all__ = [
     "index_add",
     "index_set",
     "is_tracing",
+    "lanes_sharing",
     "pad",
 ]
 

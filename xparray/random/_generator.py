@@ -25,6 +25,8 @@ Sampler: TypeAlias = Callable[..., Array]
 
 # Large draws are filled in pieces of these sizes, so that a new size compiles nothing.
 _PIECES = 2**20, 2**16, 2**14
+# Where in a stream the keys of its lanes come from. No draw gets this far.
+_LANE_BLOCKS = 2**63 + 2**62
 _advancing = threading.Lock()
 # The generators that were copied or unpickled, and so may repeat another's stream by accident. `nn` looks for them.
 COPIES: weakref.WeakSet[Generator] = weakref.WeakSet()
@@ -112,10 +114,18 @@ class Generator:
             self.counter[...] = start + count
         return start
 
+    def _lane_key(self) -> Array:
+        """The key, which under `vmap` is another in each lane."""
+        key = self.key
+        for lane in extra.lanes_sharing(key, self.counter):
+            own = xp.stack(_threefry.words(key, xp.astype(lane, xp.uint64) + _LANE_BLOCKS))
+            key = xp.where(lane < 0, key, own)
+        return key
+
     def _draw(self, sampler: Sampler, shape: Shape, dtype: DType, *parameters: Array) -> Array:
         count = math.prod(shape)
         if not _fill.compiles(count):
-            return sampler(self.key, _positions(self._advance(count), shape), dtype, *parameters)
+            return sampler(self._lane_key(), _positions(self._advance(count), shape), dtype, *parameters)
         out = xp.empty(count, dtype=dtype, device=self.device)
         flat = [xp.reshape(xp.broadcast_to(each, shape), (count,)) if each.ndim else each for each in parameters]
         start = self._advance(count)
@@ -326,7 +336,7 @@ class Generator:
     def spawn(self, n_children: int) -> list[Generator]:
         """Independent generators, keyed by the next `n_children` blocks of this one's stream."""
         count = _counts("spawn", "n_children", _integer("spawn", "n_children", n_children))[0]
-        keys = xp.stack(_threefry.words(self.key, _positions(self._advance(count), (count,))), axis=1)
+        keys = xp.stack(_threefry.words(self._lane_key(), _positions(self._advance(count), (count,))), axis=1)
         return [Generator(xp.asarray(key, copy=True), self._unsigned(0)) for key in xp.unstack(keys)]
 
 
@@ -356,6 +366,7 @@ def default_rng(
     """
     if isinstance(seed, Generator):
         return seed if device is None else seed.to_device(device)
+    is_repeatable = seed is not None
     if seed is None:
         if extra.is_tracing() and not xp.__array_namespace_info__().capabilities()["data-dependent shapes"]:
             raise RuntimeError(
@@ -365,5 +376,9 @@ def default_rng(
         seed = secrets.randbits(128)
     text = ",".join(map(hex, _counts("default_rng", "seed", seed)))
     digest = hashlib.sha256(text.encode()).digest()
-    key = [int.from_bytes(digest[at : at + 4], "little") for at in (0, 4)]
-    return Generator(xp.asarray(key, dtype=xp.uint32, device=device), xp.asarray(0, dtype=xp.uint64, device=device))
+    words = [int.from_bytes(digest[at : at + 4], "little") for at in (0, 4)]
+    key, counter = xp.asarray(words, dtype=xp.uint32, device=device), xp.asarray(0, dtype=xp.uint64, device=device)
+    # Under `vmap`, each lane has made a generator of its own, which gives that seed's numbers.
+    for lane in extra.lanes_sharing(key, counter) if is_repeatable else ():
+        key = xp.where(lane < 0, key, key)
+    return Generator(key, counter)

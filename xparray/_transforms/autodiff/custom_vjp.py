@@ -43,15 +43,20 @@ class CustomVjp(CustomDerivative[P, R]):
     def _record(self, tape: Tape, arguments: Arguments) -> tuple[ValueTree, Sequence[Value]]:
         if self._passes is None:
             raise TypeError(f"{self._label}: it has no derivative yet.\nGive it one with .defvjp(fwd, bwd).")
-        fwd, bwd = self._passes
         options, sources = ValueTree.of(arguments.options), arguments.marks_of_others()
         # A rule must not keep the arguments' memory alive, and needs only their outline.
         outlines = [_outline(ValueTree.of(argument)) for argument in arguments.others]
-        output, kept = self._checked_pair(fwd(*arguments.every), "residuals", arguments)
+        output, kept = self._run_forward(arguments)
         self._constant(tape, "fwd's result", output)
         residuals = self._constant(tape, "a residual", ValueTree.of(kept))
-        backward = functools.partial(self._run_backward, bwd, options, residuals, _outline(output), outlines)
+        backward = functools.partial(
+            self._run_backward, self._passes[1], options, residuals, _outline(output), outlines
+        )
         return output, tape.add_general(_CALL_BACKWARD, sources, (), (backward,), tuple(output.values))
+
+    def _run_forward(self, arguments: Arguments) -> tuple[ValueTree, Any]:
+        assert self._passes is not None
+        return self._checked_pair(self._passes[0](*arguments.every), "residuals", arguments)
 
     def _run_backward(
         self,
