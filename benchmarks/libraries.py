@@ -9,6 +9,7 @@ a local cluster of two processes, beside plain Dask, from blocks in the workers'
 
 import argparse
 from functools import partial
+from uuid import uuid4
 
 import numpy as np
 
@@ -38,7 +39,6 @@ def on_tensors(names):
 def on_dask(names):
     import array_api_compat.dask.array as namespace
     import dask.array as da
-    from dask.graph_manipulation import clone
     from distributed import Client, LocalCluster, get_client, wait
 
     def blocks(x, is_large):
@@ -47,7 +47,7 @@ def on_dask(names):
 
     def computed(function, arrays):
         # Under new keys, or the scheduler could answer with the blocks of the call before.
-        result = clone(function(*arrays), omit=arrays).persist()
+        result = function(*[x.map_blocks(np.asarray, name=uuid4().hex, dtype=x.dtype) for x in arrays]).persist()
         wait(result)
         return result
 
