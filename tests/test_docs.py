@@ -80,3 +80,9 @@ def test_the_pages_and_examples_that_are_named_exist():
     for path in [*PAGES, *sources]:
         for name in re.findall(r"\b(?:docs|examples|benchmarks)/[\w/-]+\.(?:md|py)\b", path.read_text()):
             assert (ROOT / name).exists(), f"{path.name} names {name}"
+
+
+def test_the_lines_that_the_architecture_quotes_are_in_the_source():
+    quoted = re.findall(r"^# (xparray/\S+\.py)\n(.+)", (ROOT / "docs/architecture.md").read_text(), re.MULTILINE)
+    assert len(quoted) == 3
+    assert not [line for path, line in quoted if line not in (ROOT / path).read_text()]
