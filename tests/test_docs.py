@@ -39,6 +39,8 @@ def test_the_examples_of_a_page(page, tmp_path, monkeypatch):
     module = type(sys)("page")
     monkeypatch.setitem(sys.modules, "page", module)
     for block in python_blocks(page):
+        for peer in re.findall(r"\b(torch|jax|dask)\b", block):
+            pytest.importorskip(peer)
         if block.startswith(">>>"):
             run_session(block, vars(module), page.name)
         else:
