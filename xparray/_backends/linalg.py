@@ -62,6 +62,11 @@ class LinalgNatives:
         scaled = u * (1 / self.lib.where(kept, values, np.inf))[..., None, :]
         return vh.conj().swapaxes(-1, -2) @ scaled.conj().swapaxes(-1, -2)
 
+    def lstsq(self, a: Native, b: Native, rtol: float) -> tuple[Native, Native]:
+        u, values, vh = self.factor("svd", a, False)
+        divisors = self.lib.where(values > rtol * values[..., :1], values, np.inf)[..., None]
+        return vh.conj().swapaxes(-1, -2) @ (u.conj().swapaxes(-1, -2) @ b / divisors), values
+
     def diagonal(self, x: Native, offset: int) -> Native:
         return x.diagonal(offset, x.ndim - 2, x.ndim - 1).copy()
 

@@ -148,6 +148,18 @@ class Natives(CorrectedNatives, FourierNatives, LinalgNatives, OrderingNatives):
     def scatter_add(self, x: Native, value: Native, *indices: Native) -> Native:
         return self.scatter_add_into(x.copy(), value, *indices)
 
+    def scatter_extreme(self, ufunc: Any, x: Native, value: Native, indices: tuple[Native, ...]) -> Native:
+        result = x.copy()
+        with np.errstate(invalid="ignore"):
+            ufunc.at(result, indices, value)
+        return result
+
+    def scatter_max(self, x: Native, value: Native, *indices: Native) -> Native:
+        return self.scatter_extreme(self.lib.maximum, x, value, indices)
+
+    def scatter_min(self, x: Native, value: Native, *indices: Native) -> Native:
+        return self.scatter_extreme(self.lib.minimum, x, value, indices)
+
     def dynamic_slice(self, x: Native, *arguments: Any) -> Native:
         *starts, sizes = arguments
         return x[(*map(as_slice, window("dynamic_slice", x.shape, starts, sizes)), ...)].copy()

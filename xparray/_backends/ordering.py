@@ -24,6 +24,12 @@ class OrderingNatives:
             return self.lib.argsort(x, axis, kind=kind)
         return x.shape[axis] - 1 - self.lib.flip(self.lib.argsort(self.lib.flip(x, axis), axis, kind=kind), axis)
 
+    def arg_top(self, x: Native, axis: int, count: int, descending: bool) -> Native:
+        return self.argsort(x, axis, descending, True)[(slice(None),) * axis + (slice(count),)].copy()
+
+    def at_ranks(self, x: Native, axis: int, ranks: tuple[int, ...]) -> Native:
+        return self.sort(x, axis, False, False).take(self.lib.asarray(np.array(ranks, np.int64)), axis)
+
     def _run_starts(self, ordered: Native) -> Native:
         """Whether each element of a sorted 1-D array differs from the one before, as every NaN does."""
         starts = self.lib.empty(ordered.shape, np.bool_)

@@ -41,7 +41,7 @@ BRANCH = Op("branch", Family.CONTROL, "if_true if_false starts")
 for _op in (COPY, PARTIAL, PRODUCT, CHECK_BOUNDS, CHECK_WINDOW, CHECK_MATRIX, *FACTORISED_IN_PLACE):
     del OPS[_op.name]
 
-# For each reduction or cumulative op, the elementwise op that combines two of its terms.
+# For each reduction, cumulative op or scatter, the elementwise op that combines two of its terms.
 COMBINER: dict[Op, Op] = {
     p.SUM: p.ADD,
     p.PROD: p.MULTIPLY,
@@ -51,6 +51,9 @@ COMBINER: dict[Op, Op] = {
     p.ALL: p.LOGICAL_AND,
     p.CUMULATIVE_SUM: p.ADD,
     p.CUMULATIVE_PROD: p.MULTIPLY,
+    p.SCATTER_ADD: p.ADD,
+    p.SCATTER_MAX: p.MAXIMUM,
+    p.SCATTER_MIN: p.MINIMUM,
 }
 
 

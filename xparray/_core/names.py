@@ -10,6 +10,7 @@ SPELLINGS = {
     **{f"arc{name}": f"xp.a{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
     **{name: f"xp.linalg.{name}" for name in ("cross", "diagonal", "outer", "trace")},
     **{name: f"xparray.extra.{name}" for name in ("bincount", "einsum", "pad")},
+    **{name: f"xparray.extra.{name}" for name in ("histogram", "interp", "median", "quantile", "top_k")},
     "absolute": "xp.abs",
     "amax": "xp.max",
     "amin": "xp.min",
@@ -49,9 +50,10 @@ def publish(namespace: dict[str, Any], but: tuple[str, ...] = ()) -> None:
     `__all__` gets one, of its names with no leading underscore and those of the standard's protocol.
     """
     exports = sorted(name for name in namespace if not name.startswith("_") or name.startswith("__array_"))
+    private = ("xparray._", f"{namespace['__name__']}._")
     for name in namespace.setdefault("__all__", exports):
         member = namespace[name]
-        if name not in but and callable(member) and member.__module__.startswith("xparray._"):
+        if name not in but and callable(member) and member.__module__.startswith(private):
             member.__module__ = namespace["__name__"]
 
 

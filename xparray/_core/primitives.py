@@ -144,6 +144,8 @@ SLICE_SET = Op("slice_set", Family.PIECEWISE, "selected", same)  # (x, value of 
 GATHER = Op("gather", Family.GATHER, "", shape_rules.gather, raises=dtypes.ANY)
 SCATTER_SET = Op("scatter_set", Family.SCATTER, "", same, raises=dtypes.ANY)
 SCATTER_ADD = Op("scatter_add", Family.SCATTER, "", same, raises=dtypes.ANY)
+SCATTER_MAX = Op("scatter_max", Family.SCATTER, "", same, REAL, raises=REAL)
+SCATTER_MIN = Op("scatter_min", Family.SCATTER, "", same, REAL, raises=REAL)
 # (x, *starts) and (x, update, *starts), with a 0-d int64 start for each axis. IndexError is raised unless the whole
 # window is inside `x`, which a negative start is not.
 DYNAMIC_SLICE = Op("dynamic_slice", Family.WINDOW, "sizes", lambda *arguments: arguments[-1], raises=dtypes.ANY)
@@ -163,6 +165,9 @@ MATMUL = Op("matmul", Family.CONTRACTION, "", shape_rules.matmul, NUMERIC)
 
 SORT = Op("sort", Family.ORDERING, "axis descending stable", same, REAL)
 ARGSORT = Op("argsort", Family.ORDERING, "axis descending stable", same, REAL, _index)
+# The first `count` indices of a stable `argsort`, and the elements of a `sort` at a tuple of `ranks`. Neither is empty.
+ARG_TOP = Op("arg_top", Family.ORDERING, "axis count descending", shape_rules.arg_top, REAL, _index)
+AT_RANKS = Op("at_ranks", Family.ORDERING, "axis ranks", shape_rules.at_ranks, REAL)
 SEARCHSORTED = Op("searchsorted", Family.ORDERING, "side", lambda haystack, needles, side: needles, REAL, _index)
 ISIN = Op("isin", Family.ORDERING, "", same, INTEGER, _boolean)
 NONZERO = Op("nonzero", Family.SELECTION, dtype=_index)  # one result for each axis
@@ -180,6 +185,8 @@ CHOLESKY = _factorisation("cholesky", same)
 INV = _factorisation("inv", same)
 SOLVE = _factorisation("solve", lambda a, b: b)  # (..., M, M) and (..., M, K), with the same leading axes
 PINV = _factorisation("pinv", lambda shape, rtol: (*shape[:-2], shape[-1], shape[-2]))  # one real rtol for each matrix
+# (..., M, N) and (..., M, K), not empty, with the same leading axes. Gives the solution and the singular values.
+LSTSQ = _factorisation("lstsq", shape_rules.lstsq, lambda x: (x, _real(x)), "rtol")
 DET = _factorisation("det", lambda shape: shape[:-2], raises=False)
 SLOGDET = _factorisation("slogdet", lambda shape: (shape[:-2],) * 2, lambda x: (x, _real(x)), raises=False)
 EIG = _factorisation("eig", lambda shape: (shape[:-1], shape), lambda x: (_complex(x),) * 2)

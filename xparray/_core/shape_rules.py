@@ -39,6 +39,14 @@ def position(shape: Shape, axis: int, keepdims: bool) -> Shape:
     return reduced(shape, (axis,), keepdims)
 
 
+def arg_top(shape: Shape, axis: int, count: int, descending: bool) -> Shape:
+    return with_size(shape, axis, count)
+
+
+def at_ranks(shape: Shape, axis: int, ranks: tuple[int, ...]) -> Shape:
+    return with_size(shape, axis, len(ranks))
+
+
 def matmul(left: Shape, right: Shape) -> Shape:
     if not left or not right:
         raise ValueError(f"the operands need at least one dimension, got shapes {left} and {right}.\nUse x1 * x2.")
@@ -58,6 +66,10 @@ def svd(shape: Shape, full_matrices: bool) -> tuple[Shape, Shape, Shape]:
     count = min(rows, columns)
     left, right = (rows, columns) if full_matrices else (count, count)
     return (*stack, rows, left), (*stack, count), (*stack, right, columns)
+
+
+def lstsq(a: Shape, b: Shape, rtol: float) -> tuple[Shape, Shape]:
+    return (*a[:-2], a[-1], b[-1]), svd(a, False)[1]
 
 
 def half_spectrum(shape: Shape, sizes: Shape, axes: tuple[int, ...], norm: str) -> Shape:

@@ -5,7 +5,7 @@ import numpy as np
 from .._api.extra.beyond import check, errstate, is_tracing
 from .._api.extra.einsum import einsum
 from .._api.extra.padding import pad
-from .._api.extra.scatter import bincount, index_add, index_set
+from .._api.extra.scatter import bincount, index_add, index_max, index_min, index_set
 from .._api.extra.windows import dynamic_slice, dynamic_update_slice
 from .._array.arithmetic import unary
 from .._array.array import Array
@@ -19,8 +19,14 @@ from .._core.names import publish
 from .._core.ops import Elementwise
 from .._portable.compiling import compiled_from, pieces
 from .._transforms.batching.streams import lanes_sharing
+from ._histogram import histogram
+from ._interpolation import interp
+from ._order import TopKResult, median, quantile, top_k
+from ._systems import LstsqResult, lstsq, solve_triangular
 
 __all__ = [
+    "LstsqResult",
+    "TopKResult",
     "bincount",
     "check",
     "dynamic_slice",
@@ -29,11 +35,20 @@ __all__ = [
     "erf",
     "erfc",
     "errstate",
+    "histogram",
     "index_add",
+    "index_max",
+    "index_min",
     "index_set",
+    "interp",
     "is_tracing",
     "lanes_sharing",
+    "lstsq",
+    "median",
     "pad",
+    "quantile",
+    "solve_triangular",
+    "top_k",
 ]
 
 # NumPy has no error functions. Large arrays go through in blocks of this size, so that one kernel serves every shape.

@@ -97,7 +97,7 @@ class ufunc:
         return out
 
     def at(self, a, indices, b=None):
-        reduction = {"add": np.add, "maximum": np.maximum}[self.__name__]
+        reduction = {"add": np.add, "maximum": np.fmax, "minimum": np.fmin}[self.__name__]
         if a.dtype.kind not in "iuf" or a.itemsize < 4:
             raise TypeError(f"cupy.{self.__name__}.at only supports 32-bit and 64-bit integers and real floats")
         key = arrays.wrapped_key(a._host, indices if isinstance(indices, tuple) else (indices,))

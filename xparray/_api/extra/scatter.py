@@ -13,7 +13,7 @@ from ..._array.transfer import fresh
 from ..._array.views import broadcasted, moved
 from ..._core import primitives
 from ..._core.devices import within_precision
-from ..._core.dtypes import ANY, INTEGER, NUMERIC, complex128, float64, int64, uint64
+from ..._core.dtypes import ANY, INTEGER, NUMERIC, REAL, complex128, float64, int64, uint64
 from ..._core.ops import Composite, Op
 from ..._core.shapes import as_axis, as_count, broadcast
 from ..._core.values import this_thread
@@ -75,6 +75,24 @@ def index_set(x: Array, indices: Indices, values: Array | complex, /, *, axis: i
            [0., 7.]], dtype=float64)
     """
     return _updated("index_set", primitives.SCATTER_SET, accepted("index_set", x, ANY), indices, values, axis)
+
+
+def index_max(x: Array, indices: Indices, values: Array | float, /, *, axis: int = 0) -> Array:
+    """A copy of `x` in which each element is the largest of itself and the `values` meant for it. NaN spreads.
+
+    This is `numpy.maximum.at`, with the arguments of `index_add`. Values that tie share the gradient equally.
+
+    Examples
+    --------
+    >>> xp.extra.index_max(xp.zeros(3), xp.asarray([0, 2, 0]), xp.asarray([4.0, -2.0, 1.0]))
+    Array([4., 0., 0.], dtype=float64)
+    """
+    return _updated("index_max", primitives.SCATTER_MAX, accepted("index_max", x, REAL), indices, values, axis)
+
+
+def index_min(x: Array, indices: Indices, values: Array | float, /, *, axis: int = 0) -> Array:
+    """A copy of `x` in which each element is the least of itself and the `values` meant for it. See `index_max`."""
+    return _updated("index_min", primitives.SCATTER_MIN, accepted("index_min", x, REAL), indices, values, axis)
 
 
 def _needed_length(x: Array) -> int:

@@ -16,7 +16,7 @@ from ..._core import primitives, shape_rules
 from ..._core.backend import Backend, HostArray, NativeFunction
 from ..._core.devices import unknown_device
 from ..._core.dtypes import DType
-from ..._core.ops import OPS, Elementwise, Family, Op
+from ..._core.ops import Elementwise, Family, Op
 from ..._core.shapes import Shape
 from ..numpy import NumpyBackend
 from .backend import CompatBackend, Held
@@ -52,8 +52,10 @@ class DaskNatives(StandardNatives):
             return partial(self._elementwise, op)
         if op.family is Family.FACTORISATION:
             return partial(self._on_matrices, op)
-        if op.family is Family.FOURIER or op in (primitives.SORT, primitives.ARGSORT):
+        if op.family is Family.FOURIER or (op.family is Family.ORDERING and "axis" in op.params):
             return partial(self._along_axes, op)
+        if op.family is Family.SCATTER:
+            return partial(self._scatter, op)
         return super().find(op)
 
     def from_host(self, host: HostArray) -> Any:
@@ -89,7 +91,7 @@ class DaskNatives(StandardNatives):
         return self._blockwise(op, params, labels, _whole(x, axes), labels, adjust_chunks=sizes)
 
     def _on_matrices(self, op: Op, x: Any, *arguments: Any) -> Any:
-        count = 2 if op in (primitives.SOLVE, primitives.PINV) else 1
+        count = 2 if op in (primitives.SOLVE, primitives.PINV, primitives.LSTSQ) else 1
         operands, params, stack = (x, *arguments[: count - 1]), arguments[count - 1 :], x.ndim - 2
         if op is primitives.PINV:
             operands = x, self.broadcast_to(operands[1], x.shape[:stack])
@@ -148,18 +150,12 @@ class DaskNatives(StandardNatives):
         pairs = [each for index in indices for each in (self.broadcast_to(index, common), places)]
         return self._blockwise(primitives.GATHER, (), places + own[count:], _whole(x, own[:count]), own, *pairs)
 
-    def _scatter(self, name: str, x: Any, value: Any, *indices: Any) -> Any:
+    def _scatter(self, op: Op, x: Any, value: Any, *indices: Any) -> Any:
         count, own = len(indices), tuple(range(x.ndim))
         places = tuple(range(x.ndim - count - value.ndim, 0))
         pairs = [each for index in indices for each in (index.rechunk(-1), places[len(places) - index.ndim :])]
         value = _whole(value, range(len(places)))
-        return self._blockwise(OPS[name], (), own, _whole(x, own[:count]), own, value, places + own[count:], *pairs)
-
-    def scatter_add(self, x: Any, value: Any, *indices: Any) -> Any:
-        return self._scatter("scatter_add", x, value, *indices)
-
-    def scatter_set(self, x: Any, value: Any, *indices: Any) -> Any:
-        return self._scatter("scatter_set", x, value, *indices)
+        return self._blockwise(op, (), own, _whole(x, own[:count]), own, value, places + own[count:], *pairs)
 
     def dynamic_slice(self, x: Any, *arguments: Any) -> Any:
         *starts, sizes = arguments

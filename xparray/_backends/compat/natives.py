@@ -39,6 +39,7 @@ class StandardNatives(ElementwiseNatives):
             return partial(self.with_special_values, name, function) if name in WITH_SPECIAL_VALUES else function
         by_family: dict[Family, NativeFunction] = {
             Family.REDUCTION: self._reduce,
+            Family.SCATTER: lambda name, *operands: self.scatter(name.removeprefix("scatter_"), *operands),
             Family.CUMULATIVE: self._accumulate,
             Family.FACTORISATION: self._factor,
             Family.FOURIER: self._transform,
@@ -59,7 +60,7 @@ class StandardNatives(ElementwiseNatives):
         return x
 
     def combined_at(self, how: str, x: Any, rows: Any, value: Any) -> Any:
-        """A copy of `x`, with each row of `value` combined by "add" or "max" into the one that `rows` names."""
+        """A copy of `x`, with each row of `value` combined by "add", "max" or "min" into the one that `rows` names."""
         raise NotImplementedError
 
     # Creation
@@ -127,10 +128,10 @@ class StandardNatives(ElementwiseNatives):
         table, rows = self._as_rows(x, indices)
         return self.xp.reshape(table[rows] if table.shape[0] else self.copy(table), shape)
 
-    def scatter_add(self, x: Any, value: Any, *indices: Any) -> Any:
+    def scatter(self, how: str, x: Any, value: Any, *indices: Any) -> Any:
         table, rows = self._as_rows(x, indices)
         value = self.xp.reshape(value, (rows.shape[0], *table.shape[1:]))
-        return self.xp.reshape(self.combined_at("add", table, rows, value), x.shape)
+        return self.xp.reshape(self.combined_at(how, table, rows, value), x.shape)
 
     def scatter_set(self, x: Any, value: Any, *indices: Any) -> Any:
         xp, (table, rows) = self.xp, self._as_rows(x, indices)
@@ -162,6 +163,12 @@ class StandardNatives(ElementwiseNatives):
 
     def argsort(self, x: Any, axis: int, descending: bool, stable: bool) -> Any:
         return self.xp.argsort(x, axis=axis, descending=descending, stable=stable)
+
+    def arg_top(self, x: Any, axis: int, count: int, descending: bool) -> Any:
+        return self.copy(self.argsort(x, axis, descending, True)[(slice(None),) * axis + (slice(count),)])
+
+    def at_ranks(self, x: Any, axis: int, ranks: tuple[int, ...]) -> Any:
+        return self.xp.take(self.sort(x, axis, False, False), self.from_host(np.array(ranks, np.int64)), axis=axis)
 
     def searchsorted(self, haystack: Any, needles: Any, side: str) -> Any:
         return self.xp.searchsorted(haystack, needles, side=side)
@@ -207,6 +214,11 @@ class StandardNatives(ElementwiseNatives):
 
     def pinv(self, x: Any, rtol: Any) -> Any:
         return self.copy(x.mT) if 0 in x.shape else self._factor("pinv", x, rtol=rtol)
+
+    def lstsq(self, a: Any, b: Any, rtol: float) -> Any:
+        xp, (u, values, vh) = self.xp, self.svd(a, False)
+        inverses = 1 / xp.where(values > rtol * values[..., :1], values, math.inf)
+        return xp.conj(vh).mT @ (xp.conj(u).mT @ b * inverses[..., None]), values
 
     def _transform(self, name: str, x: Any, sizes: Shape, axes: Axes, norm: str) -> Any:
         return getattr(self.xp.fft, name)(x, s=sizes, axes=axes, norm=norm)

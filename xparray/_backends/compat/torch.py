@@ -59,7 +59,9 @@ class TorchNatives(StandardNatives):
         )
 
     def combined_at(self, how: str, x: Any, rows: Any, value: Any) -> Any:
-        return x.index_add(0, rows, value) if how == "add" else x.scatter_reduce(0, rows, value, "amax")
+        if how == "add":
+            return x.index_add(0, rows, value)
+        return x.scatter_reduce(0, rows.reshape(-1, *[1] * (x.ndim - 1)).expand(value.shape), value, f"a{how}")
 
     # PyTorch multiplies the second operand by one, which makes NaNs of complex infinities.
 

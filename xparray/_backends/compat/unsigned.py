@@ -12,8 +12,8 @@ from ..._core.ops import Op
 
 SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
 _TOP = -(2**63)  # flipping this bit gives signed integers in the same order
-_GIVE_AN_OPERAND = ("maximum", "minimum", "max", "min", "sort")
-_COMPARE = ("less", "less_equal", "greater", "greater_equal", "argmax", "argmin", "argsort", "searchsorted")
+_GIVE_AN_OPERAND = ("maximum", "minimum", "max", "min", "sort", "at_ranks", "scatter_max", "scatter_min")
+_COMPARE = ("less", "less_equal", "greater", "greater_equal", "argmax", "argmin", "argsort", "arg_top", "searchsorted")
 _TAKE_ANY = ("astype", "stop_gradient", "unique", "repeat_each")
 
 
@@ -54,7 +54,7 @@ def with_unsigned(op: Op, function: NativeFunction) -> NativeFunction:
             return function(*given)
         if name not in _GIVE_AN_OPERAND + _COMPARE:
             return _FOR_UINT64.get(name, function)(*given)
-        result = function(*[each ^ _TOP if isinstance(each, torch.Tensor) else each for each in given])
+        result = function(*[each if each is own else each ^ _TOP for each, own in zip(given, arguments)])
         return result ^ _TOP if name in _GIVE_AN_OPERAND else result
 
     return native

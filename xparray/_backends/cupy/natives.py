@@ -149,6 +149,19 @@ class CupyNatives(PlainNatives):
             self.lib.add.at(x, indices, value)
         return x
 
+    def scatter_extreme(self, ufunc: Any, x: Native, value: Native, indices: tuple[Native, ...]) -> Native:
+        self._check_bounds(indices, x.shape)
+        if not value.size:
+            return x.copy()
+        # CUDA's atomic extremes take 32 and 64 bits only, and pass over NaN.
+        wide = x.astype(np.int32) if x.itemsize < 4 else x
+        result = super().scatter_extreme(ufunc, wide, value, indices).astype(x.dtype, copy=False)
+        if x.dtype.kind != "f":
+            return result
+        spoiled = self.lib.isnan(x).astype(np.int32)
+        self.lib.maximum.at(spoiled, indices, self.lib.isnan(value).astype(np.int32))
+        return self.lib.where(spoiled > 0, x.dtype.type(np.nan), result)
+
     # Linear algebra
 
     def factor(self, name: str, *arguments: Any) -> Any:

@@ -11,6 +11,7 @@ from ..._core.backend import Native
 from ..._core.shapes import Shape
 from ..natives import Axes, Natives
 from .gradients import GradientNatives
+from .selection import SelectionNatives
 
 # Typed loosely, as NumPy's stubs lack the positional forms, which are the quickest to call.
 _Function = Callable[..., Native]
@@ -55,7 +56,7 @@ def _may_be_infinite(x: Native) -> bool:
     return math.fabs(x) > 1e38  # it may overflow float32
 
 
-class NumpyNatives(Natives, GradientNatives):
+class NumpyNatives(SelectionNatives, Natives, GradientNatives):
     clip = clip_by_arrays = _clip
     astype: Any = staticmethod(np.ndarray.astype)
     reshape: Any = staticmethod(np.ndarray.reshape)
@@ -160,6 +161,16 @@ class NumpyNatives(Natives, GradientNatives):
 
     def vecdot(self, x1: Native, x2: Native, axis: int) -> Native:
         return _vecdot(x1, x2, axis=axis)
+
+    def lstsq(self, a: Native, b: Native, rtol: float) -> tuple[Native, Native]:
+        # LAPACK's routine takes one matrix, and has a tolerance of its own in place of one outside (0, 1).
+        if a.ndim > 2 or not 0 < rtol < 1:
+            return super().lstsq(a, b, rtol)
+        solution, _, _, values = self.factor("lstsq", a, b, rtol)
+        return solution, values
+
+    def interp(self, values: Native, knots: Native, x: Native) -> Native:
+        return np.interp(x, knots, values).astype(values.dtype, copy=False)
 
     def argsort(self, x: Native, axis: int, descending: bool, stable: bool) -> Native:
         return super().argsort(x, axis, True, stable) if descending else x.argsort(axis, "stable" if stable else None)

@@ -10,7 +10,7 @@ from ..graph.placement import Placement
 from ..loops.expressions import Affine, Expr, Form, Index, bounded, combine, expression, index_value
 from ..loops.indices import broadcast_index, flat_address, loop_variables, reshaped_index, window_start
 from ..loops.nests import Buffer, Factorisation, Nest, Store
-from ..ops import FACTORISED_IN_PLACE
+from ..ops import COMBINER, FACTORISED_IN_PLACE
 from ..runtime.program import Instruction, Kernel, Launch, WriteBack
 
 
@@ -34,7 +34,7 @@ def _window_nest(target: Buffer, update: Buffer, *starts: Buffer) -> Nest:
     return Nest(variables, [Store(target, _address(target, shifted), _load(update, index))], in_place=True)
 
 
-def _scatter_nest(adds: bool, target: Buffer, update: Buffer, *indices: Buffer) -> Nest:
+def _scatter_nest(combiner: Op | None, target: Buffer, update: Buffer, *indices: Buffer) -> Nest:
     """One loop takes the indices in order, as some may be equal."""
     shape = broadcast(*[index.shape for index in indices])
     count = math.prod(shape)
@@ -46,8 +46,8 @@ def _scatter_nest(adds: bool, target: Buffer, update: Buffer, *indices: Buffer) 
         positions[0] = expression(p.ADD, (positions[0], index_value(Affine(((turn.as_var, 0),)))), positions[0].dtype)
     place = (*[bounded(Form.WRAP, at, size, 0, size - 1) for at, size in zip(positions, target.shape)], *trailing)
     value = _load(update, (*picked, *trailing))
-    if adds:
-        value = expression(p.ADD, (_load(target, place), value), value.dtype)
+    if combiner is not None:
+        value = expression(combiner, (_load(target, place), value), value.dtype)
     return Nest(variables, [Store(target, _address(target, place), value)], in_place=True, ordered=turn.as_var)
 
 
@@ -67,5 +67,5 @@ def update(op: Op, target: Buffer, *operands: Buffer) -> Launch:
     elif op is p.DYNAMIC_UPDATE_SLICE:
         nests = [_window_nest(target, *operands)]
     else:
-        nests = [_scatter_nest(op is p.SCATTER_ADD, target, *operands)]
+        nests = [_scatter_nest(COMBINER.get(op), target, *operands)]
     return Launch(target.device, [Kernel(nests, [target, *operands], [target], ops=Counter([op.name]))])

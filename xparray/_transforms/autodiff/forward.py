@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from ..._array.tracing import escaped, unwrap, wrap
+from ..._array.tracing import escaped
 from ..._core.devices import Device
 from ..._core.ops import Family, Op
 from ..._core.process import load
@@ -54,7 +54,7 @@ class ForwardMode(Interpreter):
         if not self.is_open:
             raise escaped()
         if type(substitute := RULES.get(op)) is Substitute:
-            return unwrap(substitute.function(*map(wrap, args), *params))
+            return substitute.applied(args, params)
         primals, tangents = zip(*map(self.split, args))
         rule = TANGENTS.get(op) or TANGENTS[op.family]
         results, slopes = rule(Application(op, primals, tangents, params, device))

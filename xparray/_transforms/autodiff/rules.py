@@ -11,11 +11,12 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from ..._array.array import Array
-from ..._array.tracing import wrap
+from ..._array.tracing import unwrap, wrap
 from ..._core.devices import Device
 from ..._core.dtypes import DType
 from ..._core.ops import Op
 from ..._core.shapes import Shape
+from ..._core.values import Value
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -76,7 +77,11 @@ class General(NamedTuple):
 class Substitute(NamedTuple):
     """In place of a rule: ``function(*operands, *params)`` computes the result from other ops, which have rules."""
 
-    function: Callable[..., Array]
+    function: Callable[..., Array | tuple[Array, ...]]
+
+    def applied(self, operands: Sequence[Value], params: tuple[Any, ...]) -> Any:
+        result = self.function(*map(wrap, operands), *params)
+        return tuple(map(unwrap, result)) if isinstance(result, tuple) else unwrap(result)
 
 
 # An op needs a row only if it can take a floating-point operand and give a floating-point result.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ..._array.tracing import escaped, unwrap, wrap
+from ..._array.tracing import escaped
 from ..._core.backend import Native
 from ..._core.devices import Device
 from ..._core.ops import Family, Op
@@ -67,7 +67,7 @@ class Tape(Interpreter):
             return params[-1].on_tape(self, params[0], args)
         rule = RULES.get(op)
         if type(rule) is Substitute:
-            return unwrap(rule.function(*map(wrap, args), *params))
+            return rule.applied(args, params)
         level = self.level
         operands: list[Any] = []
         sources: list[int | None] = []

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 
 from ...._api.creation import eye, ones, tril, zeros_like
-from ...._api.decompositions import det, eig, eigh, inv, solve, svd
+from ...._api.decompositions import det, eig, eigh, inv, pinv, solve, svd, svdvals
 from ...._api.elementwise import imag, minimum, real
 from ...._api.manipulation import concat, roll
 from ...._api.matrices import diagonal
@@ -257,6 +257,7 @@ def _pinv(g: Array, step: Step) -> Several:
     return [at_fixed_rank + _through_truncation(at_fixed_rank, x, step.operand(1))]
 
 
+RULES[primitives.LSTSQ] = Substitute(lambda a, b, rtol: (pinv(a, rtol=rtol) @ b, svdvals(a)))
 # The derivative of the values needs the vectors, so both come from one factorization.
 RULES[primitives.EIGVALS] = Substitute(lambda x: eig(x).eigenvalues)
 RULES[primitives.EIGVALSH] = Substitute(lambda x: eigh(x).eigenvalues)

@@ -5,11 +5,12 @@ from __future__ import annotations
 import itertools
 import math
 
+from ...._api.conversion import asarray
 from ...._api.creation import zeros
-from ...._api.indexing import take_along_axis
+from ...._api.indexing import take, take_along_axis
 from ...._api.sorting import argsort
 from ...._array.array import Array
-from ...._array.dispatch import apply_many
+from ...._array.dispatch import apply_many, cast
 from ...._array.transfer import copy_of, to_device
 from ...._array.views import Selection, along, iota, permuted, reshaped, sliced, whole
 from ...._core import primitives
@@ -89,6 +90,16 @@ def _scatter_set(g: Array, step: Step) -> list[Array | None]:
     return [g, to_value]
 
 
+@rule(primitives.SCATTER_MAX, primitives.SCATTER_MIN, operands=True, result=True)
+def _scatter_extreme(g: Array, step: Step) -> list[Array]:
+    # Values that tie for a place share its cotangent, as in `max`.
+    (x, value, *indices), out = step.operands_from(0), step.result()
+    stayed, won = x == out, value == apply_many(primitives.GATHER, (out, *indices))
+    winners = apply_many(primitives.SCATTER_ADD, (cast(stayed, g._dtype), cast(won, g._dtype), *indices))
+    share = g / winners
+    return [only_where(stayed, share), only_where(won, apply_many(primitives.GATHER, (share, *indices)))]
+
+
 @rule(primitives.DYNAMIC_SLICE, rearranges=True)
 def _dynamic_slice(g: Array, step: Step, sizes: Shape) -> list[Array | Scattered]:
     # As a scatter it touches only the window, however large the array. Trailing axes that are whole need no index.
@@ -111,4 +122,9 @@ def _sort(x: Array, axis: int, descending: bool, stable: bool) -> Array:
     return take_along_axis(x, argsort(x, axis=axis, descending=descending, stable=stable), axis=axis)
 
 
+def _at_ranks(x: Array, axis: int, ranks: tuple[int, ...]) -> Array:
+    return take_along_axis(x, take(argsort(x, axis=axis), asarray(ranks, device=x._device), axis=axis), axis=axis)
+
+
 RULES[primitives.SORT] = Substitute(_sort)
+RULES[primitives.AT_RANKS] = Substitute(_at_ranks)

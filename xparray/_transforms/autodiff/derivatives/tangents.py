@@ -148,6 +148,7 @@ TANGENTS |= {
     **_each(_linear, *_MOVING, Family.FOURIER, p.WHERE, p.SUM, p.CUMULATIVE_SUM),
     **_each(_constant, Family.SELECTION, Family.ORDERING, p.ALL, p.ANY, p.ARGMAX, p.ARGMIN),
     **_each(_transposed, Family.FACTORISATION, Family.CALL, p.PROD, p.CUMULATIVE_PROD),
+    **_each(_transposed, p.SCATTER_MAX, p.SCATTER_MIN),
     **_each(_by_formula(_extreme), p.MAX, p.MIN),
     Family.ELEMENTWISE: _pointwise,
     p.MATMUL: _by_formula(_matmul),
