@@ -98,6 +98,11 @@ METHODS = {
         as_on_the_cpu(xp.extra.index_add, [1j, 2], [0, 0], [1 + 1j, 2j]),
         as_on_the_cpu(xp.extra.index_add, np.int8([100, 2]), [0, 0], np.int8([20, 20])),
     ],
+    "scatter_extreme": [
+        raises(IndexError, xp.extra.index_max, [1, 2, 3], [3], [1]),
+        as_on_the_cpu(xp.extra.index_min, np.int8([100, 2]), [0, 0], np.int8([20, -20])),
+        as_on_the_cpu(xp.extra.index_max, [1.0, nan, 3.0], [0, 0, 1], [nan, 5.0, 2.0]),
+    ],
     "factor": [
         raises(np.linalg.LinAlgError, xp.linalg.inv, SINGULAR),
         raises(np.linalg.LinAlgError, xp.linalg.solve, np.stack([np.eye(2), SINGULAR]), np.ones(2)),

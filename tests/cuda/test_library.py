@@ -27,6 +27,12 @@ def extras(a, x, labels):
     return padded, scattered, extra.einsum("ii,ij->j", a, x), extra.bincount(labels, length=4), extra.erfc(x)
 
 
+def numerical(a, x, labels):
+    ordered = extra.top_k(a, 2, axis=0), extra.quantile(a, [0.2, 0.7], 1), extra.index_min(a, labels, x[:, :1])
+    counted = extra.histogram(x, 3), extra.histogram(x, [-1.0, 0.0, 2.0]), extra.interp(x, [-1.0, 1.0], a[0, :2])
+    return ordered, counted, extra.solve_triangular(a, x, lower=True), extra.lstsq(x, a)
+
+
 def special_functions(a, x, labels):
     return [getattr(special, name)(*[a, a.mT][: 1 + (name in ("rel_entr", "xlogy"))]) for name in special.__all__]
 
@@ -69,12 +75,14 @@ def science(a, x, labels):
     )
 
 
-@pytest.mark.parametrize("program", [gradients, extras, special_functions, random_numbers, training, science])
+@pytest.mark.parametrize(
+    "program", [gradients, extras, numerical, special_functions, random_numbers, training, science]
+)
 def test_eagerly(cupy, program):
     compare(program, MATRIX, POINTS, LABELS, rtol=1e-5, atol=1e-6)
 
 
-@pytest.mark.parametrize("program", [gradients, extras, special_functions, random_numbers])
+@pytest.mark.parametrize("program", [gradients, extras, numerical, special_functions, random_numbers])
 def test_under_jit(cupy, program):
     compare(xp.jit(program), MATRIX, POINTS, LABELS, rtol=1e-9, atol=1e-12)
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import xparray as namespace
 
+from .._api.extra.beyond import errstate
 from .._array.array import Array
 from .._array.dispatch import apply_many, cast
 from .._core.devices import current_device
@@ -27,8 +28,8 @@ def _interp(values: Array, knots: Array, x: Array) -> Array:
     starts, ends, widths = values[:-1], values[1:], namespace.diff(knots)
     is_plain = isfinite(starts) & isfinite(ends) & (widths > 0)
     slopes = (where(is_plain, ends, 0.0) - where(is_plain, starts, 0.0)) / where(is_plain, widths, 1.0)
-    clashes = (starts == -ends) & ~is_plain
-    levels = where(is_plain, starts, where(clashes, math.nan, starts) + ends)
+    with errstate(all="ignore"):
+        levels = where(is_plain, starts, starts + ends)
 
     at = namespace.searchsorted(knots[1:-1], x, side="right")
     is_before, is_after = x < knots[0], x >= knots[-1]

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 import xparray as xp
 
-from .._api.extra.beyond import check
+from .._api.extra.beyond import check, errstate
 from .._array.array import Array
 from .._array.dispatch import apply, cast
 from .._array.operands import accepted
@@ -55,17 +55,13 @@ def _plotting_position(a: float) -> Callable[[int, Array], Array]:
     return lambda n, q: n * q + (a + q * (1 - 2 * a)) - 1
 
 
-def _closest_observation(n: int, q: Array) -> Array:
-    return xp.round(n * q) - 1
-
-
 # Where a quantile lies among `n` sorted values, counting from 0. These methods always pick one of the values.
 _PICKING: dict[str, Callable[[int, Array], Array]] = {
     "lower": lambda n, q: xp.floor((n - 1) * q),
     "higher": lambda n, q: xp.ceil((n - 1) * q),
     "nearest": lambda n, q: xp.round((n - 1) * q),
     "inverted_cdf": lambda n, q: xp.ceil(n * q - 1),
-    "closest_observation": _closest_observation,
+    "closest_observation": lambda n, q: xp.round(n * q) - 1,
 }
 _POSITIONS: dict[str, Callable[[int, Array], Array]] = {
     "linear": lambda n, q: (n - 1) * q,
@@ -93,13 +89,11 @@ def _at_ranks(lines: Array, ranks: Array) -> Array:
 
 def _between(low: Array, high: Array, fraction: Array) -> Array:
     """Exact at both ends and for equal values, and with no overflow or NaN from an end that is huge or infinite."""
-    is_wide = (xp.abs(low) > xp.finfo(low.dtype).max / 2) | (xp.abs(high) > xp.finfo(low.dtype).max / 2)
-    gap = xp.where(is_wide, 0.0, high) - xp.where(is_wide, 0.0, low)
-    near = xp.where(fraction < 0.5, low + gap * fraction, high - gap * (1 - fraction))
-    spans_all = (low == -math.inf) & (high == math.inf) & (fraction > 0)
-    far_high = xp.where(is_wide & (fraction > 0) & ~spans_all, high, 0.0)
-    far = xp.where(spans_all, math.nan, xp.where(is_wide & (fraction < 1), low, 0.0) * (1 - fraction))
-    return xp.where(is_wide, far + far_high * fraction, near)
+    with errstate(all="ignore"):
+        gap = high - low
+        near = xp.where(fraction < 0.5, low + gap * fraction, high - gap * (1 - fraction))
+        far = xp.where(fraction == 0, low, low * (1 - fraction) + high * fraction)
+    return xp.where(xp.isfinite(gap), near, far)
 
 
 def _of_lines(lines: Array, q: Array, method: str) -> Array:
@@ -166,6 +160,5 @@ def median(a: Array, axis: Axis = None, *, keepdims: bool = False) -> Array:
     >>> xp.extra.median(xp.asarray([[7, 1, 4, 2], [0, 9, 9, 9]]), axis=1)
     Array([3., 9.], dtype=float64)
     """
-    return _quantile(
-        "median", accepted("median", a, REAL, "a"), xp.asarray(0.5, device="cpu"), axis, "linear", keepdims
-    )
+    a = accepted("median", a, REAL, "a")
+    return _quantile("median", a, xp.asarray(0.5, device="cpu"), axis, "linear", keepdims)

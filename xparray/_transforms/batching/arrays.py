@@ -21,7 +21,7 @@ def _shifted(name: str, param: Any, size: int) -> Any:
     return (range(size), *param) if name == "selected" else param
 
 
-@rule(p.SLICE, p.SORT, p.ARGSORT, Family.COMPONENT, Family.PIECEWISE, Family.TRANSFER)
+@rule(p.SLICE, p.SORT, p.ARGSORT, p.ARG_TOP, p.AT_RANKS, Family.COMPONENT, Family.PIECEWISE, Family.TRANSFER)
 @rule(Family.REDUCTION, Family.CUMULATIVE, Family.FOURIER, Family.FACTORISATION)
 def _on_stacks(step: Application) -> Any:
     step.result_shape()
