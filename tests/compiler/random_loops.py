@@ -44,15 +44,11 @@ class LoopWriter(Writer):
         return xp.extra.dynamic_update_slice(x, xp.broadcast_to(self.partner(x, sizes), sizes), starts)
 
     def scatter(self, x):
-        if not x.ndim or not x.size:
-            return None
+        if not x.ndim or not x.size or self.random.random() < 0.6:
+            return super().scatter(x)
         shape = self.random.choice([(1,), (3,), (20,)])
         rows = xp.broadcast_to(self.indices(x, shape, x.shape[0]), shape)
         values = xp.broadcast_to(self.partner(x, (*shape, *x.shape[1:])), (*shape, *x.shape[1:]))
-        if kind_of(x) == "i" and self.random.random() < 0.5:
-            return xp.extra.index_add(x, rows, values)
-        if self.random.random() < 0.5:
-            return xp.extra.index_set(x, rows, values)
         (x,) = copies([x])
         with xp.strictness("allow"):
             x[(rows, *[self.position(size) for size in x.shape[1:]])] = xp.reshape(values, (shape[0], -1))[:, 0]

@@ -17,12 +17,14 @@ import xparray as xp
 from tests.compiler.support import every_pass
 
 DTYPES = ["float32", "float64"] * 4 + ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64", "bool"]
+DTYPES += ["complex64", "complex128"] * 2
 SIZES = [0, 1, 1, 2, 2, 3, 3, 4, 5, 6, 7, 8, 9, 12, 16, 17, 33, 40, 67]
 MATH = "exp expm1 log log1p log2 log10 sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh".split()  # noqa: SIM905
 UNARY = {
     "f": "negative abs sign floor ceil trunc round isnan isinf isfinite square sqrt reciprocal",
     "i": "negative abs sign square bitwise_invert round isnan",
     "b": "logical_not bitwise_invert",
+    "c": "negative conj real imag round isnan isinf isfinite",
 }
 COMPARISONS = "equal not_equal less less_equal greater greater_equal"
 BINARY = {
@@ -30,15 +32,16 @@ BINARY = {
     "i": "add subtract multiply floor_divide remainder maximum minimum bitwise_and bitwise_or bitwise_xor "
     f"bitwise_left_shift bitwise_right_shift {COMPARISONS}",
     "b": "logical_and logical_or logical_xor equal not_equal bitwise_and",
+    "c": "add subtract equal not_equal",
 }
 STEPS = (
     "unary binary binary binary extreme power math cast where outer subscript subscript permute reshape join roll "
-    "grow reduce reduce centre gather library mutate mutate"
+    "grow reduce reduce centre gather scatter library mutate mutate"
 )
 
 
 def kind_of(x):
-    return "b" if x.dtype == xp.bool else "f" if xp.isdtype(x.dtype, "real floating") else "i"
+    return np.dtype(x.dtype._name).kind.replace("u", "i")
 
 
 def random_data(seed, shape, dtype, layout):
@@ -48,6 +51,9 @@ def random_data(seed, shape, dtype, layout):
         data = rng.integers(-12, 13, shape) / 4
         special = rng.choice([np.nan, np.inf, -np.inf, -0.0], shape)
         data = np.where(rng.random(shape) < rng.choice([0, 0.01, 0.2]), special, data)
+    elif dtype.startswith("complex"):
+        data = np.empty(shape, dtype)
+        data.real, data.imag = (random_data(2 * seed + part, shape, "float64", 0) for part in range(2))
     elif dtype == "bool":
         data = rng.random(shape) < 0.6
     else:
@@ -65,6 +71,8 @@ def random_data(seed, shape, dtype, layout):
 
 def tame(x):
     """Finite multiples of 1/4, whose sums are exact in any order."""
+    if kind_of(x) == "c":
+        return tame(xp.real(x)) + 1j * tame(xp.imag(x))
     return xp.round(xp.clip(xp.where(xp.isnan(x), 1.0, x), -4.0, 4.0) * 4) / 4
 
 
@@ -85,6 +93,8 @@ class Writer:
         return tuple(axis for axis in range(x.ndim) if self.random.random() < 0.5)
 
     def converted(self, x, dtype):
+        if kind_of(x) == "c" and not xp.isdtype(dtype, ("complex floating", "bool")):
+            x = xp.imag(x)
         if kind_of(x) == "f" and xp.isdtype(dtype, "integral"):
             x = xp.abs(tame(x))
         return xp.astype(x, dtype)
@@ -118,21 +128,32 @@ class Writer:
 
     def binary(self, x):
         name = self.random.choice(BINARY[kind_of(x)].split())
-        scalar = {"f": [0.5, 2.0, -3.0, 1.0, 0.0, 0.1], "i": [1, 2, 3, 7, 8, 70], "b": [True, False]}[kind_of(x)]
+        scalar = {"f": [0.5, 2.0, -3.0, 1.0, 0.0, 0.1], "i": [1, 2, 3, 7, 8, 70], "b": [True, False]}
+        scalar = scalar.get(kind_of(x), [1, 0.5j, -2 + 1j])
         y = self.random.choice(scalar) if self.random.random() < 0.3 else self.partner(x)
         return getattr(xp, name)(*self.random.choice([(x, y), (y, x)]))
 
     def extreme(self, x):
         # Adding 0 hides the sign of a zero, which the standard leaves open here.
-        if kind_of(x) != "b":
+        if kind_of(x) in "fi":
             return self.random.choice([xp.maximum, xp.minimum])(x, self.partner(x)) + 0
 
+    def product(self, x, y):
+        """Whether a complex product has two roundings or three depends on the processor."""
+        x, y = (xp.where(xp.isfinite(z), tame(z), xp.nan) if kind_of(z) == "c" else z for z in (x, y))
+        return x * y
+
     def power(self, x):
+        if kind_of(x) == "c":
+            return self.product(x, self.partner(x))
         if kind_of(x) == "i":
             return x ** self.random.choice([0, 2, 5, self.partner(x) & 7])
         return x ** self.random.choice([0, 1, 2]) if kind_of(x) == "f" else None
 
     def math(self, x):
+        if kind_of(x) == "c":
+            function = self.random.choice([xp.exp, xp.sqrt, xp.abs, xp.sin, xp.acos, lambda z: (1 + 2j) / (z + 5)])
+            return xp.round(function(tame(x) / 2) * 4 + (0.3183 + 0.3183j)) / 4 + 0
         if kind_of(x) == "f":
             return xp.floor(getattr(xp, self.random.choice(MATH))(tame(x)) * 4 + 0.3183) / 4
 
@@ -187,6 +208,8 @@ class Writer:
             return getattr(xp, name)(x, **options)
         if kind_of(x) == "b" or (not x.size and name not in ("sum", "prod")):
             return xp.count_nonzero(x, **options)
+        if kind_of(x) == "c":
+            return xp.sum(tame(x), **options)
         if kind_of(x) == "f" and name == "prod" and x.ndim and self.random.random() < 0.7:
             # Whether these overflow depends on their order. Over several axes that would follow the layout.
             x, options["axis"] = xp.where(x > 0, 2.0**100, xp.full_like(x, 2.0**-100)), self.axis(x)
@@ -211,11 +234,24 @@ class Writer:
                 )
             return xp.take_along_axis(x, xp.broadcast_to(self.indices(x, x.shape, x.shape[axis]), x.shape), axis=axis)
 
+    def scatter(self, x):
+        """Sums are inexact, so that their order shows."""
+        if x.ndim and x.size:
+            axis, shape = self.axis(x), self.random.choice([(1,), (3,), (21,), (5, 7), self.pick().shape[:2]])
+            whole = (*x.shape[:axis], *shape, *x.shape[axis + 1 :])
+            if math.prod(whole) < 400_000:
+                at, values = xp.broadcast_to(self.indices(x, shape, x.shape[axis]), shape), self.partner(x, whole)
+                if kind_of(x) == "b" or self.random.random() < 0.3:
+                    return xp.extra.index_set(x, at, values, axis=axis)
+                return xp.extra.index_add(x, at, values * 0.1 if kind_of(x) == "f" else values, axis=axis)
+
     def library(self, x):
         if x.ndim and kind_of(x) != "b":
-            x = tame(x) + 0 if kind_of(x) == "f" else x
+            x = tame(x) + 0 if kind_of(x) in "fc" else x
             if x.ndim > 1 and x.size * x.shape[-2] < 200_000 and self.random.random() < 0.5:
                 return x @ x.mT + 0
+            if kind_of(x) == "c":
+                return xp.cumulative_sum(x, axis=self.axis(x))
             if self.random.random() < 0.2:
                 return xp.cumulative_prod(xp.sign(x), axis=self.axis(x))
             return self.random.choice([xp.sort, xp.cumulative_sum, xp.cumulative_sum])(x, axis=self.axis(x))
@@ -240,7 +276,7 @@ class Writer:
             elif way < 0.75:
                 target[key] += value
             else:
-                target *= self.partner(target)
+                target[...] = self.product(target, self.partner(target))
             if into_input:
                 # Views of it are stale now.
                 self.pool = [y for y in self.pool if any(y is each for each in self.inputs) or id(y) in self.copies]
@@ -263,6 +299,8 @@ class Writer:
 def assert_identical(actual, expected):
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
     actual, expected = xp.to_numpy(actual), xp.to_numpy(expected)
+    if expected.dtype.kind == "c":
+        actual, expected = (np.stack([each.real, each.imag]) for each in (actual, expected))
     np.testing.assert_array_equal(actual, expected)
     if expected.dtype.kind == "f":
         np.testing.assert_array_equal(np.signbit(actual) & (actual == 0), np.signbit(expected) & (expected == 0))

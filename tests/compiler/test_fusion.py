@@ -97,9 +97,9 @@ def test_common_subexpressions_and_dead_code_are_removed():
 
 
 def test_explain_says_what_was_not_fused_and_why():
-    text = xp.jit(lambda x: xp.abs(xp.fft.rfft(xp.sort(x * 2)))).explain(normal(8))
+    text = xp.jit(lambda x: xp.acos(xp.fft.rfft(xp.sort(x * 2)))).explain(normal(8))
     assert "stored because a library call reads it" in text
-    assert "library call sort: not fused" in text and "complex numbers run natively" in text
+    assert "library call sort: not fused" in text and "library call acos: not fused, as its complex form" in text
 
 
 def test_temporaries_are_reused():
@@ -146,7 +146,9 @@ class TestInPlace:
 
         table, rows = normal(1000, 8), xp.asarray([1, 5, 1])
         jitted = run_both(f, table, rows)
-        assert "scatter_add, in place" in jitted.explain(table, rows) and counts(jitted, table, rows)[2] < 1000
+        assert (
+            "[1000, 8], in place: scatter_add" in jitted.explain(table, rows) and counts(jitted, table, rows)[2] < 1000
+        )
 
     def test_filling_an_array_row_by_row_keeps_one_copy(self):
         def f(x):

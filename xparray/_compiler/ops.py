@@ -13,6 +13,8 @@ def _partial_shape(shape: Shape, reduction: Op, axes: tuple[int, ...], block: in
 
 # Gives a result memory of its own.
 COPY = Op("copy", Family.ELEMENTWISE, "", shape_rules.same)
+# ``a * b + c``, in one rounding where the processor can. NumPy multiplies complex numbers with it.
+MULTIPLY_ADD = Op("multiply_add", Family.ELEMENTWISE)
 # The first stage of a long reduction: over `axes`, but along the first of them only within each `block` of elements.
 PARTIAL = Op("partial", Family.REDUCTION, "reduction axes block", _partial_shape)
 # A product of two stacks of float matrices that a kernel computes, where a `matmul` is left to the library.
@@ -38,7 +40,7 @@ LOOP = Op("loop", Family.CONTROL, "body length carries scanned reverse")
 BRANCH = Op("branch", Family.CONTROL, "if_true if_false starts")
 
 # `OPS` lists what a trace can meet, for which backends and transforms owe rules.
-for _op in (COPY, PARTIAL, PRODUCT, CHECK_BOUNDS, CHECK_WINDOW, CHECK_MATRIX, *FACTORISED_IN_PLACE):
+for _op in (COPY, MULTIPLY_ADD, PARTIAL, PRODUCT, CHECK_BOUNDS, CHECK_WINDOW, CHECK_MATRIX, *FACTORISED_IN_PLACE):
     del OPS[_op.name]
 
 # For each reduction, cumulative op or scatter, the elementwise op that combines two of its terms.

@@ -9,8 +9,9 @@ from .._core.backend import Native
 from .._core.devices import Device
 from .._core.dtypes import DType
 from .._core.ops import Op
+from .._core.primitives import ABS
 from .._core.shapes import Shape
-from .llvm.arithmetic import LOWERINGS
+from .llvm.arithmetic import LOWERINGS, MATH_COST
 from .loops.nests import Buffer, Nest
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ class Costs:
 
     fuses_reductions = False
     generates_products = False
+    scatters_in_order = False
     cheap = 8  # recomputing this much beats a round trip through the nearest memory
     small_loop = 1 << 12  # a loop up to this long costs less than its launch
     large = 1 << 20  # an array from this size on is slow to store
@@ -33,9 +35,11 @@ class Costs:
     kernel_sizes = (256, 512)
     small_kernel_sizes = (48, 160)  # the same, for small loops
 
-    def of_op(self, op: Op) -> int:
-        """The work of an elementwise op."""
-        return LOWERINGS[op].cost
+    def of_op(self, op: Op, dtype: DType) -> int:
+        """The work of an elementwise op, given the dtype of its last operand."""
+        if dtype._kind != "c":
+            return LOWERINGS[op].cost
+        return 0 if op.is_view else MATH_COST if op is ABS else 3 * LOWERINGS[op].cost
 
     def is_expanded(self, size: int, footprint: int) -> bool:
         """Whether an array is large, and computed from far smaller ones, the largest of size `footprint`."""

@@ -22,7 +22,7 @@ _BLOCK_TERMS = 1 << 10
 
 
 class CpuCosts(Costs):
-    fuses_reductions = generates_products = True
+    fuses_reductions = generates_products = scatters_in_order = True
 
     def mirrors(self, size: int) -> bool:
         return size >= MIRROR_FROM

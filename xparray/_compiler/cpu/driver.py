@@ -4,7 +4,6 @@ The function is a kernel like any other. Its `%params` are `run_job`'s address a
 table of pointers of its own, in which it moves rows along and swaps buffers. Its last operand takes its `status`.
 """
 
-import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial, reduce
@@ -62,7 +61,7 @@ def _in_registers(control: Control, in_memory: set[Buffer]) -> list[Buffer]:
         buffer
         for buffer in accesses(control)[1]
         if buffer.owner is Owner.RUN and buffer not in in_memory and buffer not in wholes
-        if math.prod(buffer.shape) <= _MAX_REGISTERS and buffer.dtype._kind != "c"
+        if buffer.scalars <= _MAX_REGISTERS
     )
     pairs = [(each.first, each.second) for each in within if isinstance(each, Swap)]
     while mixed := {buffer for a, b in pairs if (a in chosen) != (b in chosen) for buffer in (a, b)}:
@@ -147,14 +146,14 @@ class Driver:
         return self.registers.get(buffer) or self.in_memory(buffer)
 
     def move(self, buffer: Buffer, source: str, target: str) -> None:
-        access, dtype = self.scalars.access, uint8 if buffer.dtype is bool_ else buffer.dtype
-        for at in range(math.prod(buffer.shape)):
+        access, dtype = self.scalars.access, uint8 if buffer.dtype is bool_ else buffer.scalar
+        for at in range(buffer.scalars):
             access.write(target, access.read(source, dtype, 1, at), at)
 
     def swap(self, first: Buffer, second: Buffer) -> None:
         scalars = self.scalars
         if first in self.registers:
-            for at in range(math.prod(first.shape)):
+            for at in range(first.scalars):
                 for buffer, value in ((first, scalars.read(second, at)), (second, scalars.read(first, at))):
                     scalars.assign(buffer, at, value)
             return
@@ -167,7 +166,7 @@ class Driver:
 
     def point_at(self, rows: Rows, step: Register) -> None:
         whole, row = rows
-        distance = self.asm.binary("mul", step, whole.strides[0] * whole.dtype._bits // 8)
+        distance = self.asm.binary("mul", step, whole.strides[0] * whole.scalar._bits // 8)
         start = self.asm.raw(f"getelementptr i8, ptr {self.in_memory(whole)}, {distance}")
         self.store(f"ptr {start}", self.slot_of(row))
 

@@ -149,25 +149,37 @@ class LoopEmitter(Emitter):
         """Write what belongs between the first `depth` loops and the rest."""
         inner = frozenset(self.nest.variables[depth:])
         here = [store for store in stores if inner.isdisjoint(store.index[0].free | store.value.free)]
+        here = [] if self.nest.scatter and inner else here
         stores = [store for store in stores if store not in here]
         invariants = self.invariants([expr for store in stores for expr in store.needs], inner)
         self.compute([*[expr for store in here for expr in store.needs], *invariants])
-        values = [self.widened(store.value, self.lanes_of(store.index[0])) for store in here]
-        if self.nest.in_place and repeated is not None:
-            vectors = [at for at, value in enumerate(values) if value.lanes > 1]
-
-            def stored() -> list[Register]:
-                return [self.access.load(here[at].target, here[at].index[0], self.lanes) for at in vectors]
-
-            for at, value in zip(vectors, self.masked(repeated, [values[at] for at in vectors], stored)):
-                values[at] = value
-        self.store(here, values)
+        if here:
+            self.write(here, repeated)
         if stores:
             var = self.nest.variables[depth]
             self.hoist_splats(self.invariants([store.value for store in stores], inner), var)
             start, stop = (self.bound(2 * depth + side) for side in range(2))
             with self.over(var, start, stop, stop, var.extent, ()) as loop:
                 self.level(depth + 1, stores, loop.repeated or repeated)
+
+    def write(self, stores: list[Store], repeated: Register | None) -> None:
+        scatter = self.nest.scatter
+        values = [self.widened(each.value, self.lanes if scatter else self.lanes_of(each.index[0])) for each in stores]
+        if scatter:
+            if scatter is p.SCATTER_ADD and repeated is not None:
+                nothing = [literal(-0.0, value.dtype, value.lanes) for value in values]
+                values = self.masked(repeated, values, lambda: nothing)
+            self.scatter(scatter, stores, values)
+            return
+        if self.nest.in_place and repeated is not None:
+            vectors = [at for at, value in enumerate(values) if value.lanes > 1]
+
+            def stored() -> list[Register]:
+                return [self.access.load(stores[at].target, stores[at].index[0], self.lanes) for at in vectors]
+
+            for at, value in zip(vectors, self.masked(repeated, [values[at] for at in vectors], stored)):
+                values[at] = value
+        self.store(stores, values)
 
     def bound(self, position: int) -> Register:
         address = self.asm.raw(f"getelementptr i64, ptr %bounds, i64 {position}", at_entry=True)

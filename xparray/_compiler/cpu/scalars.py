@@ -90,7 +90,11 @@ class ScalarEmitter(Emitter):
             stores = nest.stores_at({var: Affine((), at) for var, at in zip(nest.variables, point)})
             self.values, self.access.atoms = {}, {}
             self.compute([expr for store in stores for expr in store.needs])
-            self.store(stores)
+            if nest.scatter:
+                self.scatter(nest.scatter, stores, [self.values[store.value] for store in stores])
+                self.forget(*nest.writes)
+            else:
+                self.store(stores)
 
     def read(self, buffer: Buffer, position: int = 0) -> Register:
         return self.access.load(buffer, Affine((), position), 1)

@@ -157,7 +157,7 @@ class CpuTarget(Target):
     def optimize(self, nest: Nest) -> tuple[list[Nest], list[Buffer]]:
         if not nest.stores:
             return [nest], []
-        nest = nest if nest.ordered else unrolled(coalesced(nest))
+        nest = unrolled(nest) if nest.scatter else nest if nest.ordered else unrolled(coalesced(nest))
         if len(nest.variables) < 2 and not any(expr.op is Form.REDUCE for expr in walk(nest.values)):
             return [nest], []
         bits = machine.host().vector_bits

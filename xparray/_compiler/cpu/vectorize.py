@@ -65,7 +65,8 @@ def choose_lanes(nest: Nest, vector_bits: int) -> dict[Var, int]:
     """The vector loops and their lanes. No expression depends on two of them."""
     exprs = walk(nest.values)
     reductions = [(expr.param.combiner, expr.dtype, expr.param.var) for expr in exprs if expr.op is Form.REDUCE]
-    ordered = {var for combiner, dtype, var in reductions if keeps_order(combiner, dtype, var.extent)} | {nest.ordered}
+    ordered = {var for combiner, dtype, var in reductions if keeps_order(combiner, dtype, var.extent)}
+    ordered |= set() if nest.scatter else {nest.ordered}  # A scatter stores its lanes in turn.
     variables = dict.fromkeys([*nest.variables[::-1], *[var for _, _, var in reductions]])
     candidates = [var for var in variables if var not in ordered]
     lanes = {var: _lanes(var, exprs, nest.stores, vector_bits) for var in candidates}

@@ -16,13 +16,20 @@ from typing import Any, NamedTuple
 from ..._core import primitives as p
 from ..._core.ops import Family
 from ..._core.shapes import Shape
-from ..._tracing.graph import LITERAL, Node
+from ..._tracing.graph import LITERAL, Node, ancestors
 from ..loops.expressions import ZERO, Affine, Form, Index, Var, affine, bounded, combine, free_in, index_value, variable
 from ..loops.indices import broadcast_index, loop_variables
 from ..loops.nests import SHORT
 from ..ops import PARTIAL, PRODUCT, is_update
 from .computation import Computation
-from .indexing import gathered_part, reduction_operand_index, unstrided_reshape, view_index
+from .indexing import (
+    gathered_part,
+    reduction_operand_index,
+    unstrided_reshape,
+    update_indices,
+    update_shape,
+    view_index,
+)
 from .placement import INDEXING, Placement
 
 _GATHER_WORK = 3
@@ -107,7 +114,9 @@ class _Fuser:
         """Estimate, from the inputs forwards, what each node costs to compute from memory."""
         stored = set(self.results)
         for node in self.nodes:
-            if self.families[node] is None or node.op is PRODUCT:
+            if self.is_fused_update(node):
+                stored.add(node.args[0])
+            elif self.families[node] is None or node.op is PRODUCT:
                 stored.update(node.args)
         for node in self.nodes:
             family = self.families[node]
@@ -144,13 +153,16 @@ class _Fuser:
                 if arg.size >= size and arg.op is not LITERAL:
                     self.kin[self.head(arg)] = self.head(node)
 
+    def is_fused_update(self, node: Node) -> bool:
+        return is_update(node.op) and node.op.family in INDEXING and self.placement.updates_in_kernel(node)
+
     def is_often_updated(self, node: Node) -> bool:
         """Whether reading `node` late, as a backward pass does, would keep one of many versions of an array alive."""
         return self.updates.get(node, 0) > _MANY_UPDATES
 
     def own_work(self, node: Node) -> int:
-        if node.op.family is Family.ELEMENTWISE:
-            return self.costs(node).of_op(node.op)
+        if self.families[node] is Family.ELEMENTWISE:
+            return self.costs(node).of_op(node.op, node.args[-1].dtype)
         return _GATHER_WORK if node.op.family is Family.GATHER else 0
 
     def work_for(self, operand: Node, size: int, is_stored: bool) -> dict[Node, int]:
@@ -183,6 +195,8 @@ class _Fuser:
                 continue
             if family is Family.LEAF:
                 self.fusion.in_memory.add(node)
+            elif self.is_fused_update(node):
+                self.add_update(node, demands)
             elif family is None:
                 if node not in self.fusion.views:
                     self.add_call(node, demands)
@@ -223,6 +237,26 @@ class _Fuser:
         for arg in node.args if node.op.family is Family.CONTROL else node.args[: is_update(node.op)]:
             self.store_before(node, stage, self.small_reads[arg])
 
+    def add_update(self, node: Node, demands: dict[Demand, Any]) -> None:
+        """A scatter or a window's update changes an array in memory, and computes its other operands as it goes."""
+        self.fusion.in_memory.add(node)
+        base, *operands = node.args
+        group = self.new_group(node, self.first_reader(node, demands) + 1, update_shape(node))
+        group.stores[node] = ()
+        group.ops[node.op.name] += 1
+        self.store_before(node, group.stage, self.small_reads[base])
+        places = update_indices(node, group.index) if operands[0].size else []
+        for arg, index in zip(operands, places):
+            self.demands[arg][Demand(group, index, node)] = group.loops
+        # An operand that read the array as it changes would cost a copy of that.
+        for arg in (base, *[arg for arg in operands if self.reads(arg, base)]):
+            self.call_reads(arg, group.stage)
+            self.whole_operands.add(arg)
+
+    def reads(self, node: Node, source: Node) -> bool:
+        """Whether a kernel that computes `node` may load from `source`."""
+        return source in ancestors([node], lambda each: each.number <= source.number or not self.families[each])
+
     def store_before(self, update: Node, stage: int, reads: list[Node]) -> None:
         """Store what was read from an array before it is updated, so that the update can be in place."""
         for read in reads:
@@ -233,7 +267,7 @@ class _Fuser:
     def add_product(self, node: Node, demands: dict[Demand, Any]) -> None:
         """It reads strided memory, as a library call does. The target may yet run its neighbours on its blocks."""
         self.fusion.in_memory.add(node)
-        group = self.new_group(node, self.first_reader(node, demands) + 1)
+        group = self.new_group(node, self.first_reader(node, demands) + 1, node.shape)
         group.stores[node] = tuple(range(len(node.shape)))
         group.ops[p.MATMUL.name] += 1
         for arg in node.args:
@@ -246,7 +280,7 @@ class _Fuser:
 
     def add_cumulative(self, node: Node, demands: dict[Demand, Any]) -> None:
         self.fusion.in_memory.add(node)
-        group = self.new_group(node, self.first_reader(node, demands) + 1)
+        group = self.new_group(node, self.first_reader(node, demands) + 1, node.shape)
         group.reason = "" if node in self.results else "a cumulative op is a kernel of its own"
         group.stores[node] = tuple(range(len(node.shape)))
         group.ops[node.op.name] += 1
@@ -255,9 +289,9 @@ class _Fuser:
         if self.costs(node).precomputes_terms(node.shape, node.params.axis, self.weight[operand]):
             group.is_full = True
 
-    def new_group(self, node: Node, stage: int) -> Group:
-        index, loops = loop_variables(node.shape, frozenset())
-        self.fusion.groups.append(Group(node.shape, stage, loops, index, self.pattern[node][-1]))
+    def new_group(self, node: Node, stage: int, shape: Shape) -> Group:
+        index, loops = loop_variables(shape, frozenset())
+        self.fusion.groups.append(Group(shape, stage, loops, index, self.pattern[node][-1]))
         return self.fusion.groups[-1]
 
     def should_inline(self, node: Node, demands: dict[Demand, tuple[Var, ...]]) -> bool:
@@ -304,7 +338,7 @@ class _Fuser:
         group = self.open_groups.get(key)
         longest = self.costs(node).kernel_sizes[0]
         if group is None or group.is_full or len(group.stores) >= _MAX_STORES or group.size >= longest:
-            group = self.open_groups[key] = self.new_group(node, stage + 1)
+            group = self.open_groups[key] = self.new_group(node, stage + 1, node.shape)
             group.reason = self.reason_for_memory(node, demands)
         group.stores[node] = tuple(range(len(node.shape)))
         if node.size:
@@ -349,7 +383,7 @@ class _Fuser:
         group, index, branch = demand
         family = self.families[node]
         if family is not Family.VIEW and family is not Family.CREATION:
-            group.size += 1
+            group.size += 3 if node.dtype._kind == "c" else 1
             group.ops[f"partial {node.params.reduction.name}" if node.op is PARTIAL else node.op.name] += 1
 
         def need(arg: Node, at: Index, within: tuple[Var, ...] = loops, piece: Any = branch) -> None:

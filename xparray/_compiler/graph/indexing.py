@@ -1,9 +1,11 @@
-"""Where in its operand a view or a reduction finds the element at an index."""
+"""Where in its operand a view, an update or a reduction finds the element at an index."""
 
+import math
 from collections.abc import Mapping
 
 from ..._core import primitives as p
 from ..._core.ops import Family
+from ..._core.shapes import Shape
 from ..._tracing.graph import Node
 from ..loops.expressions import Index, Var, combine
 from ..loops.indices import broadcast_index, flat_address, loop_variables, reshaped_index
@@ -42,6 +44,25 @@ def gathered_part(node: Node, index: Index) -> Index:
     """The leading part of an index into a gather's result, at which its index arrays are read."""
     source, *indices = node.args
     return index[: len(index) - len(source.shape) + len(indices)]
+
+
+def update_shape(node: Node) -> Shape:
+    """The loops of a window's update or of a scatter. One loop takes all of a scatter's indices, in order."""
+    base, update, *indices = node.args
+    if node.op.family is not Family.SCATTER:
+        return update.shape
+    trailing = base.shape[len(indices) :]
+    return math.prod(update.shape[: len(update.shape) - len(trailing)]), *trailing
+
+
+def update_indices(node: Node, index: Index) -> list[Index]:
+    """Where those loops read the new values, and each index array or start."""
+    _, update, *indices = node.args
+    if node.op.family is not Family.SCATTER:
+        return [index, *[()] * len(indices)]
+    shape = update.shape[: len(update.shape) - len(index) + 1]
+    picked = reshaped_index(index[:1], (math.prod(shape),), shape, refine=False)
+    return [(*picked, *index[1:]), *[broadcast_index(picked, each.shape) for each in indices]]
 
 
 def reduction_operand_index(node: Node, index: Index, inner: Index) -> Index:

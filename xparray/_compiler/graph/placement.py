@@ -4,13 +4,13 @@ from ..._core import primitives as p
 from ..._core.ops import Family
 from ..._tracing.graph import LITERAL, Node, Region
 from ..llvm.arithmetic import LOWERINGS
+from ..loops.complex.formulas import FORMULAS
 from ..loops.nests import Buffer
-from ..ops import PRODUCT, is_update
+from ..ops import COPY, PRODUCT, is_update
 from ..target import Costs, Targets
 
 # Why ops of these families are never fused.
 _LIBRARY_FAMILIES = {
-    Family.COMPONENT: "complex numbers run natively",
     Family.SCATTER: "values decide where it writes",
     Family.CONTRACTION: "BLAS is faster",
     Family.FACTORISATION: "decompositions are library calls",
@@ -40,6 +40,14 @@ def _is_one_loop(product: Node, costs: Costs) -> bool:
     return is_quick and sum(x.shape[axis] > 1 for axis in product.params.axes) <= 1
 
 
+def _has_complex_form(node: Node) -> bool:
+    if node.op is p.POW:
+        return node.args[1].op is LITERAL and not node.args[1].params.number.imag
+    if node.op.family is Family.ELEMENTWISE:
+        return node.op in FORMULAS or node.op in (p.ASTYPE, COPY)
+    return node.op is not p.PROD
+
+
 class Placement:
     def __init__(self, targets: Targets, in_region: bool = False) -> None:
         self.targets, self.in_region = targets, in_region
@@ -54,17 +62,18 @@ class Placement:
 
     def moves_in_kernel(self, array: Node | Buffer) -> bool:
         """Whether a kernel can copy the elements of `array`."""
-        return array.dtype._kind != "c" and self.targets.get(array.device) is not None
+        return self.targets.get(array.device) is not None
 
     def updates_in_kernel(self, node: Node) -> bool:
-        """Whether `node` is an update that a kernel of its own does, in place of the library."""
-        is_sequential = node.op.family is Family.SCATTER
-        return is_update(node.op) and self.moves_in_kernel(node) and (not is_sequential or self.in_loop(node))
+        """Whether `node` is an update that a kernel does, in place of the library."""
+        if not is_update(node.op) or not self.moves_in_kernel(node):
+            return False
+        return node.op.family is not Family.SCATTER or self.costs(node).scatters_in_order
 
     def whole_operands(self, node: Node) -> tuple[Node, ...]:
         """The operands of a call that must be in memory as they are, and not as views."""
         family = node.op.family
-        if family is Family.CONTROL or self.updates_in_kernel(node) or (family is Family.CHECK and self.in_loop(node)):
+        if family is Family.CONTROL or (family is Family.CHECK and self.in_loop(node)):
             return node.args
         return node.args[:1] if is_update(node.op) else ()
 
@@ -75,6 +84,8 @@ class Placement:
         """The family by whose rules kernels get the elements of `node`, or None if a library call makes them."""
         if self.reason(node):
             return None
+        if node.op.family is Family.COMPONENT:
+            return Family.ELEMENTWISE
         # Unlike the other leaves, a literal is not in memory.
         return Family.CREATION if node.op is LITERAL else node.op.family
 
@@ -89,8 +100,8 @@ class Placement:
             return _LIBRARY_FAMILIES[Family.SCATTER]
         if node.op is p.LINSPACE:
             return "it keeps the library's rounding"
-        if node.dtype._kind == "c" or (node.args and node.args[0].dtype._kind == "c"):
-            return _LIBRARY_FAMILIES[Family.COMPONENT]
+        if node.dtype._kind == "c" and not _has_complex_form(node):
+            return "its complex form is the library's"
         target = self.targets.get(node.device)
         if target is None:
             return "this device has no code generator"

@@ -71,6 +71,8 @@ class Simplifier:
             return self.full(0, node)
         if family is Family.ELEMENTWISE and all(_literal_of(arg) is not None for arg in node.args):
             return self.folded(node)
+        if family is Family.ELEMENTWISE and node.dtype._kind == "c" and node.op is not p.ASTYPE:
+            return node  # Even a product with 1 changes an infinity.
         rule = _RULES.get(node.op) or _RULES.get(family)
         return (rule and rule(self, node)) or node
 
@@ -254,7 +256,7 @@ class Simplifier:
             return self.view(p.RESHAPE, self.make(PRODUCT, (a, b)), node.shape)
         terms = a.shape[-1]
         is_simple = is_generated and (terms <= SHORT or node.shape[-2:] == (1, 1))
-        if is_simple or (node.dtype._kind != "c" and costs.fuses_product(node.size, terms)):
+        if is_simple or costs.fuses_product(node.size, terms):
             rows = self.view(p.RESHAPE, a, (*a.shape, 1))
             columns = self.view(p.RESHAPE, b, (*b.shape[:-2], 1, *b.shape[-2:]))
             return self.reduce(p.SUM, self.binary(p.MULTIPLY, rows, columns), (len(node.shape) - 1,))
@@ -305,7 +307,7 @@ class Simplifier:
             return self.view(p.RESHAPE, self.reduce(node.op, x, tuple(sorted(axes))), node.shape)
         if not axes:
             # A sum starts from +0, so it is never -0.
-            return self.binary(p.ADD, x, 0) if node.op is p.SUM and x.dtype._kind == "f" else x
+            return self.binary(p.ADD, x, 0) if node.op is p.SUM and x.dtype._kind in "fc" else x
         if node.op is p.PROD and node.dtype._kind == "f":
             return None  # Its factors keep their order.
         block = self.placement.costs(node).reduction_block(x.shape, axes, self.footprint.get(x, 0))

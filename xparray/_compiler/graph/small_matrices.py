@@ -184,14 +184,14 @@ _FACTORISATIONS: dict[Op, Callable[..., Any]] = {
 
 def expansion(node: Node) -> Callable[..., Any] | None:
     """A function of a scope and the operands that computes `node` in other ops, if it is small enough for that."""
-    if any(arg.dtype._kind == "c" or not arg.size for arg in node.args):
+    if not all(arg.size for arg in node.args):
         return None
     if node.op is p.MATMUL:
         a, b = node.args
         work = math.prod(a.shape[-2:]) * (b.shape[-1] if len(b.shape) > 1 else 1)
         is_dot = len(a.shape) == len(b.shape) == 1
         return _product if work <= _SMALL_PRODUCT or is_dot else None
-    if node.op in _FACTORISATIONS:
+    if node.op in _FACTORISATIONS and node.args[0].dtype._kind == "f":
         size = node.args[0].shape[-1]
         if size * size * (size + node.args[-1].shape[-1]) <= _SMALL_FACTORISATION:
             return _FACTORISATIONS[node.op]

@@ -59,7 +59,7 @@ class Access:
             if abs(address.offset - offset) <= _NEAR:
                 return name, address.offset - offset
         raw, position = self.asm.raw, len(self.params)
-        self.params += [(buffer, address.offset * buffer.dtype._bits // 8), 0]
+        self.params += [(buffer, address.offset * buffer.scalar._bits // 8), 0]
         slot = raw(f"getelementptr ptr, ptr %operands, i64 {self._load_param(position)}", at_entry=True)
         start = raw(f"load ptr, ptr {slot}", at_entry=True)
         bases.append(
@@ -115,7 +115,7 @@ class Access:
         self.asm.lines.append(f"store {value}, ptr {pointer}, align {value.dtype._bits // 8}")
 
     def load(self, buffer: Buffer, address: Affine, lanes: int) -> Register:
-        asm, dtype = self.asm, uint8 if buffer.dtype is bool_ else buffer.dtype
+        asm, dtype = self.asm, uint8 if buffer.scalar is bool_ else buffer.scalar
         pointer, offsets = self._pointer(buffer, address, dtype)
         stride = dict(address.terms).get(self.vector_var, 0)
         if lanes == 1 or (stride == 1 and offsets is None):
@@ -125,11 +125,11 @@ class Access:
         else:
             pointers = self._lane_pointers(pointer, offsets, stride, dtype, lanes)
             value = asm.from_lanes([self.read(each, dtype, 1) for each in pointers])
-        return asm.binary("icmp ne", value, 0) if buffer.dtype is bool_ else value
+        return asm.binary("icmp ne", value, 0) if buffer.scalar is bool_ else value
 
     def load_columns(self, buffer: Buffer, address: Affine, lanes: int, count: int) -> list[Register]:
         """The vectors at `address` and the `count - 1` elements after it, from one short load for each lane."""
-        asm, dtype = self.asm, buffer.dtype
+        asm, dtype = self.asm, buffer.scalar
         pointer, _ = self._pointer(buffer, address, dtype)
         pointers = self._lane_pointers(pointer, None, dict(address.terms)[self.vector_var], dtype, lanes)
         rows = [self.read(each, dtype, count) for each in pointers]
@@ -164,10 +164,19 @@ class Access:
         assert result is not None
         return result
 
+    def places(self, buffer: Buffer, address: Affine, lanes: int) -> list[str]:
+        """A pointer for each lane, or only the first if they are consecutive."""
+        dtype = uint8 if buffer.dtype is bool_ else buffer.scalar
+        pointer, offsets = self._pointer(buffer, address, dtype)
+        stride = dict(address.terms).get(self.vector_var, 0)
+        if stride == 1 and offsets is None:
+            return [pointer]
+        return self._lane_pointers(pointer, offsets, stride, dtype, lanes)
+
     def store(self, buffer: Buffer, address: Affine, values: list[Register]) -> None:
         """Store at `address`. Several values go to consecutive elements, and fill the address's stride between them."""
         asm, lanes = self.asm, values[0].lanes
-        if buffer.dtype is bool_:
+        if buffer.scalar is bool_:
             values = [asm.convert("zext", value, uint8) for value in values]
         dtype = values[0].dtype
         pointer, _ = self._pointer(buffer, address, dtype)

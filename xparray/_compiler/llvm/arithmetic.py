@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ..._core import primitives
 from ..._core.dtypes import DType, bool_, int32, int64, uint64
 from ..._core.ops import Op
-from ..ops import COPY
+from ..ops import COPY, MULTIPLY_ADD
 from .assembly import ROUTINE, Assembler, Register, integer, literal
 from .vecmath import Formula, error_function, exact, exponential, logaddexp, logarithm, power, routine, trigonometric
 
@@ -101,6 +101,10 @@ class Arithmetic:
     def square(self, x: Register) -> Register:
         return self.apply(primitives.MULTIPLY, x, x)
 
+    def multiply_add(self, a: Register, b: Register, c: Register) -> Register:
+        asm = self.asm
+        return asm.intrinsic("fma", a, b, c) if asm.has_fma else asm.binary("fadd", asm.binary("fmul", a, b), c)
+
     def reciprocal(self, x: Register) -> Register:
         return self.asm.binary("fdiv", _like(1, x), x)
 
@@ -180,6 +184,7 @@ LOWERINGS: dict[Op, Lowering] = {
     primitives.ADD: Lowering("fadd", "add"),
     primitives.SUBTRACT: Lowering("fsub", "sub"),
     primitives.MULTIPLY: Lowering("fmul", "mul"),
+    MULTIPLY_ADD: Lowering(Arithmetic.multiply_add),
     primitives.DIVIDE: Lowering("fdiv", cost=5),
     primitives.RECIPROCAL: Lowering(Arithmetic.reciprocal, cost=5),
     primitives.SQRT: Lowering("llvm.sqrt", cost=5),

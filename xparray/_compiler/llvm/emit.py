@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..._core import primitives as p
-from ..._core.dtypes import DType, int64
+from ..._core.dtypes import DType, bool_, int64, uint8
 from ..._core.ops import Op
 from ..loops.expressions import Affine, Expr, Form, Var, walk
 from ..loops.nests import Store
+from ..ops import COMBINER
 from .access import Access
 from .arithmetic import Arithmetic
 from .assembly import Assembler, Register, Source, literal
@@ -109,6 +110,18 @@ class Emitter:
             if (target, address) in left:
                 row = row if all(place in left for place in row) else row[:1]
                 self.access.store(target, address, [left.pop(place) for place in row])
+
+    def scatter(self, op: Op, stores: Sequence[Store], values: Sequence[Register]) -> None:
+        """Store or accumulate `values` one lane after another, as several may go to one place."""
+        asm, access = self.asm, self.access
+        for (target, (address,), _), value in zip(stores, values):
+            value = asm.convert("zext", value, uint8) if value.dtype is bool_ else value
+            places = access.places(target, address, value.lanes)
+            for lane, place in enumerate(places):
+                new = asm.lane(value, lane) if len(places) > 1 else value
+                if op is not p.SCATTER_SET:
+                    new = self.arithmetic.apply(COMBINER[op], access.read(place, new.dtype, new.lanes), new)
+                access.write(place, new)
 
     def source(self, arguments: str) -> Source:
         return Source(arguments, self.asm.body(), self.asm.definitions)

@@ -132,6 +132,7 @@ class Form(Enum):
     INDEX = "the value of `index[0]`"
     LOAD = "the element of `param` at `index`: of a graph node at first, of a buffer once addresses are flat"
     REDUCE = "`param` is a `Reduction`, and `args[0]` its term"
+    PAIR = "a complex number with the parts `args`, while a nest is being split"
     # These are atoms of indices.
     DIV = "the quotient by `param`"
     MOD = "the remainder by `param`"

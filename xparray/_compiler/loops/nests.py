@@ -9,7 +9,7 @@ from enum import Enum
 from typing import Any, NamedTuple
 
 from ..._core.devices import Device
-from ..._core.dtypes import DType
+from ..._core.dtypes import REAL_OF, DType
 from ..._core.ops import Op
 from ..._core.shapes import Shape
 from .expressions import Affine, Expr, Form, Index, Rewriter, Var, substitution, walk
@@ -34,14 +34,24 @@ class Buffer:
     shape: Shape
     dtype: DType
     device: Device
-    strides: tuple[int, ...]  # in elements
+    strides: tuple[int, ...]  # in scalars
     owner: Owner = Owner.RUN
     arena: Buffer | None = None
     offset: int = 0
 
     @classmethod
     def contiguous(cls, shape: Shape, dtype: DType, device: Device) -> Buffer:
-        return cls(shape, dtype, device, tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape))))
+        parts = 2 if dtype._kind == "c" else 1
+        return cls(shape, dtype, device, tuple(parts * math.prod(shape[axis + 1 :]) for axis in range(len(shape))))
+
+    @property
+    def scalar(self) -> DType:
+        """What kernels load and store, and addresses count. A complex element is two of them."""
+        return REAL_OF[self.dtype]
+
+    @property
+    def scalars(self) -> int:
+        return 8 * self.nbytes // self.scalar._bits
 
     @property
     def holder(self) -> Buffer:
@@ -72,6 +82,7 @@ class Nest:
     stores: list[Store]
     in_place: bool = False  # a store overwrites what a load reads, so no element may be computed twice
     ordered: Var | None = None  # a loop whose iterations each read what the one before stored
+    scatter: Op | None = None  # its stores may meet, and so set or add one after another along `ordered`
     lanes: dict[Var, int] | None = None  # the vector loops, once they are chosen
     is_product: bool = False  # its one store is a matrix product, which a target may sum in any fixed order, with FMA
 

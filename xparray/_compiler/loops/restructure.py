@@ -31,6 +31,8 @@ def with_flat_addresses(nest: Nest, buffers: Mapping[Any, Buffer]) -> Nest:
 
 def merged(nests: list[Nest]) -> list[Nest]:
     """Join the few boxes that have the same loops, such as those of a short `stack`, so that they share their work."""
+    if any(nest.scatter for nest in nests):
+        return nests
     alike: dict[tuple[Var, ...], list[Nest]] = {}
     for nest in nests:
         alike.setdefault(nest.variables, []).append(nest)
@@ -84,13 +86,13 @@ def coalesced(nest: Nest, kinds: Mapping[Var, object] = MappingProxyType({})) ->
         joint = variable(outer.extent * inner.extent, None)
         kinds[joint] = kinds.get(inner)
         variables = tuple(joint if var is inner else var for var in nest.variables if var is not outer)
-        nest = Nest(variables, nest.stores_at({outer: ZERO, inner: affine(joint)}), nest.in_place)
+        nest = replace(nest, variables=variables, stores=nest.stores_at({outer: ZERO, inner: affine(joint)}))
 
 
 def unrolled(nest: Nest) -> Nest:
     """Unroll short loops beside a long one, if they are innermost or their iterations have work in common."""
     for var in reversed(nest.variables):
-        if var.extent > SHORT or all(other.extent <= SHORT for other in nest.variables):
+        if var.extent > SHORT or var is nest.ordered or all(other.extent <= SHORT for other in nest.variables):
             continue
         varying = dependents(nest.values, var.free)
         inside = set(nest.variables[nest.variables.index(var) + 1 :])
@@ -102,5 +104,5 @@ def unrolled(nest: Nest) -> Nest:
         )
         if (shares_work or not inside) and (len(varying) + len(nest.stores)) * var.extent <= _MAX_UNROLLED:
             stores = nest.stores_at(*[{var: Affine((), at)} for at in range(var.extent)])
-            nest = Nest(tuple(other for other in nest.variables if other is not var), stores, nest.in_place)
+            nest = replace(nest, variables=tuple(other for other in nest.variables if other is not var), stores=stores)
     return nest

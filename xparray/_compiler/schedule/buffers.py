@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from ..._core.dtypes import REAL_OF
 from ..._tracing.graph import CONSTANT, Node
 from ..graph.computation import Computation
 from ..graph.fuse import Fusion
@@ -82,7 +83,7 @@ class _Allocator:
         for node in step.results:
             base = self.updated(node)
             candidates = [] if base is None else [self.buffers[base]]
-            if node in self.home and step.group is not None:
+            if node in self.home and step.group is not None and not is_update(node.op):
                 candidates.insert(0, self.home[node])
             for buffer in candidates:
                 old = self.tenant[buffer]
@@ -119,6 +120,9 @@ class _Allocator:
             reads_old = old in map(self.fusion.viewed, node.args[1:])
             step.in_place = is_update(node.op) and not reads_old
             return step.in_place
+        if is_update(node.op):
+            step.in_place = old is node.args[0] and not any(old in nest.reads for nest in step.nests)
+            return step.in_place
         if not _can_overwrite(step, node, old):
             return False
         for nest in step.nests:
@@ -130,8 +134,8 @@ class _Allocator:
 
 
 def _strided(node: Node, strides: tuple[int, ...], owner: Owner) -> Buffer:
-    elements = tuple(stride // (node.dtype._bits // 8) for stride in strides)
-    return Buffer(node.shape, node.dtype, node.device, elements, owner)
+    scalars = tuple(stride // (REAL_OF[node.dtype]._bits // 8) for stride in strides)
+    return Buffer(node.shape, node.dtype, node.device, scalars, owner)
 
 
 def caller_buffers(computation: Computation) -> list[Buffer]:

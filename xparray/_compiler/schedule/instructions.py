@@ -7,18 +7,23 @@ from ..._tracing.graph import CONSTANT, LITERAL, PART, Node
 from ..graph.computation import Computation
 from ..graph.fuse import Fusion
 from ..graph.placement import Placement
+from ..loops.complex.split import in_real_parts
 from ..loops.nests import Buffer
 from ..loops.restructure import merged, with_flat_addresses
+from ..ops import is_update
 from ..runtime.program import Call, Delivery, Instruction, Kernel, Launch, Operand, Program
 from .control import Schedule, control, deliver
 from .steps import Step
-from .updates import copy, update
+from .updates import copy, factorise
 
 
 def _launch(step: Step, buffers: Mapping[Node, Buffer]) -> Launch:
     assert step.group is not None
-    nests = [with_flat_addresses(nest, buffers) for nest in merged([nest for nest in step.nests if nest.stores])]
+    nests = merged([nest for nest in step.nests if nest.stores])
+    nests = [in_real_parts(with_flat_addresses(nest, buffers)) for nest in nests]
     reads = [buffers[node] for node in sorted(step.reads, key=lambda node: node.number)]
+    if is_update(step.results[0].op):
+        reads.append(buffers[step.results[0]])
     kernel = Kernel(nests, reads, [buffers[node] for node in step.results], [], step.group.ops, step.group.reason)
     return Launch(step.results[0].device, [kernel])
 
@@ -63,14 +68,14 @@ def write_program(
     body: list[Instruction] = []
     for step in steps:
         node = step.results[0]
+        if placement.updates_in_kernel(node) and not step.in_place:
+            body.append(copy(buffers[node.args[0]], buffers[node], placement))
         if step.group is not None:
             body.append(_launch(step, buffers))
         elif step.is_control:
             body += control(node, [buffers[arg] for arg in node.args], step.buffers, constants, placement, schedule)
         elif placement.updates_in_kernel(node):
-            base, *others = [buffers[arg] for arg in node.args]
-            body += [] if step.in_place else [copy(base, buffers[node], placement)]
-            body.append(update(node.op, buffers[node], *others))
+            body.append(factorise(node.op, buffers[node]))
         else:
             operands = [_operand(arg, fusion, buffers) for arg in node.args]
             delivery = _delivery(step, tuples, placement)

@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Generator
-from functools import reduce
+from functools import partial, reduce
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from ..._core.ops import Family, Op
 from ..._core.shapes import Shape, with_size
 from ..._tracing.graph import LITERAL, Node
 from ..graph.fuse import Fusion, Group
-from ..graph.indexing import gathered_part, reduction_operand_index, view_index
+from ..graph.indexing import gathered_part, reduction_operand_index, update_indices, view_index
 from ..loops.expressions import (
     ZERO,
     Affine,
@@ -32,7 +32,7 @@ from ..loops.expressions import (
 )
 from ..loops.indices import Refine, broadcast_index, clamped, cut, divide, loop_variables, window_start
 from ..loops.nests import SHORT, Nest, Store
-from ..ops import COMBINER, COPY, PARTIAL, PRODUCT
+from ..ops import COMBINER, COPY, PARTIAL, PRODUCT, is_update
 from .steps import Step
 
 # Loops are cut until every index is affine, but into no more boxes than this. The rest is chosen element by element.
@@ -81,6 +81,14 @@ def _cast(value: Expr, dtype: DType) -> Expr:
 
 def _below(value: Affine, boundary: int) -> Expr:
     return expression(p.LESS, (index_value(value.scaled(1, -boundary)), constant(0, int64)), bool_)
+
+
+def _position(value: Expr, size: int) -> Affine:
+    """Where an index points. One out of range is clamped here, and reported by its `check_bounds` step."""
+    position = value.args[0] if value.op is p.ASTYPE else value
+    if position.op is Form.INDEX and 0 <= position.index[0].bounds[0] <= position.index[0].bounds[1] < size:
+        return position.index[0]
+    return bounded(Form.WRAP, value, size, 0, size - 1)
 
 
 def _reduced(combiner: Op, var: Var, body: Expr) -> Expr:
@@ -143,7 +151,7 @@ class _Lowerer:
         if node in self.in_memory and node not in self.group.stores:
             return expression(Form.LOAD, (), node.dtype, node, index)
         family = node.op.family
-        if family is Family.ELEMENTWISE:
+        if family in (Family.ELEMENTWISE, Family.COMPONENT):
             args = []
             for arg in node.args:
                 args.append((yield arg, broadcast_index(index, arg.shape), refine))
@@ -190,7 +198,7 @@ class _Lowerer:
                 body = _reduced(combiner, var, body)
             total = body if total is None else expression(combiner, (total, body), node.dtype)
         assert total is not None
-        if combiner is p.ADD and node.dtype._kind == "f" and total.op is not Form.REDUCE and not is_square:
+        if combiner is p.ADD and node.dtype._kind in ("c" if is_square else "fc") and total.op is not Form.REDUCE:
             # A sum starts from +0, so it is never -0.
             return expression(p.ADD, (total, constant(0, node.dtype)), node.dtype)
         return total
@@ -217,18 +225,41 @@ class _Lowerer:
         total = _reduced(p.ADD, var, expression(p.MULTIPLY, tuple(factors), node.dtype))
         return [Nest(variables, [Store(node, index, total)], is_product=True)]
 
+    def update(self, node: Node, index: Index, refine: bool) -> Lowering:
+        """The store of a scatter or of a window's update."""
+        operands = []
+        try:
+            for arg, at in zip(node.args[1:], update_indices(node, index)):
+                operands.append((yield arg, at, refine))
+        except Refine as request:
+            if node.op.family is Family.SCATTER and request.into_two_loops and request.var in index[0].free:
+                # Cuts of the inner loop would change the order.
+                return (yield from self.update(node, index, False))
+            raise
+        value, *positions = operands
+        if node.op.family is Family.SCATTER:
+            place = [*map(_position, positions, node.shape), *index[1:]]
+        else:
+            firsts = [window_start(at, n - size) for at, n, size in zip(positions, node.shape, node.args[1].shape)]
+            place = [combine([(entry, 1), (first, 1)]) for entry, first in zip(index, firsts)]
+        return index, Store(node, tuple(place), value)
+
+    def updates(self, node: Node) -> Lowering:
+        boxes = yield from self.over_boxes(self.group.shape, frozenset(), _MAX_BOXES, True, partial(self.update, node))
+        if node.op.family is not Family.SCATTER:
+            return [Nest(variables, [store], in_place=True) for variables, (_, store) in boxes]
+        return [
+            Nest(variables, [store], in_place=True, ordered=next(iter(index[0].free), None), scatter=node.op)
+            for variables, (index, store) in boxes
+        ]
+
     def gather(self, node: Node, index: Index, refine: bool) -> Lowering:
         source, *indices = node.args
         picked = gathered_part(node, index)
         found = []
         for each, size in zip(indices, source.shape):
             value = yield each, broadcast_index(picked, each.shape), refine
-            position = value.args[0] if value.op is p.ASTYPE else value
-            if position.op is Form.INDEX and 0 <= position.index[0].bounds[0] <= position.index[0].bounds[1] < size:
-                found.append(position.index[0])
-            else:
-                # An index out of range is clamped here, and reported by its `check_bounds` step.
-                found.append(bounded(Form.WRAP, value, size, 0, size - 1))
+            found.append(_position(value, size))
         return (yield source, (*found, *index[len(picked) :]), refine)
 
     def window(self, node: Node, index: Index, refine: bool) -> Lowering:
@@ -305,6 +336,8 @@ def _nests(group: Group, in_memory: set[Node]) -> list[Nest]:
         return lowerer.drive(lowerer.cumulative(first))  # type: ignore[no-any-return]
     if first.op is PRODUCT:
         return lowerer.drive(lowerer.product(first))  # type: ignore[no-any-return]
+    if is_update(first.op):
+        return lowerer.drive(lowerer.updates(first)) if first.size else []  # type: ignore[no-any-return]
     limit = _MAX_BOXES + 2 * max(len(node.args) for node in group.stores)
     boxes = lowerer.drive(lowerer.over_boxes(group.shape, frozenset(), limit, True, lowerer.stores))
     return [Nest(variables, stores) for variables, stores in boxes]
@@ -316,5 +349,6 @@ def lower(fusion: Fusion) -> list[Step]:
     for group in fusion.groups:
         nests = _nests(group, fusion.in_memory)
         loads = {expr.param for nest in nests for expr in walk(nest.values) if expr.op is Form.LOAD}
+        loads.update(node.args[0] for node in group.stores if is_update(node.op))
         steps.append(Step(list(group.stores), loads - group.stores.keys(), group, nests))
     return steps + [Step([call], set(map(fusion.viewed, call.args))) for call in fusion.calls]

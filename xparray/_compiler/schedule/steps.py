@@ -21,7 +21,7 @@ class Step:
     reads: set[Node]
     group: Group | None = None
     nests: list[Nest] = field(default_factory=list)
-    in_place: bool = False  # for a library call; a nest says so itself
+    in_place: bool = False  # for an update; any other nest says so itself
     buffers: list[Buffer] = field(default_factory=list)  # for a loop or a branch: those of all its results
 
     @property

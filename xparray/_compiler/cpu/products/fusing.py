@@ -106,11 +106,13 @@ class _Fuser:
         self.body[at] = instruction
 
     def kernel(self, at: int) -> Kernel | None:
-        """The kernel at this position, if there is one that is in no chain yet."""
+        """The kernel at this position, if there is one that could be in a chain and is in none yet."""
         launch = self.body[at]
         if not isinstance(launch, Launch) or any(isinstance(nest, Blocked) for nest in launch.kernels[0].nests):
             return None
-        return launch.kernels[0] if launch.kernels[0].nests else None
+        (kernel,) = launch.kernels
+        is_plain = all(buffer.dtype is buffer.scalar for buffer in (*kernel.reads, *kernel.results))
+        return kernel if kernel.nests and is_plain and not kernel.nests[0].scatter else None
 
     def known(self, at: int) -> Kernel:
         if (kernel := self.kernel(at)) is None:
