@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,12 @@ from ..._core.ops import Family, Op
 from ..._core.shapes import Shape, broadcast, inverse_permutation, with_size
 from ..._tracing.graph import CONSTANT, INPUT, LITERAL, Graph, Node
 from ..loops.nests import SHORT
-from ..ops import CHECK_BOUNDS, CHECK_WINDOW, COPY, PARTIAL, PRODUCT
+from ..ops import CHECK_BOUNDS, CHECK_WINDOW, COMBINER, COPY, PARTIAL, PRODUCT
 from .computation import Computation
 from .placement import INDEXING, Placement, raises_when_called
 from .products import generated_products
+
+_MAX_STACKED = 32
 
 
 def _literal_of(node: Node) -> Any:
@@ -310,8 +313,16 @@ class Simplifier:
             return self.binary(p.ADD, x, 0) if node.op is p.SUM and x.dtype._kind in "fc" else x
         if node.op is p.PROD and node.dtype._kind == "f":
             return None  # Its factors keep their order.
+        if (parts := self.stacked_parts(x, axes)) and node.op is not p.PROD:
+            total = reduce(partial(self.binary, COMBINER[node.op]), parts)
+            return self.reduce(node.op, total, axes)
         block = self.placement.costs(node).reduction_block(x.shape, axes, self.footprint.get(x, 0))
         return None if block is None else self.in_two_stages(node, block)
+
+    def stacked_parts(self, x: Node, axes: tuple[int, ...]) -> tuple[Node, ...]:
+        """The arrays that `x` stacks along one of `axes`, as pooling does. Combined in turn, they need no memory."""
+        is_stack = x.op is p.CONCAT and x.params.axis in axes and len(x.args) == x.shape[x.params.axis]
+        return x.args if is_stack and len(x.args) <= _MAX_STACKED and x.size > self.placement.costs(x).small_loop else ()
 
     def in_two_stages(self, node: Node, wanted: int) -> Node:
         x, axes = node.args[0], node.params.axes
@@ -320,9 +331,9 @@ class Simplifier:
             wanted //= x.shape[axes[first]]
             first -= 1
         block = _block_near(x.shape[axes[first]], wanted)
-        partial = self.graph.apply(PARTIAL, (x,), (node.op, axes[first:], block), x.device)
-        self.footprint[partial] = partial.size
-        return self.reduce(node.op, partial, axes)
+        blocks = self.graph.apply(PARTIAL, (x,), (node.op, axes[first:], block), x.device)
+        self.footprint[blocks] = blocks.size
+        return self.reduce(node.op, blocks, axes)
 
 
 # An op's own rule comes before its family's.

@@ -1,5 +1,6 @@
 """Turns a chain into one job: a plan of stages and blocks, and then the table from which the stepper runs them."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -15,15 +16,16 @@ from ..emit import LoopEmitter
 from ..vectorize import choose_lanes
 from . import routines
 from .chains import Chain, Layout, positions_in
-from .methods import arranged, lanes_within, pack_lanes
+from .methods import arrangements, lanes_within, pack_lanes
 from .sizes import MAX_SCRATCH, Sizes, sizes
 from .stages import Loops, Multiply, Pack, Stage, View, leading
 from .stepper import SKIP, Param, Table, Word
 
 _LINE = 64
+_MAX_WAYS = 4
 _MAX_TASKS = 1024
-# Terms are summed in chunks: a long one keeps a panel in the nearest cache, and a short one is fetched in time.
-_CHUNK, _STREAMED_CHUNK = 128, 16
+# Terms are summed in chunks, whose panel stays in the nearest cache. Those that are fetched ahead need room for two.
+_CHUNK, _STREAMED_CHUNK = 128, 64
 
 
 @dataclass(kw_only=True)
@@ -77,18 +79,22 @@ def _layout(view: View) -> Layout:
     return tuple(axis for axis, _ in sorted(view.address.terms, key=lambda term: -term[1]))
 
 
-def blocked(chain: Chain, private: Iterable[Buffer], uses: Callable[[View], int], host: Machine) -> Blocked:
+def blocked(chain: Chain, private: Sequence[Buffer], uses: Callable[[View], int], host: Machine) -> Blocked:
     """`private` are the buffers of the chain that nothing else needs."""
-    scratch = {buffer: chain.layouts[buffer] for buffer in private}
-    stages: list[Stage] = []
-    for stage in chain.stages:
-        if not isinstance(stage, Multiply) or stage.method is not None:
-            stages.append(stage)
-            continue
-        before, product, after = arranged(stage, lambda view: view.buffer in chain.written, uses, host)
-        stages += [*before, product, *after]
-        scratch |= {view.buffer: _layout(view) for view in [*[each.c for each in before], *[each.a for each in after]]}
-    return with_sizes(chain, stages, scratch, host)
+
+    def ways(stage: Stage) -> list[list[Stage]]:
+        if not isinstance(stage, Multiply):
+            return [[stage]]
+        found = arrangements(stage, lambda view: view.buffer in chain.written, uses, host)
+        return [[*before, product, *after] for before, product, after in found]
+
+    def planned(stages: list[Stage]) -> Blocked:
+        packed = [stage.c if stage.is_early else stage.a for stage in stages if isinstance(stage, Pack)]
+        scratch = {buffer: chain.layouts[buffer] for buffer in private} | {view.buffer: _layout(view) for view in packed}
+        return with_sizes(chain, stages, scratch, host)
+
+    choices = itertools.islice(itertools.product(*map(ways, chain.stages)), _MAX_WAYS)
+    return min((planned([*itertools.chain(*parts)]) for parts in choices), key=lambda plan: plan.sizes.time)
 
 
 def with_sizes(chain: Chain, stages: list[Stage], scratch: dict[Buffer, Layout], host: Machine) -> Blocked:
@@ -147,7 +153,7 @@ class _Writer:
         matrices, dtype, tile = stack[-1] if stack else None, a.buffer.dtype, method.tile
         widths = self.plan.lengths(columns)
         adds = Word(0, {terms: [min(start, 1) for start in self.cuts[terms][:-1]]})
-        most = _STREAMED_CHUNK if method.streams else _CHUNK
+        most = _STREAMED_CHUNK if method.fetches else _CHUNK
         chunks = Word(0, {terms: [-(-length // -(-length // most)) for length in self.plan.lengths(terms)]})
         shared = [*self.operand(a, matrices, rows, terms), *self.operand(b, matrices, terms, columns)]
         shared += [*self.operand(c, matrices, rows), self.length(matrices), self.length(rows)]
@@ -158,14 +164,14 @@ class _Writer:
             self.table.call(source, (), self.skips(stage, False) | skips, words)
 
         if method.by_dots:
-            call(routines.dot_products(tile, dtype, self.host.has_fma), [0] * len(widths), widths)
+            call(routines.dot_products(tile, method.fetches, dtype, self.host.has_fma), [0] * len(widths), widths)
             return
         # What is left of a block after its whole panels takes a narrower tile. That may step back over the
         # last panel and leave a partial sum there, so it goes first.
         rests = [-(-width // tile.lanes) % tile.columns for width in widths]
         ends = [(-(-width // tile.lanes) - rest) * tile.lanes if rest else width for width, rest in zip(widths, rests)]
         for vectors in sorted(set(rests) - {0}) + [tile.columns] * any(ends):
-            source = routines.outer_products(tile._replace(columns=vectors), method.streams, dtype, self.host.has_fma)
+            source = routines.outer_products(tile._replace(columns=vectors), method.fetches, dtype, self.host.has_fma)
             if vectors == tile.columns:
                 call(source, [0] * len(ends), ends)
             else:

@@ -10,7 +10,7 @@ from ...loops.nests import Buffer, iterations
 from .routines import Tile
 from .stages import Method, Multiply, Pack, View
 
-_FEW_ROWS = 16  # so few rows use each element of the other operand that packing it does not pay
+_FEW_ROWS = 32  # so few rows use each element of the other operand that packing it does not pay
 _NEAREST_CACHE = 1 << 15
 # For each vector, out of the last cache.
 _COPY, _TRANSPOSE = 3.0, 6.0
@@ -55,7 +55,7 @@ def multiply_cycles(product: Multiply) -> float:
     tiles = iterations(product.stack) * _padded(product.rows.extent, height) / height
     if product.method.by_dots:
         tiles *= _padded(product.columns.extent, width) / width
-        return tiles * (_padded(terms, lanes) / lanes * 1.2 * _term_cycles(height, width) + 2 * height * width + 10)
+        return tiles * (_padded(terms, lanes) / lanes * 1.3 * _term_cycles(height, width) + 2 * height * width + 10)
     whole, rest = divmod(_padded(product.columns.extent, lanes) // lanes, width)
     cycles = whole * _term_cycles(height, width) + (rest > 0) * _term_cycles(height, rest)
     return tiles * (terms * cycles + (whole + (rest > 0)) * (height * width + 10))
@@ -108,7 +108,8 @@ def _by_outer_products(product: Multiply, is_near: Callable[[View], bool], host:
     # Terms that lie far apart would fall on few sets of the cache.
     packs_a = abs(a.stride(terms)) * size >= 256 and rows.extent > _FEW_ROWS and not stays(a)
     tile = _outer_tile(rows.extent, columns.extent, vector_lanes(a, host), host)
-    product = product._replace(method=Method(tile, streams=streams and not packs_b))
+    fetches = -(-tile.columns * tile.lanes * size // (64 * -(-rows.extent // tile.rows)))
+    product = product._replace(method=Method(tile, fetches=fetches) if streams and not packs_b else Method(tile))
     return _packed(product, (terms, rows) if packs_a else None, (terms, columns) if packs_b else None)
 
 
@@ -121,20 +122,24 @@ def _arrangements(product: Multiply, is_near: Callable[[View], bool], host: Mach
         width = lanes_within(columns.extent, max(most // 4, 8 // rows.extent))
         tile = Tile(min(rows.extent, most // width, 8), width, lanes)
         orders = [None if view.stride(terms) == 1 else (axis, terms) for view, axis in ((a, rows), (b, columns))]
-        yield _packed(product._replace(method=Method(tile, by_dots=True)), *orders)
+        yield _packed(product._replace(method=Method(tile, True, -(-width // -(-rows.extent // tile.rows)))), *orders)
     if rows.extent > columns.extent and columns.extent < 2 * lanes:
         turned = _scratch(c, (*stack, columns, rows))
         transposed = _by_outer_products(Multiply(b, a, turned, stack, columns, rows, terms), is_near, host)
         yield transposed._replace(after=[Pack(turned, c, stack, rows, columns, is_early=False)])
 
 
-def arranged(
+def arrangements(
     product: Multiply, is_near: Callable[[View], bool], uses: Callable[[View], int], host: Machine
-) -> Arrangement:
-    """The fastest way. An operand `is_near` if a stage has just made it, and its `uses` share one packing."""
+) -> list[Arrangement]:
+    """The fastest way, and then any that may be faster in blocks, as its packing is not repeated for each.
+
+    An operand `is_near` if a stage has just made it, and its `uses` share one packing.
+    """
 
     def cycles(way: Arrangement) -> float:
         packing = sum(pack_cycles(pack, host) / uses(pack.a) for pack in way.before + way.after)
         return multiply_cycles(way.product) + packing
 
-    return min(_arrangements(product, is_near, host), key=cycles)
+    ways = sorted(_arrangements(product, is_near, host), key=cycles)
+    return [way for way in ways if cycles(way) <= cycles(ways[0]) * (1.25 if ways[0].before else 1)]

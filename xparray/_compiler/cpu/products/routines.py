@@ -118,33 +118,34 @@ class _Writer:
 
 
 @cache
-def outer_products(tile: Tile, streams: bool, dtype: DType, has_fma: bool) -> Source:
+def outer_products(tile: Tile, fetches: int, dtype: DType, has_fma: bool) -> Source:
     """Each term adds single elements of `a`, which may have any strides, times vectors along a row of `b`.
 
-    If it `streams`, `b` comes straight from memory, and each chunk of its rows is fetched during the one before.
+    If `b` comes straight from memory, each term `fetches` some cache lines of its next chunk of rows.
     """
-    w, lanes = _Writer(MULTIPLY_WORDS, dtype, has_fma), tile.lanes
-    asm, last = w.asm, tile.columns - 1
+    w, lanes, line = _Writer(MULTIPLY_WORDS, dtype, has_fma), tile.lanes, _LINE_BITS // dtype._bits
+    asm, width = w.asm, tile.columns * tile.lanes
     with w.matrices("a", "b", "c") as (a, b, c), w.over(w["terms"], w["chunk"]) as done:
         a_term, b_term = w["a_term"], w["b_term"]
         terms = asm.intrinsic("smin", w["chunk"], asm.binary("sub", w["terms"], done))
         a, b = w.at(a, done, a_term), w.at(b, done, b_term)
-        with w.over(w["columns"], tile.columns * lanes, w["first_column"]) as column:
-            edge, repeated = w.fitted(column, last * lanes, lanes, w["columns"])
+        with w.over(w["columns"], width, w["first_column"]) as column:
+            edge, repeated = w.fitted(column, width - lanes, lanes, w["columns"])
             panel, panel_edge = w.at(b, column), w.at(b, edge)
-            ahead = w.at(panel, w["chunk"], b_term)
             with w.over(w["rows"], tile.rows) as row:
                 rows = w.rows(a, "a_row", row, tile.rows)
+                # Each pass over the panel fetches its own share.
+                share = asm.binary("mul", asm.binary("udiv", row, tile.rows), fetches * line)
+                ahead = w.at(w.at(panel, w["chunk"], b_term), asm.binary("urem", share, width))
 
                 def add(term: Register, sums: list[Register]) -> list[Register]:
-                    along_a, along_b = asm.binary("mul", term, a_term), asm.binary("mul", term, b_term)
-                    places = [w.at(w.at(panel, along_b), at * lanes) for at in range(last)]
-                    vectors = [w.load(place, lanes) for place in [w.at(panel_edge, along_b), *places]]
-                    for at in range(0, tile.columns * lanes if streams else 0, _LINE_BITS // dtype._bits):
-                        w.prefetch(w.at(w.at(ahead, along_b), at))
+                    places = [w.at(w.at(panel, term, b_term), at) for at in range(0, width - lanes, lanes)]
+                    vectors = [w.load(place, lanes) for place in [w.at(panel_edge, term, b_term), *places]]
+                    for at in range(fetches):
+                        w.prefetch(w.at(w.at(ahead, term, b_term), at * line))
                     sums = sums[:]
                     for at, pointer in enumerate(rows):
-                        factor = asm.splat(w.load(w.at(pointer, along_a), 1), lanes)
+                        factor = asm.splat(w.load(w.at(pointer, term, a_term), 1), lanes)
                         mine = slice(at, None, tile.rows)
                         sums[mine] = [w.multiply_add(factor, *pair) for pair in zip(vectors, sums[mine])]
                     return sums
@@ -152,7 +153,7 @@ def outer_products(tile: Tile, streams: bool, dtype: DType, has_fma: bool) -> So
                 sums = w.summed(terms, 1, tile, add)
                 results = w.rows(c, "c_row", row, tile.rows)
                 places = [w.at(each, edge) for each in results]
-                places += [w.at(w.at(each, column), at * lanes) for at in range(last) for each in results]
+                places += [w.at(w.at(each, column), at) for at in range(0, width - lanes, lanes) for each in results]
                 w.deliver(sums, places, asm.binary("or", done, w["adds"]), repeated, tile.rows)
     return w.source()
 
@@ -169,7 +170,7 @@ def _across_lanes(asm: Assembler, vectors: list[Register]) -> list[Register]:
 
 
 @cache
-def dot_products(tile: Tile, dtype: DType, has_fma: bool) -> Source:
+def dot_products(tile: Tile, fetches: int, dtype: DType, has_fma: bool) -> Source:
     """For operands that are both contiguous along their terms. Each column of `b` is read from memory once."""
     w, lanes = _Writer(MULTIPLY_WORDS, dtype, has_fma), tile.lanes
     asm = w.asm
@@ -180,15 +181,15 @@ def dot_products(tile: Tile, dtype: DType, has_fma: bool) -> Source:
         columns = [w.at(b, asm.binary("add", column, at), b_column) for at in range(tile.columns)]
         with w.over(w["rows"], tile.rows) as row:
             rows = w.rows(a, "a_row", row, tile.rows)
-            # Each pass over these columns fetches a share of the next ones.
-            passes = asm.binary("udiv", row, tile.rows)
-            ahead = w.at(
-                columns[0], asm.binary("add", asm.binary("urem", passes, tile.columns), tile.columns), b_column
-            )
+            # Each pass over these columns fetches a share of later ones.
+            share = asm.binary("urem", asm.binary("mul", asm.binary("udiv", row, tile.rows), fetches), tile.columns)
+            later = asm.binary("add", share, tile.columns)
+            ahead = [w.at(pointer, later, b_column) for pointer in columns[:fetches]]
 
             def add(term: Register, sums: list[Register]) -> list[Register]:
                 vectors = [w.load(w.at(each, term), lanes) for each in columns]
-                w.prefetch(w.at(ahead, term))
+                for pointer in ahead:
+                    w.prefetch(w.at(pointer, term))
                 olds, news = iter(sums), []
                 for pointer in rows:
                     factor = w.load(w.at(pointer, term), lanes)

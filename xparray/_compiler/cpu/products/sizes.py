@@ -17,6 +17,7 @@ MAX_SCRATCH = STACK_BYTES // 2
 _CACHE_BYTES = 1 << 19  # what a step may use of a core's second cache
 # In cycles: a call within a step, handing tasks to other threads, and a vector that is read once more from a far cache.
 _CALL, _SHARING, _REREAD = 60, 4000, 1.0
+_RUN = 30
 _KEPT_FROM = 64  # an operand whose elements are used more often than this is meant to stay in the cache
 
 Axes = tuple[int, ...]
@@ -85,16 +86,33 @@ def stage_cycles(stage: Stage, host: Machine) -> float:
     return pack_cycles(stage, host) if isinstance(stage, Pack) else multiply_cycles(stage)
 
 
+def _rounded(extent: int, unit: int, wanted: int, vector: int) -> int:
+    """A multiple of `unit` that is best a multiple of `wanted` too, and else leaves few lanes of a `vector` idle."""
+    joint = math.lcm(unit, wanted)
+    if unit == 1 or 2 * joint <= extent:
+        return joint
+
+    def lanes(length: int) -> int:
+        whole, rest = divmod(extent, length)
+        return (whole * (-(-length // vector) * 4 + 1) + -(-rest // vector) * 4) * vector
+
+    least = -(-vector // unit) * unit
+    return min(range(least, max(least, extent * 3 // 5) + 1, unit)[:16], key=lanes)
+
+
 def _unit(axis: Var, grain: int, stages: Iterable[Stage], host: Machine) -> int:
     """Blocks that hold whole tiles waste no part of one."""
     unit = grain
     for stage in stages:
         if isinstance(stage, Multiply) and stage.method is not None:
             (height, width, lanes), full = stage.method.tile, vector_lanes(stage.a, host)
-            panel = max(full, width if stage.method.by_dots else width * lanes if grain == 1 else 1)
-            wanted = {stage.rows: height, stage.columns: panel, stage.terms: 2 * full}.get(axis, 1)
-            joint = math.lcm(unit, wanted)
-            unit = joint if unit == 1 or 2 * joint <= axis.extent + unit else -(-wanted // unit) * unit
+            columns = max(full, width) if stage.method.by_dots else full
+            if axis is stage.rows:
+                unit = _rounded(axis.extent, unit, height, height)
+            elif axis is stage.columns:
+                unit = _rounded(axis.extent, unit, max(columns, width * lanes) if unit == 1 and not stage.method.by_dots else columns, columns)
+            elif axis is stage.terms:
+                unit = _rounded(axis.extent, unit, 2 * full, full)
     return unit
 
 
@@ -111,6 +129,10 @@ def sizes(chain: Chain, stages: Sequence[Stage], scratch: dict[Buffer, Layout], 
     memory = [(buffer.dtype._bits // 8, among(layout), True) for buffer, layout in scratch.items()]
     for stage in stages:
         if isinstance(stage, Multiply):
+            if stage.method is not None and stage.method.fetches:
+                # Each run of memory starts with a wait that no prefetch hides.
+                runs = iterations(stage.stack) * (40 if stage.method.by_dots else stage.terms.extent)
+                work.append((runs * _RUN, among([stage.columns])))
             for view, reuse in ((stage.a, stage.columns), (stage.b, stage.rows), (stage.c, stage.terms)):
                 own = [axis for axis in stage.axes if view.stride(axis)]
                 size = iterations(stage.axes) // reuse.extent

@@ -28,7 +28,7 @@ class Method(NamedTuple):
 
     tile: Tile
     by_dots: bool = False
-    streams: bool = False
+    fetches: int = 0  # how many lines of `b` each turn of the inner loop asks memory for, ahead of their use
 
 
 class Multiply(NamedTuple):
