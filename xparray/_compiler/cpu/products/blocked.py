@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ...llvm.assembly import Source
 from ...llvm.machine import Machine
 from ...loops.expressions import Affine, Expr, Form, Var, combine, expression
-from ...loops.nests import Buffer, Nest, Store
+from ...loops.nests import Buffer, Nest, Store, iterations
 from ...runtime.launcher import KERNEL_ARGUMENTS
 from ..emit import LoopEmitter
 from ..vectorize import choose_lanes
@@ -23,9 +23,8 @@ from .stepper import SKIP, Param, Table, Word
 
 _LINE = 64
 _MAX_WAYS = 4
+_MAX_PACKED = 1 << 18
 _MAX_TASKS = 1024
-# Terms are summed in chunks, whose panel stays in the nearest cache. Those that are fetched ahead need room for two.
-_CHUNK, _STREAMED_CHUNK = 128, 64
 
 
 @dataclass(kw_only=True)
@@ -36,6 +35,7 @@ class Blocked(Nest):
     scratch: dict[Buffer, Layout]
     summed: Var | None
     sizes: Sizes
+    apart: Sequence[Pack] = ()  # too large for scratch, these must be done for whole operands first
 
     @property
     def reads(self) -> set[Buffer]:
@@ -88,10 +88,16 @@ def blocked(chain: Chain, private: Sequence[Buffer], uses: Callable[[View], int]
         found = arrangements(stage, lambda view: view.buffer in chain.written, uses, host)
         return [[*before, product, *after] for before, product, after in found]
 
+    def is_apart(pack: Pack) -> bool:
+        least = iterations(chain.whole.intersection(pack.axes)) * pack.a.buffer.dtype._bits // 8
+        return least > _MAX_PACKED and pack.a.buffer not in chain.written and pack.is_early
+
     def planned(stages: list[Stage]) -> Blocked:
+        apart = [stage for stage in stages if isinstance(stage, Pack) and is_apart(stage)]
+        stages = [stage for stage in stages if stage not in apart]
         packed = [stage.c if stage.is_early else stage.a for stage in stages if isinstance(stage, Pack)]
         scratch = {buffer: chain.layouts[buffer] for buffer in private} | {view.buffer: _layout(view) for view in packed}
-        return with_sizes(chain, stages, scratch, host)
+        return replace(with_sizes(chain, stages, scratch, host), apart=apart)
 
     choices = itertools.islice(itertools.product(*map(ways, chain.stages)), _MAX_WAYS)
     return min((planned([*itertools.chain(*parts)]) for parts in choices), key=lambda plan: plan.sizes.time)
@@ -153,8 +159,7 @@ class _Writer:
         matrices, dtype, tile = stack[-1] if stack else None, a.buffer.dtype, method.tile
         widths = self.plan.lengths(columns)
         adds = Word(0, {terms: [min(start, 1) for start in self.cuts[terms][:-1]]})
-        most = _STREAMED_CHUNK if method.fetches else _CHUNK
-        chunks = Word(0, {terms: [-(-length // -(-length // most)) for length in self.plan.lengths(terms)]})
+        chunks = Word(0, {terms: [-(-length // -(-length // method.chunk)) for length in self.plan.lengths(terms)]})
         shared = [*self.operand(a, matrices, rows, terms), *self.operand(b, matrices, terms, columns)]
         shared += [*self.operand(c, matrices, rows), self.length(matrices), self.length(rows)]
 

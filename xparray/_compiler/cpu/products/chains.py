@@ -29,6 +29,13 @@ def positions_in(layout: Layout, address: Affine) -> dict[Var, Affine]:
     return dict(zip(layout, reshaped_index((address,), (math.prod(shape),), shape, refine=False)))
 
 
+def _spanning(positions: list[Affine]) -> Affine:
+    """One position for several that differ by constants, as those of a pooling window do."""
+    offsets = [position.offset for position in positions]
+    span = max(offsets) - min(offsets) + 1
+    return Affine(positions[0].terms + ((Var(span, 0), 1),) * (span > 1), min(offsets))
+
+
 def _size(buffer: Buffer) -> int:
     return math.prod(buffer.shape)
 
@@ -149,7 +156,7 @@ class Chain:
         """Where `nest` is along each axis, from its accesses to the buffers of other stages, and their layouts."""
         accesses = [(expr.param, expr.index[0]) for expr in walk(nest.values) if expr.op is Form.LOAD]
         accesses += [(store.target, store.index[0]) for store in nest.stores]
-        found: dict[Var, Affine] = {}
+        found: dict[Var, list[Affine]] = {}
         layouts = []
         for buffer, address in accesses:
             if buffer in self.written:
@@ -157,12 +164,12 @@ class Chain:
                 for axis, position in positions_in(layouts[-1], address).items():
                     if any(type(atom) is Expr and atom.op in (Form.DIV, Form.MOD) for atom, _ in position.terms):
                         raise Unfit
-                    if found.setdefault(axis, position) != position:
-                        self.whole.add(axis)
+                    found.setdefault(axis, []).append(position)
         is_scatter = any(type(atom) is not Var for store in nest.stores for atom, _ in store.index[0].terms)
         if not layouts or nest.ordered or is_scatter:
             raise Unfit
-        return found, layouts
+        self.whole.update(axis for axis, places in found.items() if len({place.terms for place in places}) > 1)
+        return {axis: _spanning(places) for axis, places in found.items()}, layouts
 
     def loops(self, nest: Nest, is_early: bool) -> Loops:
         positions, layouts = self.positions(nest)

@@ -247,12 +247,12 @@ class _Fuser:
     def with_shared_packs(self, option: _Option, at: int) -> Iterator[Blocked]:
         """The option's plan, after plans that pack whole operands which it, or other products, would pack often."""
         plan, moved = option.plan, {}
-        for pack in plan.stages:
-            if not isinstance(pack, Pack) or not pack.is_early or pack.a.buffer in option.chain.written:
-                continue
-            repeats = plan.repeats(pack)
-            if repeats * self.uses[pack.a] < 3 or repeats * pack_cycles(pack, self.host) < 0.08 * plan.sizes.cycles:
-                continue
+
+        def is_repeated(pack: Pack) -> bool:
+            repeats = plan.repeats(pack) * (pack.is_early and pack.a.buffer not in option.chain.written)
+            return repeats * self.uses[pack.a] > 2 and repeats * pack_cycles(pack, self.host) > 0.08 * plan.sizes.cycles
+
+        for pack in [*plan.apart, *[each for each in plan.stages if isinstance(each, Pack) and is_repeated(each)]]:
             since, view = self.shared.get((pack.a, pack.columns), (None, pack.c))
             if since is None or any(since <= other <= at for other in self.writers[pack.a.buffer]):
                 axes = (*pack.stack, pack.rows, pack.columns)

@@ -103,13 +103,20 @@ def _by_outer_products(product: Multiply, is_near: Callable[[View], bool], host:
     def stays(view: View) -> bool:
         return is_near(view) or terms.extent * min(abs(view.stride(terms)) * size, 4096) <= _NEAREST_CACHE
 
-    streams = rows.extent <= _FEW_ROWS and not stays(b)
+    streams = rows.extent <= _FEW_ROWS and b.stride(columns) == 1 and not stays(b)
     packs_b = b.stride(columns) != 1 or not (streams or stays(b))
     # Terms that lie far apart would fall on few sets of the cache.
     packs_a = abs(a.stride(terms)) * size >= 256 and rows.extent > _FEW_ROWS and not stays(a)
     tile = _outer_tile(rows.extent, columns.extent, vector_lanes(a, host), host)
-    fetches = -(-tile.columns * tile.lanes * size // (64 * -(-rows.extent // tile.rows)))
-    product = product._replace(method=Method(tile, fetches=fetches) if streams and not packs_b else Method(tile))
+    panel, passes = max(64, tile.columns * tile.lanes * size), -(-rows.extent // tile.rows)
+    if not streams:
+        method = Method(tile, chunk=max(128, _NEAREST_CACHE * 3 // 4 // panel))
+    elif passes == 1 or (passes == 2 and b.stride(terms) * size % 4096 == 0):
+        # The processor follows so few rows by itself, and more of them might all fall on one set of the cache.
+        method = Method(tile, streams=True, chunk=8)
+    else:
+        method = Method(tile, streams=True, chunk=16 if passes < 4 else 32, fetches=-(-panel // (64 * passes)))
+    product = product._replace(method=method)
     return _packed(product, (terms, rows) if packs_a else None, (terms, columns) if packs_b else None)
 
 
@@ -122,7 +129,8 @@ def _arrangements(product: Multiply, is_near: Callable[[View], bool], host: Mach
         width = lanes_within(columns.extent, max(most // 4, 8 // rows.extent))
         tile = Tile(min(rows.extent, most // width, 8), width, lanes)
         orders = [None if view.stride(terms) == 1 else (axis, terms) for view, axis in ((a, rows), (b, columns))]
-        yield _packed(product._replace(method=Method(tile, True, -(-width // -(-rows.extent // tile.rows)))), *orders)
+        fetches = 0 if rows.extent == 1 else -(-width // -(-rows.extent // tile.rows))
+        yield _packed(product._replace(method=Method(tile, by_dots=True, streams=True, fetches=fetches)), *orders)
     if rows.extent > columns.extent and columns.extent < 2 * lanes:
         turned = _scratch(c, (*stack, columns, rows))
         transposed = _by_outer_products(Multiply(b, a, turned, stack, columns, rows, terms), is_near, host)

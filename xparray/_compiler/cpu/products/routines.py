@@ -150,8 +150,8 @@ def outer_products(tile: Tile, fetches: int, dtype: DType, has_fma: bool) -> Sou
                         sums[mine] = [w.multiply_add(factor, *pair) for pair in zip(vectors, sums[mine])]
                     return sums
 
-                sums = w.summed(terms, 1, tile, add)
                 results = w.rows(c, "c_row", row, tile.rows)
+                sums = w.summed(terms, 1, tile, add)
                 places = [w.at(each, edge) for each in results]
                 places += [w.at(w.at(each, column), at) for at in range(0, width - lanes, lanes) for each in results]
                 w.deliver(sums, places, asm.binary("or", done, w["adds"]), repeated, tile.rows)

@@ -14,10 +14,10 @@ from .methods import multiply_cycles, pack_cycles, vector_lanes
 from .stages import Loops, Multiply, Pack, Stage
 
 MAX_SCRATCH = STACK_BYTES // 2
-_CACHE_BYTES = 1 << 19  # what a step may use of a core's second cache
 # In cycles: a call within a step, handing tasks to other threads, and a vector that is read once more from a far cache.
 _CALL, _SHARING, _REREAD = 60, 4000, 1.0
-_RUN = 30
+# Each run of streamed memory starts with a wait that no prefetch hides. A block of dot products has so many runs.
+_RUN, _DOT_RUNS = 150, 8
 _KEPT_FROM = 64  # an operand whose elements are used more often than this is meant to stay in the cache
 
 Axes = tuple[int, ...]
@@ -33,6 +33,7 @@ class _Problem(NamedTuple):
     work: tuple[tuple[float, Axes], ...]  # cycles, and the axes for each of whose blocks they are spent again
     memory: tuple[tuple[int, Axes, bool], ...]  # bytes of an element, the axes, and whether it is scratch
     calls: int
+    cache_bytes: int  # what a step may use of a core's second cache
 
 
 class Sizes(NamedTuple):
@@ -56,7 +57,7 @@ def _estimate(problem: _Problem, counts: Sequence[int]) -> tuple[float, float, b
         each * math.prod([counts[axis] for axis in axes]) for each, axes in problem.work
     )
     blocks = [(size * math.prod([lengths[axis] for axis in axes]), kind) for size, axes, kind in problem.memory]
-    cycles *= 1 + 0.15 * math.log2(max(1, sum(size for size, _ in blocks) / _CACHE_BYTES))
+    cycles *= 1 + 0.15 * math.log2(max(1, sum(size for size, _ in blocks) / problem.cache_bytes))
     cycles *= max(1, 4 * sum(size for size, is_scratch in blocks if is_scratch) / MAX_SCRATCH) ** 2
     # The last task to end leaves the other threads idle for a part of its time.
     share = math.prod([lengths[axis] / problem.extents[axis] for axis in range(len(counts)) if axis != problem.summed])
@@ -110,7 +111,8 @@ def _unit(axis: Var, grain: int, stages: Iterable[Stage], host: Machine) -> int:
             if axis is stage.rows:
                 unit = _rounded(axis.extent, unit, height, height)
             elif axis is stage.columns:
-                unit = _rounded(axis.extent, unit, max(columns, width * lanes) if unit == 1 and not stage.method.by_dots else columns, columns)
+                panel = max(columns, width * lanes) if unit == 1 and not stage.method.by_dots else columns
+                unit = _rounded(axis.extent, unit, panel, columns)
             elif axis is stage.terms:
                 unit = _rounded(axis.extent, unit, 2 * full, full)
     return unit
@@ -129,14 +131,15 @@ def sizes(chain: Chain, stages: Sequence[Stage], scratch: dict[Buffer, Layout], 
     memory = [(buffer.dtype._bits // 8, among(layout), True) for buffer, layout in scratch.items()]
     for stage in stages:
         if isinstance(stage, Multiply):
-            if stage.method is not None and stage.method.fetches:
-                # Each run of memory starts with a wait that no prefetch hides.
-                runs = iterations(stage.stack) * (40 if stage.method.by_dots else stage.terms.extent)
+            assert stage.method is not None
+            if stage.method.streams:
+                runs = iterations(stage.stack) * (_DOT_RUNS if stage.method.by_dots else stage.terms.extent)
                 work.append((runs * _RUN, among([stage.columns])))
             for view, reuse in ((stage.a, stage.columns), (stage.b, stage.rows), (stage.c, stage.terms)):
                 own = [axis for axis in stage.axes if view.stride(axis)]
                 size = iterations(stage.axes) // reuse.extent
-                work.append((size / vector_lanes(view, host) * _REREAD, among([reuse])))
+                is_far = view is stage.b and stage.method.streams
+                work.append((size / vector_lanes(view, host) * _REREAD * (4 if is_far else 1), among([reuse])))
                 if view.buffer not in scratch and reuse.extent > _KEPT_FROM:
                     memory.append((view.buffer.dtype._bits // 8, among(set(own) - set(stage.stack)), False))
     units = [
@@ -151,6 +154,7 @@ def sizes(chain: Chain, stages: Sequence[Stage], scratch: dict[Buffer, Layout], 
         work=tuple(work),
         memory=tuple((size, tuple(sorted(own)), kind) for size, own, kind in memory),
         calls=len(stages),
+        cache_bytes=1 << 19 if host.vector_bits == 512 else 1 << 18,
     )
     (time, cycles, is_threaded), counts = _counts(problem)
     cuts = {

@@ -28,6 +28,8 @@ class Method(NamedTuple):
 
     tile: Tile
     by_dots: bool = False
+    streams: bool = False  # `b` comes straight from memory, and few rows use it
+    chunk: int = 1  # how many terms a tile of outer products sums before it moves on
     fetches: int = 0  # how many lines of `b` each turn of the inner loop asks memory for, ahead of their use
 
 

@@ -43,7 +43,9 @@ def _matmul(g: Array, step: Step) -> list[Array | Product | None]:
             to_y = _shaped(Product(_rows(left).mT, g), y)
         return [to_x, to_y]
     if step.wants(0):
-        to_x = _shaped(Product(_rows(g.mT).mT, _rows(right.mT)), x) if left.ndim == 2 else g @ right.mT
+        # One long product needs transposed copies of both stacks. Many short ones give a stack, which is then summed.
+        is_joined = left.ndim == 2 and (x.ndim == 1 or left.size > right.shape[-1] * sum(left.shape))
+        to_x = _shaped(Product(_rows(g.mT).mT, _rows(right.mT)), x) if is_joined else g @ right.mT
     if step.wants(1):
         to_y = left.mT @ g
     return [to_x, to_y]
