@@ -74,6 +74,10 @@ class Costs:
         """Whether a matrix product with `size` results of `terms` terms each is faster as a sum in a kernel."""
         return False
 
+    def library_saving(self, rows: int, columns: int, terms: int, is_symmetric: bool) -> float:
+        """The share of a generated product's time that the library would save, if nothing else were to be done."""
+        return 0
+
     def product_block(self, size: int, terms: int) -> int | None:
         """About how many terms a first stage of a generated product should sum, or None for one stage."""
         return None

@@ -19,6 +19,8 @@ _BLOCK_ROWS = 32
 _SPLIT_PRODUCT_FROM = 1 << 19
 _FEW_PRODUCT_RESULTS = 1 << 14
 _BLOCK_TERMS = 1 << 10
+# BLAS has the better kernel for a product of so many multiplications, if no side is shorter than this.
+_BLAS_FROM, _BLAS_SIDE = 1 << 26, 256
 
 
 class CpuCosts(Costs):
@@ -53,6 +55,13 @@ class CpuCosts(Costs):
 
     def fuses_product(self, size: int, terms: int) -> bool:
         return size >= REWRITE_MATMUL_FROM and terms <= SHORT
+
+    def library_saving(self, rows: int, columns: int, terms: int, is_symmetric: bool) -> float:
+        if rows * columns * terms < _BLAS_FROM:
+            return 0
+        if is_symmetric and rows >= _BLAS_SIDE // 2 and terms >= _BLAS_SIDE // 2:
+            return 0.4  # It computes one triangle.
+        return 0.1 if min(rows, columns, terms) >= _BLAS_SIDE else 0
 
     def product_block(self, size: int, terms: int) -> int | None:
         is_narrow = size <= _FEW_PRODUCT_RESULTS and terms >= 4 * _BLOCK_TERMS and size * terms >= _SPLIT_PRODUCT_FROM

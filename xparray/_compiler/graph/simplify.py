@@ -322,7 +322,9 @@ class Simplifier:
     def stacked_parts(self, x: Node, axes: tuple[int, ...]) -> tuple[Node, ...]:
         """The arrays that `x` stacks along one of `axes`, as pooling does. Combined in turn, they need no memory."""
         is_stack = x.op is p.CONCAT and x.params.axis in axes and len(x.args) == x.shape[x.params.axis]
-        return x.args if is_stack and len(x.args) <= _MAX_STACKED and x.size > self.placement.costs(x).small_loop else ()
+        return (
+            x.args if is_stack and len(x.args) <= _MAX_STACKED and x.size > self.placement.costs(x).small_loop else ()
+        )
 
     def in_two_stages(self, node: Node, wanted: int) -> Node:
         x, axes = node.args[0], node.params.axes
@@ -360,7 +362,7 @@ def simplify(computation: Computation, placement: Placement) -> Computation:
     graph = simplifier.graph
     new = {node: simplifier.rewritten(graph.input(node.shape, node.dtype, node.device)) for node in computation.inputs}
     nodes = computation.live_nodes()
-    generated = generated_products(nodes, placement)
+    generated = generated_products(nodes, computation, placement)
     for node in nodes:
         if node.op is CONSTANT:
             new[node] = simplifier.rewritten(graph.constant(node.data, node.dtype, node.device))

@@ -296,7 +296,9 @@ class _Lowerer:
         misses, inside = [], []
         for entry, line in zip(index, selected):
             low, high = entry.bounds
-            for boundary, beyond in ((line[0], low < line[0]), (line[-1] + 1, high > line[-1])):
+            # Less than a step from either end, positions are missed just as those between the steps are.
+            step = line.step if len(line) > 1 else 1
+            for boundary, beyond in ((line[0], low <= line[0] - step), (line[-1] + 1, high >= line[-1] + step)):
                 if beyond:
                     if refine:
                         cut(entry, boundary)

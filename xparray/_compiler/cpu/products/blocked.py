@@ -96,7 +96,9 @@ def blocked(chain: Chain, private: Sequence[Buffer], uses: Callable[[View], int]
         apart = [stage for stage in stages if isinstance(stage, Pack) and is_apart(stage)]
         stages = [stage for stage in stages if stage not in apart]
         packed = [stage.c if stage.is_early else stage.a for stage in stages if isinstance(stage, Pack)]
-        scratch = {buffer: chain.layouts[buffer] for buffer in private} | {view.buffer: _layout(view) for view in packed}
+        scratch = {buffer: chain.layouts[buffer] for buffer in private} | {
+            view.buffer: _layout(view) for view in packed
+        }
         return replace(with_sizes(chain, stages, scratch, host), apart=apart)
 
     choices = itertools.islice(itertools.product(*map(ways, chain.stages)), _MAX_WAYS)

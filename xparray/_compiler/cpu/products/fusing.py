@@ -27,8 +27,11 @@ def _size(buffer: Buffer) -> int:
 
 
 def _round_trip(buffer: Buffer) -> float:
-    """The cycles that it takes to store an array and read it back, beyond those in the nearest caches."""
-    return buffer.nbytes / 64 * (16 if buffer.nbytes > 1 << 23 else 6)
+    """The cycles that it takes to store an array and read it back, beyond those in the nearest caches.
+
+    A huge one also needs fresh pages, which the machine may not have.
+    """
+    return buffer.nbytes / 64 * (200 if buffer.nbytes > 1 << 26 else 16 if buffer.nbytes > 1 << 23 else 6)
 
 
 def _staged(variables: Iterable[Var], value: Expr, like: Buffer) -> tuple[Nest, Expr]:

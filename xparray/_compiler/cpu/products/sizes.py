@@ -146,6 +146,11 @@ def sizes(chain: Chain, stages: Sequence[Stage], scratch: dict[Buffer, Layout], 
         axis.extent if axis in chain.whole else 1 if axis in single else _unit(axis, chain.grains[axis], stages, host)
         for axis in axes
     ]
+    if sum(size * math.prod(units[at] for at in own) for size, own, is_scratch in memory if is_scratch) > MAX_SCRATCH:
+        # Rows are so long that there is no room for a whole tile of them.
+        products = [stage for stage in stages if isinstance(stage, Multiply)]
+        for axis in set(axes).intersection(*[{product.rows} for product in products]) - chain.whole:
+            units[axes.index(axis)] = chain.grains[axis]
     problem = _Problem(
         extents=tuple(axis.extent for axis in axes),
         units=tuple(units),
