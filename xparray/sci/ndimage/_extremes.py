@@ -1,4 +1,4 @@
-"""The minimum or maximum over a sliding window: the one filter under all of `ndimage`."""
+"""The minimum or maximum over a sliding window: the one filter under all of the morphology."""
 
 import functools
 import itertools
@@ -11,65 +11,16 @@ from xparray import Array, Device, DType, extra
 from xparray._portable import checks
 from xparray._portable.compiling import Kernel
 
-from ._kernels import along
+from .._kernels import along
+from ._windows import Position, Span, Window, converted, extended, fill_value, saturated, shifted
 
 Pick = Callable[[Array, Array], Array]
-PadMode = Literal["constant", "edge", "reflect", "symmetric", "wrap"]
-Position = tuple[int, ...]
 
 
-class Span(NamedTuple):
-    """A window along one axis. `before` of its `size` elements precede the one that gets the result."""
-
-    axis: int
-    size: int
-    before: int
-    pad_mode: PadMode
-
-
-class Window(NamedTuple):
-    """A box, or the part of it under a footprint, with or without the heights of `structure`.
-
-    A footprint whose values are known is the list of `positions`; one that `jit` is tracing is the `mask`.
-    """
-
-    spans: tuple[Span, ...]
-    cval: float | Array
-    positions: tuple[Position, ...] | None = None
-    mask: Array | None = None
-    structure: Array | None = None
-
-    @property
-    def is_box(self) -> bool:
-        return self.positions is None
-
-
-def _picker(dtype: DType, largest: bool) -> Pick:
+def picker(dtype: DType, largest: bool) -> Pick:
     if dtype == xp.bool:
         return xp.logical_or if largest else xp.logical_and
     return xp.maximum if largest else xp.minimum
-
-
-def _saturated(value: float, dtype: DType) -> bool | int | float:
-    if dtype == xp.bool:
-        return value >= 1
-    if checks.is_floating(dtype):
-        return value if abs(value) <= xp.finfo(dtype).max else value * math.inf
-    return int(min(max(value, xp.iinfo(dtype).min), xp.iinfo(dtype).max))
-
-
-def converted(x: Array, dtype: DType) -> Array:
-    """`x` in `dtype` by C's rules, which SciPy follows: fractions are dropped, integers wrap, a boolean is a byte."""
-    if checks.is_floating(x.dtype) and not checks.is_floating(dtype) and dtype != xp.uint64:
-        x = xp.astype(x, xp.int64)
-    if dtype == xp.bool and x.dtype != xp.bool:
-        x = xp.astype(x, xp.uint8)
-    return xp.astype(x, dtype, copy=False)
-
-
-def _padded(x: Array, span: Span, fill: Array) -> Array:
-    widths = {span.axis: (span.before, span.size - 1 - span.before)}
-    return extra.pad(x, widths, span.pad_mode, constant_values=fill if span.pad_mode == "constant" else 0)
 
 
 def _running(x: Array, axis: int, covered: int, size: int, pick: Pick) -> Array:
@@ -84,14 +35,7 @@ def _running(x: Array, axis: int, covered: int, size: int, pick: Pick) -> Array:
 
 @Kernel
 def _along_one_axis(x: Array, span: Span, fill: Array, largest: bool) -> Array:
-    return _running(_padded(x, span, fill), span.axis, 1, span.size, _picker(x.dtype, largest))
-
-
-def _shifted(padded: Array, spans: tuple[Span, ...], position: Position, shape: tuple[int, ...]) -> Array:
-    key = [slice(None)] * padded.ndim
-    for span, start in zip(spans, position):
-        key[span.axis] = slice(start, start + shape[span.axis])
-    return padded[tuple(key)]
+    return _running(extended(x, [span], fill), span.axis, 1, span.size, picker(x.dtype, largest))
 
 
 def _runs(positions: tuple[Position, ...]) -> dict[int, list[Position]]:
@@ -110,7 +54,7 @@ def _flat(padded: Array, window: Window, shape: tuple[int, ...], pick: Pick) -> 
         padded = _running(padded, axis, covered, length, pick)
         covered = length
         for start in starts:
-            part = _shifted(padded, window.spans, start, shape)
+            part = shifted(padded, window.spans, start, shape)
             result = part if result is None else pick(result, part)
     assert result is not None
     return xp.asarray(result, copy=True)
@@ -131,15 +75,15 @@ def _tap_by_tap(padded: Array, window: Window, shape: tuple[int, ...], largest: 
     structure, mask = window.structure, window.mask
     if structure is not None and padded.dtype == xp.bool:
         padded = xp.astype(padded, xp.uint8)
-    pick = _picker(padded.dtype, largest)
+    pick = picker(padded.dtype, largest)
     add = xp.add if largest else xp.subtract
 
     def tap(position: Position, dtype: DType) -> Array:
-        part = xp.astype(_shifted(padded, window.spans, position, shape), dtype, copy=False)
+        part = xp.astype(shifted(padded, window.spans, position, shape), dtype, copy=False)
         return part if structure is None else add(part, converted(structure[position], dtype))
 
     def extreme(positions: tuple[Position, ...], dtype: DType, chosen: Array | None) -> Array:
-        neutral = _saturated(-math.inf if largest else math.inf, dtype)
+        neutral = saturated(-math.inf if largest else math.inf, dtype)
         taps = (
             tap(position, dtype) if chosen is None else xp.where(chosen[position], tap(position, dtype), neutral)
             for position in positions
@@ -162,18 +106,10 @@ def _tap_by_tap(padded: Array, window: Window, shape: tuple[int, ...], largest: 
 
 @Kernel
 def _under_footprint(x: Array, window: Window, fill: Array, largest: bool, dtype: DType) -> Array:
-    padded = x
-    for span in window.spans:
-        padded = _padded(padded, span, fill)
+    padded = extended(x, window.spans, fill)
     if window.structure is None and window.mask is None:
-        return converted(_flat(padded, window, x.shape, _picker(x.dtype, largest)), dtype)
+        return converted(_flat(padded, window, x.shape, picker(x.dtype, largest)), dtype)
     return converted(_tap_by_tap(padded, window, x.shape, largest), dtype)
-
-
-def _fill(cval: float | Array, x: Array) -> Array:
-    if isinstance(cval, Array):
-        return converted(cval, x.dtype)
-    return xp.asarray(_saturated(cval, x.dtype), dtype=x.dtype, device=x.device)
 
 
 def extreme_filter(x: Array, window: Window, largest: bool, dtype: DType) -> Array:
@@ -182,10 +118,10 @@ def extreme_filter(x: Array, window: Window, largest: bool, dtype: DType) -> Arr
     if not x.size or not spans:
         return xp.asarray(converted(x, dtype), copy=True)
     if not window.is_box:
-        return _under_footprint.sized(x.size)(x, window._replace(cval=0.0), _fill(window.cval, x), largest, dtype)
+        return _under_footprint.sized(x.size)(x, window._replace(cval=0.0), fill_value(window.cval, x), largest, dtype)
     if checks.is_floating(dtype) or xp.can_cast(x.dtype, dtype) or x.dtype == xp.bool:
         # The conversion keeps the order, and `cval` may fit only the new dtype.
         x = converted(x, dtype)
     for span in spans:
-        x = converted(_along_one_axis.sized(x.size)(x, span, _fill(window.cval, x), largest), dtype)
+        x = converted(_along_one_axis.sized(x.size)(x, span, fill_value(window.cval, x), largest), dtype)
     return x
