@@ -56,8 +56,30 @@ def discrepancy(matrix, y, level):
     return inverse.landweber(matrix, y, iterations=3, noise_level=level / 9).x
 
 
+def medians(x, cval):
+    return [ndimage.median_filter(x, size, mode="constant", cval=cval) for size in ((2, 3), (6, 6), (1, 35))]
+
+
+def sampled(x, places, cval):
+    return ndimage.map_coordinates(x, places - 1.2, order=1, mode="grid-constant", cval=cval)
+
+
+def regions(x):
+    return xp.astype(x > 1.3, xp.int8) + xp.astype(x > 2, xp.int8)
+
+
+MORPHOLOGY = [name for name in ndimage.__all__ if name.startswith(("grey", "morphological")) or "tophat" in name]
 ROUTINES = {
-    **{f"`{name}`": morphology(getattr(ndimage, name)) for name in ndimage.__all__},
+    **{f"`{name}`": morphology(getattr(ndimage, name)) for name in MORPHOLOGY},
+    "`gaussian_filter`": Routine(lambda x, sigma: ndimage.gaussian_filter(x, sigma, (0, 1), radius=2), [(5, 4)]),
+    "`uniform_filter`": Routine(lambda x, v: ndimage.uniform_filter(x, mode="constant", cval=v), [(5, 4)]),
+    "`correlate`": Routine(lambda x, w, v: ndimage.correlate(x, w, mode="constant", cval=v), [(5, 4), (2, 2)]),
+    "`convolve`": Routine(lambda x, w, _: ndimage.convolve(x, w, axes=0), [(5, 4), (3,)]),
+    "`median_filter`": Routine(medians, [(5, 4)]),
+    "`map_coordinates`": Routine(sampled, [(3, 4), (2, 5)]),
+    "`label`": Routine(lambda x, _: x * xp.astype(ndimage.label(x > 1.3)[0], x.dtype), [(5, 4)]),
+    "`sum_labels`": Routine(lambda x, _: ndimage.sum_labels(x, regions(x), [0, 2]), [(5, 4)]),
+    "`center_of_mass`": Routine(lambda x, _: ndimage.center_of_mass(x, regions(x), regions(x)[:, 0]), [(5, 4)]),
     "`flat_field`": Routine(lambda x, d, f, v: imaging.flat_field(x, d / 9, f, max=3 * v), [(5, 4), (4,), (4,)]),
     "`normalize`": Routine(lambda x, m, v: imaging.normalize(x, m, v, reverse_channels=True), [(5, 2, 2, 3), (3,)]),
     "`image_gradient`": Routine(lambda x, v: imaging.image_gradient(x, spacing=v), [(5, 4)]),

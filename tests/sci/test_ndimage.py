@@ -5,6 +5,7 @@ import pytest
 import scipy.ndimage
 
 import xparray as xp
+from tests.sci.routines import MORPHOLOGY
 from tests.sci.support import call, normal
 from xparray.sci import ndimage
 
@@ -47,16 +48,16 @@ def random_case(rng, name):
     return x, options
 
 
-@pytest.mark.parametrize("name", ndimage.__all__)
+@pytest.mark.parametrize("name", MORPHOLOGY)
 def test_equals_scipy(name):
-    rng = np.random.default_rng(ndimage.__all__.index(name))
+    rng = np.random.default_rng(MORPHOLOGY.index(name))
     for _ in range(120):
         x, options = random_case(rng, name)
         expected = getattr(scipy.ndimage, name)(x, **options)
         np.testing.assert_array_equal(call(getattr(ndimage, name), x, **options), expected, str(options), strict=True)
 
 
-@pytest.mark.parametrize("name", ndimage.__all__)
+@pytest.mark.parametrize("name", MORPHOLOGY)
 def test_output_array_of_another_dtype_equals_scipy(name):
     rng = np.random.default_rng(1)
     for source, target in [("uint8", "float32"), ("uint8", "int16"), ("float64", "float32"), ("int32", "int8")]:
@@ -85,7 +86,7 @@ def test_windows_larger_than_the_image_equal_brute_force():
 
 def test_compiled_equals_scipy(compiled):
     rng = np.random.default_rng(3)
-    for name in ndimage.__all__:
+    for name in MORPHOLOGY:
         x, options = random_case(rng, name)
         expected = getattr(scipy.ndimage, name)(x, **options)
         np.testing.assert_array_equal(call(getattr(ndimage, name), x, **options), expected, strict=True)

@@ -14,8 +14,8 @@ from .._core import primitives
 from .._core.dtypes import NUMERIC, REAL_OF
 from .._core.promotion import plain_number
 from .._core.shapes import broadcast
-from .._core.values import this_thread
 from .._portable.compiling import Kernel
+from .._transforms.inquiries import is_compiling
 from ._arguments import floating
 
 # Triangles are halved down to these sizes, for the library's general solver and for a compiled loop over rows.
@@ -84,7 +84,7 @@ def _suits_loop(a: Array, b: Array) -> bool:
 
 @Kernel
 def _substituted(a: Array, b: Array, lower: bool, unit: bool) -> Array:
-    return _by_halves(a, b, lower, unit, this_thread.recorder is not None and _suits_loop(a, b))
+    return _by_halves(a, b, lower, unit, is_compiling() and _suits_loop(a, b))
 
 
 def _solution(a: Array, b: Array, lower: bool, unit: bool) -> Array:

@@ -44,7 +44,9 @@ def array_like(
     return array
 
 
-def element_array(function: str, name: str, value: Any, x: Array, count: int, kinds: checks.Kinds = checks.REAL) -> Array:
+def element_array(
+    function: str, name: str, value: Any, x: Array, count: int, kinds: checks.Kinds = checks.REAL
+) -> Array:
     element = array_like(function, name, value, x, kinds, count)
     if not element.size:
         raise ValueError(f"{function}: {name} must not be empty, got shape {element.shape}.")
@@ -100,8 +102,12 @@ class Layout(NamedTuple):
     @classmethod
     def of(cls, function: str, x: Array, axes: Any, origin: Any, mode: Any) -> "Layout":
         axes = checks.axes(function, "axes", axes, x.ndim)
-        origins = [checks.integer(function, "origin", n) for n in checks.per_axis(function, "origin", origin, len(axes))]
-        names = [checks.choice(function, "mode", m, PAD_MODES) for m in checks.per_axis(function, "mode", mode, len(axes))]
+        origins = [
+            checks.integer(function, "origin", n) for n in checks.per_axis(function, "origin", origin, len(axes))
+        ]
+        names = [
+            checks.choice(function, "mode", m, PAD_MODES) for m in checks.per_axis(function, "mode", mode, len(axes))
+        ]
         return cls(function, x.ndim, axes, origins, [PAD_MODES[name] for name in names])
 
     def integers(self, name: str, value: Any, least: int) -> tuple[int, ...]:
@@ -115,7 +121,9 @@ class Layout(NamedTuple):
         """SciPy lays a box along the axes in the order given, but any other window in the order of the input's."""
         order = sorted(range(len(self.axes)), key=self.axes.__getitem__)
         origins = self.origins if len(order) == self.ndim else [self.origins[at] for at in order]
-        return self._replace(axes=sorted(self.axes), origins=origins, modes=[self.modes[at] for at in order])._spans(shape)
+        return self._replace(axes=sorted(self.axes), origins=origins, modes=[self.modes[at] for at in order])._spans(
+            shape
+        )
 
     def _spans(self, sizes: Sequence[int]) -> tuple[Span, ...]:
         for size, origin in zip(sizes, self.origins):

@@ -4,10 +4,9 @@ import functools
 import itertools
 import math
 from collections.abc import Callable
-from typing import Literal, NamedTuple
 
 import xparray as xp
-from xparray import Array, Device, DType, extra
+from xparray import Array, Device, DType
 from xparray._portable import checks
 from xparray._portable.compiling import Kernel
 

@@ -15,7 +15,9 @@ Forest = tuple[Array, Array, Array]  # each node's root, and the roots at the tw
 
 def _flattened(parents: Array) -> Array:
     """Each node's root. Every step halves the way there."""
-    return xp.while_loop(lambda pair: xp.any(pair[0] != pair[1]), lambda pair: (pair[1], pair[1][pair[1]]), (parents, parents[parents]))[0]
+    return xp.while_loop(
+        lambda pair: xp.any(pair[0] != pair[1]), lambda pair: (pair[1], pair[1][pair[1]]), (parents, parents[parents])
+    )[0]
 
 
 def _joined(forest: Forest) -> Forest:
@@ -102,6 +104,14 @@ def _with_fixed_shapes(grid: _Grid, structure: Array, dtype: DType) -> tuple[Arr
     return xp.astype(numbers, dtype), xp.max(numbers)
 
 
+def _can_decide_shapes(line: Array) -> bool:
+    try:
+        xp.nonzero(line[:1])
+    except (TypeError, ValueError, RuntimeError):
+        return False
+    return True
+
+
 def _structure(given: Any, x: Array) -> Array:
     shape = (3,) * x.ndim
     if given is None:
@@ -138,12 +148,15 @@ def label(input: Array, structure: Any = None, output: Output = None) -> Any:
     structure, mask = _structure(structure, x), xp.astype(x, xp.bool, copy=False)
     if x.ndim and x.size:
         grid = _Grid(mask, structure[(1,) * (x.ndim - 1) + (0,)])
-        is_known = not extra.is_compiling() and known_values(grid.starts[0]) is not None
-        line, count = (_with_known_values if is_known else _with_fixed_shapes)(grid, structure, dtype)
+        line, count = (_with_known_values if _can_decide_shapes(grid.starts) else _with_fixed_shapes)(
+            grid, structure, dtype
+        )
         labels = xp.asarray(grid.image(line), copy=True)
     else:
         labels, count = xp.astype(mask, dtype), xp.count_nonzero(mask)
-    most = round(2 / xp.finfo(dtype).eps) if checks.is_floating(dtype) else 1 if dtype == xp.bool else xp.iinfo(dtype).max
+    most = (
+        round(2 / xp.finfo(dtype).eps) if checks.is_floating(dtype) else 1 if dtype == xp.bool else xp.iinfo(dtype).max
+    )
     if most < x.size:
         extra.check(count <= most, f"label: output of {dtype} cannot hold so many labels.")
     labels = delivered(labels, output)

@@ -17,14 +17,26 @@ from xparray._portable.checks import Parameter
 from xparray._portable.compiling import Kernel
 
 from .._kernels import along
-from ._arguments import Integers, Layout, Modes, Output, delivered, element_array, known_values, number_dtypes, working_fill
+from ._arguments import (
+    Integers,
+    Layout,
+    Modes,
+    Output,
+    delivered,
+    element_array,
+    known_values,
+    number_dtypes,
+    working_fill,
+)
 from ._windows import Span, Window, converted, everywhere, extended, shifted
 
 # Rows that lie far apart compete for the cache, so a longer window than this is first turned to the last axis.
 _MOST_ROWS = 32
 
 
-def _separably(x: Array, spans: Sequence[Span], fill: Array, dtype: DType, lines: Sequence[Callable[..., Array]]) -> Array:
+def _separably(
+    x: Array, spans: Sequence[Span], fill: Array, dtype: DType, lines: Sequence[Callable[..., Array]]
+) -> Array:
     """Filter along one axis after another, each by its ``line(padded, span)``. As in SciPy, each gives `dtype`."""
     for span, line in zip(spans, lines):
         axis = x.ndim - 1 if span.size > _MOST_ROWS else span.axis
@@ -59,9 +71,7 @@ def _mean(padded: Array, span: Span) -> Array:
 
 
 @Kernel
-def _gaussian(
-    x: Array, spans: list[Span], fill: Array, dtype: DType, weights: list[Array], odd: list[bool]
-) -> Array:
+def _gaussian(x: Array, spans: list[Span], fill: Array, dtype: DType, weights: list[Array], odd: list[bool]) -> Array:
     return _separably(x, spans, fill, dtype, [functools.partial(_symmetric_sum, *each) for each in zip(weights, odd)])
 
 

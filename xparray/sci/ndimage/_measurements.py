@@ -40,7 +40,9 @@ def _by_index(labels: Array, index: Array) -> Totals:
     if not index.size:
         return lambda weights: xp.zeros(shape, dtype=weights.dtype, device=weights.device)
     if is_whole:
-        bins, wanted = xp.cond(xp.all((index >= 0) & (index < count)), lambda: (_own_bins(labels, count), index), searched)
+        bins, wanted = xp.cond(
+            xp.all((index >= 0) & (index < count)), lambda: (_own_bins(labels, count), index), searched
+        )
     else:
         bins, wanted = searched()
     return lambda weights: xp.reshape(extra.bincount(bins, xp.reshape(weights, (-1,)), length=count + 1)[wanted], shape)

@@ -1,20 +1,18 @@
 """Grey-scale morphology."""
 
-import itertools
-import math
-import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import xparray as xp
-from xparray import Array, DType, extra
+from xparray import Array, DType
 from xparray._portable import checks
 from xparray._portable.checks import Parameter
 from xparray._portable.compiling import Kernel
 
-from ._arguments import Integers, Modes, Output, Layout, checked_window, delivered, output_dtype
+from ._arguments import Integers, Layout, Modes, Output, checked_window, delivered, output_dtype
 from ._extremes import extreme_filter
 from ._windows import Window, converted
+
 
 class _Element(NamedTuple):
     """A structuring element: the window of an erosion, and its mirror image for a dilation."""

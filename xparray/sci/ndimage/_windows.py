@@ -1,17 +1,13 @@
 """Sliding windows, and the borders and conversions that all the filters share."""
 
-import functools
 import itertools
 import math
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import xparray as xp
-from xparray import Array, Device, DType, extra
+from xparray import Array, DType, extra
 from xparray._portable import checks
-from xparray._portable.compiling import Kernel
-
-from .._kernels import along
 
 PadMode = Literal["constant", "edge", "reflect", "symmetric", "wrap"]
 Position = tuple[int, ...]
@@ -91,5 +87,3 @@ def fill_value(cval: float | Array, x: Array) -> Array:
     if isinstance(cval, Array):
         return converted(cval, x.dtype)
     return xp.asarray(saturated(cval, x.dtype), dtype=x.dtype, device=x.device)
-
-
