@@ -1,7 +1,4 @@
-"""`xparray.special`, called eagerly, against `scipy.special`.
-
-The targets are twice its speed on large arrays, as a geometric mean, and its accuracy into the tails.
-"""
+"""`xparray.special`, called eagerly, against `scipy.special`: its speed, or its accuracy into the tails."""
 
 import argparse
 import time

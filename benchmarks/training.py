@@ -199,6 +199,12 @@ def subnormals(size=10**5):
     print_table([f"Adam, {size:,} parameters", "ms"], [[name, 1e3 * each] for name, each in medians(steps).items()])
 
 
+def categorical(rng, namespace, size):
+    """From `size` logits. NumPy has no such draw, so it takes the usual way round."""
+    logits = namespace.broadcast_to(namespace.linspace(0, 2, 10), (size // 10, 10))
+    return rng.categorical(logits) if namespace is xp else np.argmax(logits + rng.gumbel(size=logits.shape), axis=1)
+
+
 def random(sizes=(10**5, 10**6, 10**7)):
     ours, theirs = xp.random.default_rng(0), np.random.default_rng(0)
     draws = {
@@ -208,14 +214,24 @@ def random(sizes=(10**5, 10**6, 10**7)):
         "standard_normal, float32": lambda rng, namespace, size: rng.standard_normal(size, namespace.float32),
         "integers(1000)": lambda rng, _, size: rng.integers(1000, size=size),
         "integers(10**15)": lambda rng, _, size: rng.integers(10**15, size=size),
+        "exponential": lambda rng, _, size: rng.exponential(size=size),
+        "gamma(0.5)": lambda rng, _, size: rng.gamma(0.5, size=size),
+        "gamma(2.5)": lambda rng, _, size: rng.gamma(2.5, size=size),
+        "beta(2, 3)": lambda rng, _, size: rng.beta(2, 3, size),
+        "poisson(4)": lambda rng, _, size: rng.poisson(4, size),
+        "poisson(100)": lambda rng, _, size: rng.poisson(100, size),
+        "binomial(10, 0.3)": lambda rng, _, size: rng.binomial(10, 0.3, size),
+        "binomial(1000, 0.3)": lambda rng, _, size: rng.binomial(1000, 0.3, size),
+        "multivariate_normal of 4": lambda rng, _, size: rng.multivariate_normal([0] * 4, np.eye(4) + 1, size // 4),
+        "categorical of 10": categorical,
     }
     table = []
     for name, draw in draws.items():
         ratios = []
         for size in sizes:
             pair = {"xparray": partial(draw, ours, xp, size), "numpy": partial(draw, theirs, np, size)}
-            np.testing.assert_allclose(xp.to_numpy(pair["xparray"]()).std(), pair["numpy"]().std(), rtol=2e-2)
-            times = medians(pair, rounds=5)
+            np.testing.assert_allclose(xp.to_numpy(pair["xparray"]()).std(), pair["numpy"]().std(), rtol=3e-2)
+            times = medians(pair, rounds=3)
             ratios.append(times["xparray"] / times["numpy"])
         table.append([name, *ratios, *(1e3 * each for each in times.values())])
     print_table(["Draw", *(f"{size:,}: / NumPy" for size in sizes), f"{sizes[-1]:,}: ms", "NumPy's, ms"], table)

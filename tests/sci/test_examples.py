@@ -10,6 +10,7 @@ import pytest
         ("tophat_background", "", lambda coins: coins == 24),
         ("landweber_deblur", "--noise 0.01", lambda decibels_gained: decibels_gained > 3),
         ("dbscan_digits", "", lambda purity: purity > 0.9),
+        ("negative_binomial", "--sites 1000", lambda standard_errors_off: 0.3 < standard_errors_off < 3),
         ("orbit", "--periods 2", lambda energy_error: energy_error < 1e-3),
         ("neural_ode", "--steps 200", lambda accuracy: accuracy > 0.97),
     ],

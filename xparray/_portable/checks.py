@@ -76,6 +76,10 @@ def default_float(device: Device | str | None) -> DType:
     return xp.__array_namespace_info__().default_dtypes(device=device)["real floating"]
 
 
+def widest_float(device: Device) -> DType:
+    return xp.__array_namespace_info__().dtypes(device=device).get("float64", xp.float32)
+
+
 def is_floating(dtype: DType) -> bool:
     return _is_of_kind(dtype, ("real floating", "complex floating"))
 

@@ -1,7 +1,7 @@
 """Derivatives at the special points of a formula. A `where` that sets a value there also sets its gradient to zero."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import xparray as xp
 from xparray import Array, extra
@@ -22,24 +22,29 @@ def nan_where(undefined: Array, result: Array, *operands: Array, axis: int | tup
     return result
 
 
-def with_slopes(value: Callable[..., Array], slopes: Callable[..., Sequence[Array]]) -> Callable[..., Array]:
-    """The real elementwise function `value`, whose derivatives by its operands are `slopes` of them."""
+def with_slopes(value: Callable[..., Array], *slopes: Callable[..., Array] | None) -> Callable[..., Array]:
+    """The real elementwise function `value`. Each slope takes all the operands, and None stands for zero."""
 
-    def backward(operands: tuple[Array, ...], g: Array) -> tuple[Array, ...]:
+    def forward(_: tuple[bool, ...], *operands: Array) -> tuple[Array, tuple[Array, ...]]:
+        return with_derivatives(*operands), operands
+
+    def backward(varying: tuple[bool, ...], operands: tuple[Array, ...], g: Array) -> list[Array | None]:
+        found = [slope(*operands) if slope and varies else None for slope, varies in zip(slopes, varying)]
         # An element that the caller discards adds nothing, however steep it is.
-        return tuple(g * xp.where((g == 0.0) & ~xp.isfinite(slope), 0.0, slope) for slope in slopes(*operands))
+        return [each if each is None else g * xp.where((g == 0.0) & ~xp.isfinite(each), 0.0, each) for each in found]
 
-    differentiable = xp.custom_vjp(lambda *operands: value(*operands))
-    differentiable.defvjp(lambda *operands: (differentiable(*operands), operands), backward)
+    differentiable = xp.custom_vjp(lambda _, *operands: value(*operands), nondiff_argnums=(0,))
+    differentiable.defvjp(forward, backward)
 
-    def function(*operands: Array) -> Array:
-        if not extra.is_tracing():
+    def with_derivatives(*operands: Array) -> Array:
+        varying = tuple(map(extra.is_differentiated, operands))
+        if not any(varying):
             return value(*operands)
         operands = tuple(xp.broadcast_arrays(*operands))
-        result = differentiable(*operands)
+        result = differentiable(varying, *operands)
         return nan_where(xp.isnan(result), result, *operands)
 
-    return function
+    return with_derivatives
 
 
 def squared_size(x: Array) -> Array:

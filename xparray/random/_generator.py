@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import math
-import numbers
-import operator
 import secrets
 import threading
 import weakref
@@ -17,10 +15,10 @@ from xparray import Array, Device, DType, extra
 from xparray._portable import checks
 from xparray._portable.compiling import compiled_from, pieces
 
-from . import _threefry
+from . import _arguments as arguments, _counting, _covariance, _gamma, _picking, _threefry
+from ._arguments import Reals, Shape, Size, require, result_shape
+from ._rejection import flattened
 
-Size: TypeAlias = int | Sequence[int] | None
-Shape: TypeAlias = tuple[int, ...]
 Sampler: TypeAlias = Callable[..., Array]
 
 # Large draws are filled in pieces of these sizes, so that a new size compiles nothing.
@@ -30,36 +28,6 @@ _LANE_BLOCKS = 2**63 + 2**62
 _advancing = threading.Lock()
 # The generators that were copied or unpickled, and so may repeat another's stream by accident. `nn` looks for them.
 COPIES: weakref.WeakSet[Generator] = weakref.WeakSet()
-
-
-def _integer(function: str, name: str, value: Any) -> int:
-    """As in NumPy, anything that can index will do, such as a 0-d array."""
-    is_index = not isinstance(value, int) and hasattr(value, "__index__") and getattr(value, "ndim", 0) == 0
-    return checks.integer(function, name, operator.index(value) if is_index else value)
-
-
-def _counts(function: str, name: str, value: Any) -> Shape:
-    """Check a non-negative integer, or a sequence of them."""
-    counts = tuple(_integer(function, name, each) for each in (value if isinstance(value, tuple | list) else (value,)))
-    if any(count < 0 for count in counts):
-        raise ValueError(f"{function}: {name} must not be negative, got {value!r}.")
-    return counts
-
-
-def _shape(function: str, size: Size, *parameters: Array) -> Shape:
-    shapes = [parameter.shape for parameter in parameters]
-    wanted = () if size is None else _counts(function, "size", size)
-    try:
-        shape = xp.broadcast_shapes(wanted, *shapes)
-    except ValueError:
-        shape = None
-    if shape is None or (size is not None and shape != wanted):
-        raise ValueError(f"{function}: parameters of shapes {shapes} do not broadcast to size={size}.")
-    return shape
-
-
-def _require(condition: Array | bool, message: str) -> None:
-    extra.check(xp.all(condition) if isinstance(condition, Array) else bool(condition), message)
 
 
 def _positions(start: Array, shape: Shape) -> Array:
@@ -127,50 +95,31 @@ class Generator:
         if not _fill.compiles(count):
             return sampler(self._lane_key(), _positions(self._advance(count), shape), dtype, *parameters)
         out = xp.empty(count, dtype=dtype, device=self.device)
-        flat = [xp.reshape(xp.broadcast_to(each, shape), (count,)) if each.ndim else each for each in parameters]
+        flat = [flattened(each, shape) for each in parameters]
         start = self._advance(count)
         for piece in pieces(count, _PIECES):
             parts = [each[piece] if each.ndim else each for each in flat]
             _fill.compiled(out[piece], sampler, self.key, start + piece.start, *parts)
         return xp.reshape(out, shape)
 
-    def _on_device(self, function: str, name: str, value: Array, kind: checks.Kinds) -> Array:
-        if checks.array(function, name, value, kind).device != self.device:
-            raise ValueError(
-                f"{function}: {name} is on '{value.device}' and the generator on '{self.device}'.\n"
-                "Make the generator there: default_rng(seed, device=x.device)."
-            )
-        return value
-
-    def _real_dtype(self, function: str, dtype: DType | None, *parameters: object) -> DType:
-        if dtype is None:
-            given = [each for each in parameters if isinstance(each, Array) and xp.isdtype(each.dtype, "real floating")]
-            return xp.result_type(*given) if given else checks.default_float(self.device)
-        if checks.float_dtype(function, dtype) not in xp.__array_namespace_info__().dtypes(device=self.device).values():
-            raise ValueError(f"{function}: device '{self.device}' has no {dtype}.\nLeave dtype out.")
-        return dtype
-
-    def _real(self, function: str, name: str, value: Array | float, dtype: DType) -> Array:
-        if isinstance(value, Array):
-            return xp.astype(self._on_device(function, name, value, ("real floating", "integral")), dtype, copy=False)
-        number = checks.number(function, name, value, None)
-        _require(abs(number) <= xp.finfo(dtype).max, f"{function}: {name} must be finite, got {value}.")
-        return xp.asarray(number, dtype=dtype, device=self.device)
-
     def random(self, size: Size = None, dtype: DType | None = None) -> Array:
         """Uniform numbers in [0, 1), with 24 random bits in float32 and 53 in float64."""
-        return self._draw(_threefry.unit, _shape("random", size), self._real_dtype("random", dtype))
+        return self._draw(
+            _threefry.unit, result_shape("random", size), arguments.real_dtype("random", dtype, self.device)
+        )
 
-    def uniform(
-        self, low: Array | float = 0.0, high: Array | float = 1.0, size: Size = None, *, dtype: DType | None = None
-    ) -> Array:
+    def uniform(self, low: Reals = 0.0, high: Reals = 1.0, size: Size = None, *, dtype: DType | None = None) -> Array:
         """Uniform numbers in [`low`, `high`). The bounds may be arrays, which broadcast."""
-        dtype = self._real_dtype("uniform", dtype, low, high)
-        bounds = self._real("uniform", "low", low, dtype), self._real("uniform", "high", high, dtype)
-        shape = _shape("uniform", size, *bounds)
-        is_array = isinstance(low, Array) or isinstance(high, Array)
-        half_width: Any = bounds[1] / 2 - bounds[0] / 2 if is_array else float(high) / 2 - float(low) / 2
-        _require(
+        dtype = arguments.real_dtype("uniform", dtype, self.device, low, high)
+        bounds = (
+            arguments.real("uniform", "low", low, dtype, self.device),
+            arguments.real("uniform", "high", high, dtype, self.device),
+        )
+        shape = result_shape("uniform", size, *[each.shape for each in bounds])
+        # Python's own numbers are compared before they are rounded, and without a look at the device.
+        first, last = (low, high) if isinstance(low, int | float) and isinstance(high, int | float) else bounds
+        half_width = last / 2 - first / 2
+        require(
             (half_width >= 0) & (half_width <= xp.finfo(dtype).max / 2),
             "uniform: high - low must be finite and not negative.",
         )
@@ -178,18 +127,105 @@ class Generator:
 
     def standard_normal(self, size: Size = None, dtype: DType | None = None) -> Array:
         """Normal numbers of mean 0 and variance 1. They reach 7.5 standard deviations."""
-        shape = _shape("standard_normal", size)
-        return self._draw(_threefry.standard_normal, shape, self._real_dtype("standard_normal", dtype))
+        shape = result_shape("standard_normal", size)
+        return self._draw(_threefry.standard_normal, shape, arguments.real_dtype("standard_normal", dtype, self.device))
 
-    def normal(
-        self, loc: Array | float = 0.0, scale: Array | float = 1.0, size: Size = None, *, dtype: DType | None = None
-    ) -> Array:
+    def normal(self, loc: Reals = 0.0, scale: Reals = 1.0, size: Size = None, *, dtype: DType | None = None) -> Array:
         """Normal numbers of mean `loc` and standard deviation `scale`. Arrays broadcast, and `grad` sees both."""
-        dtype = self._real_dtype("normal", dtype, loc, scale)
-        parameters = self._real("normal", "loc", loc, dtype), self._real("normal", "scale", scale, dtype)
-        shape = _shape("normal", size, *parameters)
-        _require(scale >= 0, "normal: scale must not be negative or NaN.")
+        dtype = arguments.real_dtype("normal", dtype, self.device, loc, scale)
+        parameters = (
+            arguments.real("normal", "loc", loc, dtype, self.device),
+            arguments.real("normal", "scale", scale, dtype, self.device),
+        )
+        shape = result_shape("normal", size, *[each.shape for each in parameters])
+        require(
+            (scale if isinstance(scale, int | float) else parameters[1]) >= 0,
+            "normal: scale must not be negative or NaN.",
+        )
         return self._draw(_threefry.normal, shape, dtype, *parameters)
+
+    def exponential(self, scale: Reals = 1.0, size: Size = None, *, dtype: DType | None = None) -> Array:
+        """Exponential numbers of mean `scale`. They reach 43 times that."""
+        given = arguments.reals("exponential", size, dtype, self.device, "finite and not negative", scale=scale)
+        return self._draw(_threefry.exponential, *given)
+
+    def gamma(self, shape: Reals, scale: Reals = 1.0, size: Size = None, *, dtype: DType | None = None) -> Array:
+        """Gamma numbers of mean ``shape * scale``. `grad` sees a draw move with both so as to keep its quantile."""
+        given = arguments.reals("gamma", size, dtype, self.device, "finite and not negative", shape=shape, scale=scale)
+        return self._draw(_gamma.gamma, *given)
+
+    def beta(self, a: Reals, b: Reals, size: Size = None, *, dtype: DType | None = None) -> Array:
+        """Beta numbers of mean ``a / (a + b)``. `grad` sees them as the share of one `gamma` draw in the sum of two."""
+        return self._draw(
+            _gamma.beta, *arguments.reals("beta", size, dtype, self.device, "finite and positive", a=a, b=b)
+        )
+
+    def poisson(self, lam: Reals = 1.0, size: Size = None) -> Array:
+        """Poisson counts of mean `lam`, as int64."""
+        dtype = checks.widest_float(self.device)
+        shape, _, mean = arguments.reals("poisson", size, dtype, self.device, "[0, 9.2e18]", lam=lam)
+        return self._draw(_counting.poisson, shape, xp.int64, xp.stop_gradient(mean))
+
+    def binomial(self, n: Reals, p: Reals, size: Size = None) -> Array:
+        """The successes in `n` trials that each have the chance `p`, as int64."""
+        trials = arguments.trials(n, self.device)
+        chance = arguments.real("binomial", "p", p, checks.widest_float(self.device), self.device, "[0, 1]")
+        shape = result_shape("binomial", size, trials.shape, chance.shape)
+        return self._draw(_counting.binomial, shape, xp.int64, trials, xp.stop_gradient(chance))
+
+    def multivariate_normal(
+        self,
+        mean: Reals,
+        cov: Reals,
+        size: Size = None,
+        check_valid: str = "raise",
+        tol: float = 1e-8,
+        *,
+        method: str = "svd",
+        dtype: DType | None = None,
+    ) -> Array:
+        """Normal vectors, along a last axis after `size`. `mean` and `cov` may be stacks, and `grad` sees both.
+
+        Parameters
+        ----------
+        check_valid
+            Whether to "raise", "warn" or "ignore" if `cov` is not symmetric and positive semidefinite to within `tol`.
+        method
+            "cholesky" is the quickest and needs a definite `cov`. "svd" and "eigh" both take the symmetric square root.
+        """
+        name = "multivariate_normal"
+        dtype = arguments.real_dtype(name, dtype, self.device, mean, cov)
+        mean = checks.array(name, "mean", arguments.real(name, "mean", mean, dtype, self.device), min_ndim=1)
+        cov = arguments.real(name, "cov", cov, dtype, self.device, "finite")
+        length = mean.shape[-1]
+        checks.has_shape(name, "cov", cov, (*cov.shape[:-2], length, length), f" for a mean of length {length}")
+        shape = result_shape(name, size, mean.shape[:-1], cov.shape[:-2])
+        factor = _covariance.factor(
+            cov,
+            checks.choice(name, "method", method, ("svd", "eigh", "cholesky")),
+            checks.choice(name, "check_valid", check_valid, ("raise", "warn", "ignore")),
+            checks.number(name, "tol", tol, "finite and not negative"),
+        )
+        z = self.standard_normal((*shape, length), dtype)
+        return mean + (z @ factor.mT if cov.ndim == 2 else xp.vecdot(factor, z[..., None, :]))
+
+    def categorical(self, logits: Reals, size: Size = None, axis: int = -1) -> Array:
+        """Indices along `axis` with the chances ``softmax(logits, axis)``. The other axes broadcast to `size`.
+
+        Examples
+        --------
+        >>> xp.random.default_rng(0).categorical(xp.asarray([[0.0, -xp.inf], [-xp.inf, 0.0]]))
+        Array([0, 1], dtype=int64)
+        """
+        dtype = arguments.real_dtype("categorical", None, self.device, logits)
+        logits = arguments.real("categorical", "logits", logits, dtype, self.device)
+        checks.array("categorical", "logits", logits, min_ndim=1)
+        (axis,) = checks.axes("categorical", "axis", arguments.integer("categorical", "axis", axis), logits.ndim)
+        if not logits.shape[axis]:
+            raise ValueError(f"categorical: logits of shape {logits.shape} has no categories along axis {axis}.")
+        ends = _picking.running_weights(xp.moveaxis(xp.stop_gradient(logits), axis, -1))
+        shape, totals = result_shape("categorical", size, ends.shape[:-1]), xp.astype(ends[..., -1], xp.uint64)
+        return _picking.bisected(ends, self._draw(_threefry.scaled_blocks, shape, xp.int64, totals))
 
     def integers(
         self,
@@ -210,8 +246,11 @@ class Generator:
             low, high = 0, low
         if isinstance(low, Array) or isinstance(high, Array):
             return self._integers_between_arrays(low, high, size, dtype, endpoint)
-        first, last = _integer("integers", "low", low), _integer("integers", "high", high) - (not endpoint)
-        self._check_range(first <= last, first, last, dtype)
+        first, last = (
+            arguments.integer("integers", "low", low),
+            arguments.integer("integers", "high", high) - (not endpoint),
+        )
+        arguments.integer_range(first <= last, first, last, dtype)
         span = last - first + 1
         sampler: Sampler
         if span < 2**32:
@@ -220,50 +259,29 @@ class Generator:
             sampler, parameter = _threefry.binary_integers, self._unsigned(65 - span.bit_length())
         else:
             sampler, parameter = _threefry.wide_integers, self._unsigned(span)
-        return self._draw(sampler, _shape("integers", size), dtype, self._unsigned(first % 2**64), parameter)
+        return self._draw(sampler, result_shape("integers", size), dtype, self._unsigned(first % 2**64), parameter)
 
     def _unsigned(self, value: int, dtype: DType = xp.uint64) -> Array:
         return xp.asarray(value, dtype=dtype, device=self.device)
-
-    @staticmethod
-    def _check_range(is_ordered: Array | bool, first: Any, last: Any, dtype: DType) -> None:
-        limits = xp.iinfo(dtype)
-        _require(is_ordered, "integers: low must be less than high, or equal to it with endpoint=True.")
-        largest = min(limits.max, xp.iinfo(xp.int64).max) if isinstance(last, Array) else limits.max
-        _require(
-            (first >= limits.min) & (last <= largest), f"integers: the bounds do not fit {dtype}.\nUse a wider dtype."
-        )
 
     def _integers_between_arrays(self, low: Any, high: Any, size: Size, dtype: DType, endpoint: bool) -> Array:
         bounds = []
         for name, bound in (("low", low), ("high", high)):
             if not isinstance(bound, Array):
-                bound = xp.asarray(_integer("integers", name, bound), dtype=xp.int64, device=self.device)
-            elif self._on_device("integers", name, bound, "integral").dtype == xp.uint64:
-                _require(bound < 2**63, f"integers: {name} must fit int64 where a bound is an array.")
+                bound = xp.asarray(arguments.integer("integers", name, bound), dtype=xp.int64, device=self.device)
+            elif arguments.on_device("integers", name, bound, "integral", self.device).dtype == xp.uint64:
+                require(bound < 2**63, f"integers: {name} must fit int64 where a bound is an array.")
             bounds.append(xp.astype(bound, xp.int64))
-        shape = _shape("integers", size, *bounds)
+        shape = result_shape("integers", size, *[each.shape for each in bounds])
         first, last = bounds[0], bounds[1] - int(not endpoint)
         # `last` wraps around where `high` is the least int64.
-        self._check_range((first <= last) & (last <= bounds[1]), first, last, dtype)
+        arguments.integer_range((first <= last) & (last <= bounds[1]), first, last, dtype)
         span = xp.astype(last - first + 1, xp.uint64)
         return self._draw(_threefry.wide_integers, shape, dtype, xp.astype(first, xp.uint64), span)
 
-    def _population(self, function: str, items: Any, axis: int) -> tuple[Array | None, int, int]:
-        """Check a number of items or an array of them. Gives the array, if any, their number and the axis."""
-        if isinstance(items, list | tuple | range):
-            items = xp.asarray(items, device=self.device)
-        if not isinstance(items, Array):
-            if not isinstance(items, numbers.Integral):
-                raise TypeError(f"{function}: expected an integer or an xparray array, got {type(items).__name__}.")
-            return None, _counts(function, "the number of items", items)[0], 0
-        self._on_device(function, "the array", items, ("bool", "numeric"))
-        (axis,) = checks.axes(function, "axis", _integer(function, "axis", axis), items.ndim)
-        return items, items.shape[axis], axis
-
     def permutation(self, x: Array | int, axis: int = 0) -> Array:
         """A shuffled copy of `x` along `axis`, or of ``arange(x)`` for an integer."""
-        items, count, axis = self._population("permutation", x, axis)
+        items, count, axis = arguments.population("permutation", x, axis, self.device)
         order = xp.argsort(self._draw(_bits, (count,), xp.uint64), stable=False)
         return order if items is None else xp.take(items, order, axis=axis)
 
@@ -276,8 +294,8 @@ class Generator:
         axis: int = 0,
     ) -> Array:
         """Items of `a` along `axis`, or of ``arange(a)`` for an integer, with the probabilities `p` or equal ones."""
-        items, available, axis = self._population("choice", a, axis)
-        shape, replace = _shape("choice", size), checks.flag("choice", "replace", replace)
+        items, available, axis = arguments.population("choice", a, axis, self.device)
+        shape, replace = result_shape("choice", size), checks.flag("choice", "replace", replace)
         count = math.prod(shape)
         if count > available and not (replace and available):
             raise ValueError(
@@ -286,24 +304,14 @@ class Generator:
         if not count:
             picks = xp.zeros(0, dtype=xp.int64, device=self.device)
         elif p is not None:
-            picks = self._weighted(self._probabilities(p, available), count, replace)
+            picks = self._weighted(arguments.probabilities(p, available, self.device), count, replace)
+        elif replace:
+            picks = self.integers(available, size=count)
         else:
-            picks = self.integers(available, size=count) if replace else self._distinct(available, count)
+            picks = _picking.distinct(self.integers(xp.arange(count, device=self.device), available))
         if items is None:
             return xp.reshape(picks, shape)
         return xp.reshape(xp.take(items, picks, axis=axis), items.shape[:axis] + shape + items.shape[axis + 1 :])
-
-    def _probabilities(self, p: Array | Sequence[float], count: int) -> Array:
-        if not isinstance(p, Array):
-            # A NumPy array keeps its dtype, which sets the tolerance below.
-            p = xp.asarray(p if getattr(p, "itemsize", 0) == 4 else [float(each) for each in p], device=self.device)
-        checks.has_shape(
-            "choice", "p", self._on_device("choice", "p", p, "real floating"), (count,), ", one for each item"
-        )
-        _require(p >= 0, "choice: p must not be negative or NaN.")
-        tolerance = math.sqrt(xp.finfo(p.dtype).eps)
-        _require(xp.abs(xp.sum(p) - 1) <= tolerance, "choice: p must sum to 1.\nDivide it by xp.sum(p).")
-        return xp.stop_gradient(p)
 
     def _weighted(self, p: Array, count: int, replace: bool) -> Array:
         if replace:
@@ -313,29 +321,14 @@ class Generator:
             points = self._draw(_threefry.wide_integers, (count,), xp.int64, self._unsigned(0), total)
             return xp.searchsorted(ends, points, side="right")
         possible = p > 0
-        _require(xp.count_nonzero(possible) >= count, f"choice: p has fewer than {count} entries that are not zero.")
+        require(xp.count_nonzero(possible) >= count, f"choice: p has fewer than {count} entries that are not zero.")
         # Items finish an exponential race in the order in which draws without replacement would take them.
         speeds = p / (xp.finfo(p.dtype).eps - xp.log1p(-self.random(p.shape, p.dtype)))
         return xp.argsort(xp.where(possible, -speeds, 1.0))[:count]
 
-    def _distinct(self, available: int, count: int) -> Array:
-        """The first `count` swaps of a Fisher-Yates shuffle, all at once and without the list that they shuffle."""
-        turns = xp.arange(count, device=self.device)
-        targets = self.integers(turns, available)
-        order = xp.argsort(targets)
-        ordered = xp.take(targets, order)
-        # What position t holds at turn t was swapped there by the last turn aimed at t, and so on backwards.
-        last = xp.maximum(xp.searchsorted(ordered, turns, side="right") - 1, 0)
-        held = xp.where(xp.take(ordered, last) == turns, xp.take(order, last), turns)
-        for _ in range(count.bit_length()):
-            held = xp.take(held, held)
-        # A turn gets its target, unless an earlier one had the same target and left there what it held.
-        repeated = (ordered == xp.roll(ordered, 1)) & (turns > 0)
-        return extra.index_set(turns, order, xp.where(repeated, xp.take(held, xp.roll(order, 1)), ordered))
-
     def spawn(self, n_children: int) -> list[Generator]:
         """Independent generators, keyed by the next `n_children` blocks of this one's stream."""
-        count = _counts("spawn", "n_children", _integer("spawn", "n_children", n_children))[0]
+        count = arguments.counts("spawn", "n_children", arguments.integer("spawn", "n_children", n_children))[0]
         keys = xp.stack(_threefry.words(self._lane_key(), _positions(self._advance(count), (count,))), axis=1)
         return [Generator(xp.asarray(key, copy=True), self._unsigned(0)) for key in xp.unstack(keys)]
 
@@ -374,7 +367,7 @@ def default_rng(
                 "Make the generator outside the function, and pass it in."
             )
         seed = secrets.randbits(128)
-    text = ",".join(map(hex, _counts("default_rng", "seed", seed)))
+    text = ",".join(map(hex, arguments.counts("default_rng", "seed", seed)))
     digest = hashlib.sha256(text.encode()).digest()
     words = [int.from_bytes(digest[at : at + 4], "little") for at in (0, 4)]
     key, counter = xp.asarray(words, dtype=xp.uint32, device=device), xp.asarray(0, dtype=xp.uint64, device=device)

@@ -4,9 +4,13 @@ Sample number `i` of a stream depends on the key and `i` alone, so any part of i
 """
 
 import math
+from typing import TypeAlias
 
 import xparray as xp
 from xparray import Array, DType
+
+# Two uint32 words. The second may differ from one element to the next.
+Key: TypeAlias = Array | tuple[Array, Array]
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _KEY_PARITY = 0x1BD11BDA
@@ -15,7 +19,7 @@ _LOW_WORD = 2**32 - 1
 _SPARE_BLOCKS = 2**63
 
 
-def threefry(key: Array, x0: Array, x1: Array) -> tuple[Array, Array]:
+def threefry(key: Key, x0: Array, x1: Array) -> tuple[Array, Array]:
     """Encrypt the uint32 words `x0` and `x1` with a key of two."""
     keys = key[0], key[1], key[0] ^ key[1] ^ _KEY_PARITY
     x0, x1 = x0 + keys[0], x1 + keys[1]
@@ -27,7 +31,12 @@ def threefry(key: Array, x0: Array, x1: Array) -> tuple[Array, Array]:
     return x0, x1
 
 
-def words(key: Array, positions: Array) -> tuple[Array, Array]:
+def variant(key: Key, purpose: int, turn: Array | int = 0) -> Key:
+    """The key of further blocks for the same positions. Keys that differ in any way give unrelated blocks."""
+    return key[0] + purpose, key[1] + turn
+
+
+def words(key: Key, positions: Array) -> tuple[Array, Array]:
     """The high and low words of the blocks at the uint64 `positions`."""
     return threefry(key, xp.astype(positions >> 32, xp.uint32), xp.astype(positions & _LOW_WORD, xp.uint32))
 
@@ -51,21 +60,46 @@ def unit(key: Array, positions: Array, dtype: DType) -> Array:
     return _as_float(high >> 1, dtype) * 2.0**-31 + _as_float(((high & 1) << 21) | (low >> 11), dtype) * 2.0**-53
 
 
+def positive_unit(key: Key, positions: Array, dtype: DType) -> Array:
+    """Uniform on (0, 1]. Small values keep their digits, down to 2**-63."""
+    high, low = words(key, positions)
+    return _as_float(high >> 1, dtype) * 2.0**-31 + (_as_float(low >> 1, dtype) + 0.5) * 2.0**-62
+
+
+def _split(key: Key, positions: Array, dtype: DType) -> tuple[Array, Array]:
+    """The first 40 bits of each block as a positive fraction, and the other 24 as a whole number."""
+    high, low = words(key, positions)
+    coarse, fine = _as_float(high >> 8, dtype), _as_float(((high & 0xFF) << 8) | (low >> 24), dtype)
+    return coarse * 2.0**-24 + (fine + 0.5) * 2.0**-40, _as_float(low & 0xFFFFFF, dtype)
+
+
+def positive_units(key: Key, positions: Array, dtype: DType) -> tuple[Array, Array]:
+    """Two from each block, of 40 bits and of 24."""
+    fraction, whole = _split(key, positions, dtype)
+    return fraction, (whole + 0.5) * 2.0**-24
+
+
 def uniform(key: Array, positions: Array, dtype: DType, low: Array, high: Array) -> Array:
     values = low + (high - low) * unit(key, positions, dtype)
     return xp.where(values < high, values, low)  # rounding can reach the open end
 
 
-def standard_normal(key: Array, positions: Array, dtype: DType) -> Array:
+def standard_normal(key: Key, positions: Array, dtype: DType) -> Array:
     """Box and Muller's transform, with 40 bits of each block for the radius and 24 for the angle."""
-    high, low = words(key, positions)
-    coarse, fine = _as_float(high >> 8, dtype), _as_float(((high & 0xFF) << 8) | (low >> 24), dtype)
-    radius = xp.sqrt(-2.0 * xp.log(coarse * 2.0**-24 + (fine + 0.5) * 2.0**-40))
-    return radius * xp.sin((_as_float(low & 0xFFFFFF, dtype) - (2.0**23 - 0.5)) * (math.pi * 2.0**-24))
+    fraction, whole = _split(key, positions, dtype)
+    return xp.sqrt(-2.0 * xp.log(fraction)) * xp.sin((whole - (2.0**23 - 0.5)) * (math.pi * 2.0**-24))
 
 
 def normal(key: Array, positions: Array, dtype: DType, loc: Array, scale: Array) -> Array:
     return loc + scale * standard_normal(key, positions, dtype)
+
+
+def standard_exponential(key: Key, positions: Array, dtype: DType) -> Array:
+    return 0.0 - xp.log(positive_unit(key, positions, dtype))
+
+
+def exponential(key: Array, positions: Array, dtype: DType, scale: Array) -> Array:
+    return scale * standard_exponential(key, positions, dtype)
 
 
 def _offset(low: Array, distance: Array, dtype: DType) -> Array:
@@ -91,8 +125,13 @@ def _product_high(a: Array, b: Array) -> Array:
     return a1 * b1 + (middle >> 32) + ((a0 * b1 + (middle & _LOW_WORD)) >> 32)
 
 
+def scaled_blocks(key: Array, positions: Array, dtype: DType, span: Array) -> Array:
+    """``floor(block * span / 2**64)``, which falls in any interval with its due chance to within 2**-64."""
+    return xp.astype(_product_high(bits(key, positions), span), dtype)
+
+
 def wide_integers(key: Array, positions: Array, dtype: DType, low: Array, span: Array) -> Array:
-    """The same for a uint64 `span`, in which 0 stands for 2**64. It takes 128 bits to keep the bias negligible."""
+    """`narrow_integers` for a uint64 `span`, in which 0 stands for 2**64. 128 bits keep the bias negligible."""
     first, second = bits(key, positions), bits(key, positions ^ _SPARE_BLOCKS)
     fraction = first * span
     carry = xp.astype(fraction + _product_high(second, span) < fraction, xp.uint64)

@@ -21,8 +21,7 @@ def formula(function: Callable[..., xp.Array]) -> Callable[..., xp.Array]:
 
     def widened(*operands: xp.Array) -> xp.Array:
         dtype = operands[0].dtype
-        offered = xp.__array_namespace_info__().dtypes(device=operands[0].device)
-        wide = xp.result_type(dtype, offered.get("float64", dtype))
+        wide = xp.result_type(dtype, checks.widest_float(operands[0].device))
         with xp.extra.errstate(all="ignore"):
             result = function(*xp.broadcast_arrays(*[xp.astype(each, wide, copy=False) for each in operands]))
             return xp.astype(result, dtype, copy=False)

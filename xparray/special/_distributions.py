@@ -71,17 +71,15 @@ def _student_quantile(df: Array, p: Array) -> Array:
     return xp.where(p < 0.5, -t, xp.where((p == 0.5) & (a > 0.0), 0.0, t))
 
 
-_sloped_student = distribution(_student, _student_density)
-_student_by_df = distribution(partial_derivative(_student, 0), partial_derivative(_student_density, 0))
-
-
-def _student_quantile_slopes(df: Array, p: Array) -> list[Array]:
+def _quantile_by_df(df: Array, p: Array) -> Array:
     t = _sloped_quantile(df, p)
-    inverse = 1.0 / _student_density(df, t)
-    return [-_student_by_df(df, t) * inverse, inverse]
+    return -partial_derivative(_sloped_student, 0)(df, t) / _student_density(df, t)
 
 
-_sloped_quantile: Callable[..., Array] = with_slopes(_student_quantile, _student_quantile_slopes)
+_sloped_student = distribution(_student, _student_density, 1)
+_sloped_quantile: Callable[..., Array] = with_slopes(
+    _student_quantile, _quantile_by_df, lambda df, p: 1.0 / _student_density(df, _sloped_quantile(df, p))
+)
 _stdtr, _stdtrit = formula(_sloped_student), formula(_sloped_quantile)
 _chdtr = formula(lambda v, x: lower_gamma(0.5 * v, 0.5 * x))
 _chdtrc = formula(lambda v, x: upper_gamma(0.5 * v, 0.5 * x))

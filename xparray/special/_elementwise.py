@@ -57,7 +57,7 @@ def _logit(x: xp.Array) -> xp.Array:
     return xp.where(x == 0.0, -math.inf, xp.where(x == 1.0, math.inf, xp.where(outside, math.nan, inside)))
 
 
-_sloped_logit = with_slopes(_logit, lambda x: [1.0 / (xp.where((x < 0.0) | (x > 1.0), math.nan, x + 0.0) * (1.0 - x))])
+_sloped_logit = with_slopes(_logit, lambda x: 1.0 / (xp.where((x < 0.0) | (x > 1.0), math.nan, x + 0.0) * (1.0 - x)))
 
 
 def logit(x: Any, /, out: xp.Array | None = None) -> xp.Array:
@@ -79,7 +79,7 @@ def _quotient(x: xp.Array, y: xp.Array) -> xp.Array:
     return xp.where((x == 0.0) & (y == 0.0), 0.0, x / (y + 0.0))
 
 
-_sloped_xlogy = with_slopes(_xlogy, lambda x, y: [xp.log(y), _quotient(x, y)])
+_sloped_xlogy = with_slopes(_xlogy, lambda x, y: xp.log(y), _quotient)
 
 
 def _complex_xlogy(x: xp.Array, y: xp.Array) -> xp.Array:
@@ -105,7 +105,7 @@ def _xlog1py(x: xp.Array, y: xp.Array) -> xp.Array:
     return xp.where((x == 0.0) & ~xp.isnan(y), 0.0, x * xp.log1p(y))
 
 
-_sloped_xlog1py = with_slopes(_xlog1py, lambda x, y: [xp.log1p(y), _quotient(x, 1.0 + y)])
+_sloped_xlog1py = with_slopes(_xlog1py, lambda x, y: xp.log1p(y), lambda x, y: _quotient(x, 1.0 + y))
 
 
 def _complex_xlog1py(x: xp.Array, y: xp.Array) -> xp.Array:
@@ -126,7 +126,7 @@ def _entr(x: xp.Array) -> xp.Array:
     return xp.where(x < 0.0, -math.inf, 0.0 - positive * xp.log(positive))
 
 
-_sloped_entr = with_slopes(_entr, lambda x: [-1.0 - xp.log(x + 0.0)])
+_sloped_entr = with_slopes(_entr, lambda x: -1.0 - xp.log(x + 0.0))
 
 
 def entr(x: Any, /, out: xp.Array | None = None) -> xp.Array:
@@ -149,14 +149,18 @@ def _rel_entr(x: xp.Array, y: xp.Array) -> xp.Array:
     return xp.where(undefined, math.nan, xp.where(outside & ((x != 0.0) | (y < 0.0)), math.inf, inside))
 
 
-def _rel_entr_slopes(x: xp.Array, y: xp.Array) -> list[xp.Array]:
-    x, y = (each * xp.where((x < 0.0) | (y < 0.0), math.nan, xp.ones_like(each)) + 0.0 for each in (x, y))
+def _nan_if_negative(x: xp.Array, y: xp.Array) -> list[xp.Array]:
+    return [each * xp.where((x < 0.0) | (y < 0.0), math.nan, xp.ones_like(each)) + 0.0 for each in (x, y)]
+
+
+def _log_ratio(x: xp.Array, y: xp.Array) -> xp.Array:
     # The difference of the logarithms cannot overflow, but cancels where they are close.
-    close = (x < 1e3 * y) & (y < 1e3 * x)
-    return [xp.where(close, xp.log(x / y), xp.log(x) - xp.log(y)) + 1.0, -_quotient(x, y)]
+    return xp.where((x < 1e3 * y) & (y < 1e3 * x), xp.log(x / y), xp.log(x) - xp.log(y))
 
 
-_sloped_rel_entr = with_slopes(_rel_entr, _rel_entr_slopes)
+_sloped_rel_entr = with_slopes(
+    _rel_entr, lambda x, y: _log_ratio(*_nan_if_negative(x, y)) + 1.0, lambda x, y: -_quotient(*_nan_if_negative(x, y))
+)
 
 
 def rel_entr(x: Any, y: Any, /, out: xp.Array | None = None) -> xp.Array:

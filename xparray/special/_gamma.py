@@ -48,12 +48,18 @@ def rising_excess(z: Array, a: Array) -> Array:
     return xp.where(xp.abs(ratio) < 1e-20, -0.5 * (a + 1.0) * ratio, (z - 0.5) * xp.log1p(ratio) - a) - remainders
 
 
+def stirling_error(z: Array) -> Array:
+    """What ``gammaln(z)`` has beyond ``(z - 1/2) log(z) - z + log(2 pi) / 2``, for `z` from 1 on."""
+    inverse = 1.0 / z
+    return inverse * fitted(inverse, c.STIRLING)
+
+
 def peak(a: Array) -> Array:
     """``a ** a * exp(-a) / gamma(a)`` for positive `a`: the greatest value of ``x ** a * exp(-x) / gamma(a)``."""
     small = a < 1.0
     z = xp.where(small, a + 1.0, a)
-    share, inverse = xp.where(small, a / z, 1.0), 1.0 / z
-    exponent = xp.where(small, 1.0 + a * xp.log(share), 0.0) - inverse * fitted(inverse, c.STIRLING)
+    share = xp.where(small, a / z, 1.0)
+    exponent = xp.where(small, 1.0 + a * xp.log(share), 0.0) - stirling_error(z)
     return share * xp.sqrt(z * (1 / math.tau)) * xp.exp(exponent)
 
 
@@ -156,7 +162,7 @@ def _polygamma(n: Array | int, x: Array) -> Array:
 @functools.cache
 def _polygamma_of_order(n: int) -> Callable[[Array], Array]:
     value = functools.partial(_polygamma, n) if n else _psi
-    return with_slopes(value, lambda x: [_polygamma_of_order(n + 1)(x)])
+    return with_slopes(value, lambda x: _polygamma_of_order(n + 1)(x))
 
 
 def _any_polygamma(n: Array, x: Array) -> Array:
@@ -165,11 +171,9 @@ def _any_polygamma(n: Array, x: Array) -> Array:
 
 
 _sloped_psi = _polygamma_of_order(0)
-_sloped_polygamma: Callable[..., Array] = with_slopes(
-    _any_polygamma, lambda n, x: [xp.zeros_like(n), _sloped_polygamma(n + 1.0, x)]
-)
-log_gamma = with_slopes(_gammaln, lambda x: [_sloped_psi(x)])
-_sloped_gamma: Callable[..., Array] = with_slopes(_gamma, lambda x: [_sloped_gamma(x) * _sloped_psi(x)])
+_sloped_polygamma: Callable[..., Array] = with_slopes(_any_polygamma, None, lambda n, x: _sloped_polygamma(n + 1.0, x))
+log_gamma = with_slopes(_gammaln, _sloped_psi)
+_sloped_gamma: Callable[..., Array] = with_slopes(_gamma, lambda x: _sloped_gamma(x) * _sloped_psi(x))
 
 
 def log_beta(a: Array, b: Array) -> Array:

@@ -4,6 +4,7 @@ The smaller tail is a continued fraction, which converges slowly near the mean. 
 deviations out, and Gauss's rule integrates the density over the rest. Near 0, a power series serves parameters below 1.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -114,7 +115,7 @@ def _gamma_tail(a: Array, x: Array, upper: bool) -> Array:
     return xp.where(inside, result, edge)
 
 
-def _gamma_density(a: Array, x: Array) -> Array:
+def gamma_density(a: Array, x: Array) -> Array:
     # Near 0 the front factor underflows first, and the quotient's derivative cancels.
     direct = x ** (a - 1.0) * xp.exp(-x - log_gamma(a))
     density = xp.where((x == 0.0) | ((x < 1.0) & (a < ASYMPTOTIC)), direct, _gamma_front(a, x) / x)
@@ -184,24 +185,22 @@ def partial_derivative(function: Callable[..., Array], position: int) -> Callabl
     return slope
 
 
-def distribution(value: Callable[..., Array], density: Callable[..., Array]) -> Callable[..., Array]:
+def distribution(value: Callable[..., Array], density: Callable[..., Array], parameters: int) -> Callable[..., Array]:
     """``value(*parameters, x)``, whose derivative by `x` is `density`. Those by the parameters are the formula's."""
 
-    def slopes(*operands: Array) -> list[Array]:
-        by_parameters = [
-            distribution(partial_derivative(value, at), partial_derivative(density, at))(*operands)
-            for at in range(len(operands) - 1)
-        ]
-        return [*by_parameters, density(*operands)]
+    def by_parameter(at: int, *operands: Array) -> Array:
+        return distribution(partial_derivative(value, at), partial_derivative(density, at), parameters)(*operands)
 
-    return with_slopes(value, slopes)
+    return with_slopes(value, *[functools.partial(by_parameter, at) for at in range(parameters)], density)
 
 
-lower_gamma = distribution(lambda a, x: _gamma_tail(a, x, False), _gamma_density)
-upper_gamma = distribution(lambda a, x: _gamma_tail(a, x, True), lambda a, x: -_gamma_density(a, x))
-_lower_beta = distribution(lambda a, b, x: beta_tail(a, b, x, 1.0 - x), lambda a, b, x: _beta_density(a, b, x, 1.0 - x))
+lower_gamma = distribution(lambda a, x: _gamma_tail(a, x, False), gamma_density, 1)
+upper_gamma = distribution(lambda a, x: _gamma_tail(a, x, True), lambda a, x: -gamma_density(a, x), 1)
+_lower_beta = distribution(
+    lambda a, b, x: beta_tail(a, b, x, 1.0 - x), lambda a, b, x: _beta_density(a, b, x, 1.0 - x), 2
+)
 _upper_beta = distribution(
-    lambda a, b, x: beta_tail(b, a, 1.0 - x, x), lambda a, b, x: -_beta_density(a, b, x, 1.0 - x)
+    lambda a, b, x: beta_tail(b, a, 1.0 - x, x), lambda a, b, x: -_beta_density(a, b, x, 1.0 - x), 2
 )
 _gammainc, _gammaincc, _betainc, _betaincc = map(formula, (lower_gamma, upper_gamma, _lower_beta, _upper_beta))
 

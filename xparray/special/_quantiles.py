@@ -25,11 +25,11 @@ def _quantile(y: Array, tail: Array, unit: float) -> Array:
 
 normal_quantile: Callable[..., Array] = with_slopes(
     lambda p: _quantile(2.0 * p - 1.0, xp.minimum(p, 1.0 - p), 1.0),
-    lambda p: [math.sqrt(math.tau) * xp.exp(0.5 * xp.square(normal_quantile(p)))],
+    lambda p: math.sqrt(math.tau) * xp.exp(0.5 * xp.square(normal_quantile(p))),
 )
 _sloped_erfinv: Callable[..., Array] = with_slopes(
     lambda y: _quantile(y, 0.5 - 0.5 * xp.abs(y), _ROOT_HALF),
-    lambda y: [math.sqrt(math.pi) / 2 * xp.exp(xp.square(_sloped_erfinv(y)))],
+    lambda y: math.sqrt(math.pi) / 2 * xp.exp(xp.square(_sloped_erfinv(y))),
 )
 _ndtri, _erfinv = formula(normal_quantile), formula(_sloped_erfinv)
 
