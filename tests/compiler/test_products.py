@@ -1,15 +1,109 @@
 """Matrix products in kernels: their results, what joins them, and their memory."""
 
+import functools
+import platform
+from unittest import mock
+
+import numpy as np
 import pytest
 
 import xparray as xp
+from benchmarks import networks
 from tests.compiler.random_products import check_program
-from tests.compiler.support import assert_same, normal, run_both
+from tests.compiler.support import assert_same, counts, normal, run_both, run_python
+from xparray._compiler.cpu import target
+from xparray._compiler.llvm import machine
+from xparray._compiler.llvm.assembly import Source
+
+NEON = machine.Machine("aarch64-unknown-linux-gnu", "neoverse-n1", "", 128, True)
+AVX2 = machine.Machine("x86_64-unknown-linux-gnu", "x86-64-v3", "", 256, True)
+AVX512 = machine.Machine("x86_64-unknown-linux-gnu", "x86-64-v4", "", 512, True)
+conv2d, softmax = functools.partial(networks.conv2d, xp), functools.partial(networks.softmax, xp)
 
 
-@pytest.mark.parametrize("seed", range(60))
+def untouched(*shapes):
+    """Arrays for `explain`, whose pages take no memory."""
+    return [xp.asarray(np.zeros(shape, np.float32)) for shape in shapes]
+
+
+@pytest.mark.parametrize("seed", range(40))
 def test_random_programs(seed):
     check_program(seed)
+
+
+@pytest.mark.parametrize("other", [NEON, AVX2, AVX512], ids=["neon", "avx2", "avx512"])
+def test_the_tiles_and_vectors_of_each_processor_give_the_same_results(other):
+    """LLVM splits their vectors into this machine's."""
+    with mock.patch.object(target, "machine", mock.Mock(wraps=machine, host=lambda: other, Code=machine.Code)):
+        for seed in range(other.vector_bits, other.vector_bits + 6):
+            check_program(seed)
+
+
+@pytest.mark.parametrize(
+    ("other", "instruction"), [(NEON, "fmla"), (AVX2, "vfmadd231ps\t%ymm"), (AVX512, "vfmadd231ps\t%zmm")]
+)
+def test_tiles_are_multiply_adds_in_registers(other, instruction):
+    routines = []
+
+    def compile_nothing(kernels):
+        routines.extend(param for kernel in kernels for param in kernel.params if type(param) is Source)
+        raise NotImplementedError
+
+    with (
+        mock.patch.object(target, "machine", mock.Mock(host=lambda: other)),
+        mock.patch.object(target, "_compiled", compile_nothing),
+        pytest.raises(NotImplementedError),
+    ):
+        xp.jit(lambda x, w: (x @ w, x[:4, :] @ w.T)).explain(*untouched((96, 192), (192, 192)))
+    text = machine.module_text({f"routine{at}": source for at, source in enumerate(routines)}, other)
+    assert machine.assembly_for(text, other).count(instruction) >= 16
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 processor")
+def test_random_programs_without_fma():
+    outcome = run_python("-m", "tests.compiler.random_products", "100", "6", XPARRAY_CPU="x86-64")
+    assert outcome == (0, "6 passed, 0 failed\n")
+
+
+def test_bits_do_not_depend_on_threads():
+    program = """if True:
+        import hashlib, numpy as np, xparray as xp
+        x = np.random.default_rng(0).standard_normal((6000, 70), np.float32)
+        f = xp.jit(lambda x: (x.T @ x, x[:, 0] @ x, x[:9, :] @ x.T, xp.tanh(x[:600, :] @ x.T) @ x))
+        print(hashlib.sha256(b"".join(each.tobytes() for each in f(x))).hexdigest())
+    """
+    one, three = (run_python("-c", program, XPARRAY_NUM_THREADS=threads) for threads in "13")
+    assert one == three and one[0] == 0
+
+
+@pytest.mark.parametrize("rows", [1, 3, 8, 30])
+@pytest.mark.parametrize("columns", [1024, 1001])
+def test_few_rows_stream_a_large_matrix(rows, columns):
+    run_both(lambda x, w: (x @ w, x @ w[:301, :301].T), normal(rows, 301), normal(301, columns, seed=1), rtol=1e-11)
+
+
+def test_infinities_and_nans_reach_only_their_own_results():
+    x, w = normal(50, 37), normal(37, 45, seed=1)
+    x[49, 36], w[36, 41], w[0, 3] = np.inf, np.nan, -np.inf
+    with np.errstate(invalid="ignore"):
+        run_both(lambda x, w: (x @ w, x[45:, :] @ w, w.T @ x[49, :]), x, w, rtol=1e-12)
+
+
+def test_weights_that_change_are_packed_again():
+    x, weight = normal(200, 150), normal(170, 150, seed=1)
+
+    def f(x):
+        before = x @ weight.T, (x + 1) @ weight.T, (x * x) @ weight.T
+        weight[0, :] += 1
+        return *before, x @ weight.T
+
+    jitted = xp.jit(f)
+    for _ in range(2):
+        saved = xp.asarray(weight, copy=True)
+        expected = f(x)
+        weight[...] = saved
+        assert_same(jitted(x), expected, rtol=1e-11)
+        weight *= -0.5
 
 
 @pytest.mark.parametrize("batch", [1, 8, 40])
@@ -27,3 +121,71 @@ def test_a_loop_with_products_is_native_and_packs_its_weights_on_each_call(batch
     jitted(h, weight, xs)
     weight *= -0.5
     assert_same(jitted(h, weight, xs), recur(h, weight, xs), rtol=1e-11)
+
+
+def test_layers_that_are_alike_keep_their_own_arrays_and_constants():
+    def f(x, *weights):
+        for scale, weight in zip((0.5, 0.5, 0.25, 0.25), (*weights, weights[0])):
+            x = softmax(xp.tanh(x @ weight.T) * scale)
+        return x, x @ x, x @ weights[0]
+
+    run_both(f, *[normal(40, 40, seed=seed) for seed in range(4)], rtol=1e-12)
+
+
+def test_a_transposed_weight_and_what_follows_need_no_memory():
+    layer = xp.jit(lambda x, w, b: x + xp.maximum(x @ w.T + b, 0.0))
+    assert counts(layer, *untouched((200, 192), (192, 192), (192,))) == (1, 0, 0)
+
+
+@pytest.mark.parametrize("function", [conv2d, xp.grad(lambda x, w, stride: xp.sum(conv2d(x, w, stride) ** 2), 1)])
+def test_patches_are_not_stored(function):
+    x, w = untouched((8, 32, 56, 56), (32, 32, 3, 3))
+    assert counts(xp.jit(function), x, w, 1)[2] < 3 * 4 * x.size
+
+
+def causal(q, k, v):
+    time = xp.arange(q.shape[-2])
+    return softmax(xp.where(time <= time[:, None], q @ k.mT, -xp.inf)) @ v
+
+
+@pytest.mark.parametrize(
+    ("function", "shape"),
+    [
+        (causal, (4, 8192, 64)),
+        (causal, (65536, 64)),
+        (causal, (8192, 4)),
+        (lambda x, y, w: xp.exp(x @ y.T) @ w, (8192, 512)),
+        (lambda x, y, w: xp.sum(xp.exp(x @ y.T)), (8192, 32)),
+        (lambda x, y, w: xp.argmin(xp.sum(y * y, axis=1) - 2 * x @ y.T, axis=1), (8192, 32)),
+    ],
+)
+def test_chains_need_linear_memory(function, shape):
+    arrays = untouched(shape, shape, shape)
+    assert counts(xp.jit(function), *arrays)[2] < 4 * 4 * arrays[0].size
+
+
+def test_attention_whose_keys_are_packed_apart():
+    q, k, v = normal(2, 150, 24), normal(2, 1500, 24, seed=1), normal(2, 1500, 24, seed=2)
+    run_both(lambda q, k, v: softmax(q @ k.mT) @ v, q, k, v, rtol=1e-11)
+
+
+@pytest.mark.parametrize(
+    ("function", "shapes", "calls"),
+    [
+        (lambda a, b: a @ b, [(1024, 1024), (1024, 1024)], 1),
+        (lambda a: a.T @ a, [(10_000, 200)], 1),
+        (lambda a, b: a @ b, [(8, 1024), (1024, 16384)], 0),
+        (lambda a, b: a[:, ::2] @ b, [(1024, 2048), (1024, 1024)], 0),
+        (lambda a, b: softmax(networks.gelu(xp, a @ b)), [(1024, 256), (256, 1024)], 0),
+    ],
+)
+def test_blas_gets_large_products_if_little_else_is_done(function, shapes, calls):
+    assert counts(xp.jit(function), *untouched(*shapes))[1] == calls
+
+
+@pytest.mark.parametrize(("size", "stride"), [(3, 1), (3, 2), (5, 1), (4, 3)])
+def test_gradients_of_convolution_and_pooling(size, stride):
+    def loss(x, w):
+        return xp.sum(networks.max_pool(xp, xp.tanh(conv2d(x, w, stride)), 2, 2) ** 2)
+
+    run_both(xp.grad(loss, (0, 1)), normal(3, 5, 17, 20), normal(6, 5, size, size, seed=1) / 8, rtol=1e-11)

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -17,6 +17,7 @@ from ..llvm import machine
 from ..llvm.assembly import Source
 from ..llvm.costs import cost_of
 from ..loops.expressions import Form, Var, walk
+from ..loops.likeness import likeness
 from ..loops.nests import SHORT, Buffer, Factorisation, Nest, Owner, evaluations, resolved_params
 from ..loops.restructure import coalesced, unrolled
 from ..runtime import memory
@@ -53,6 +54,7 @@ class Kernel(NamedTuple):
     work: int
     writes_input: bool
     description: str
+    table: Sequence[int] = ()  # plain numbers that follow `params`
 
 
 def _pieces(var: Var, count: int, lanes: int) -> list[tuple[int, int]]:
@@ -117,8 +119,8 @@ def _factorisation_kernel(nest: Factorisation) -> Kernel:
 def kernel_for(nest: Nest, host: machine.Machine) -> Kernel:
     writes_input = any(buffer.owner is Owner.CALLER for buffer in nest.writes)
     if isinstance(nest, Blocked):
-        params, tasks, description = job_for(nest, host)
-        return Kernel(STEPPER, params, tasks, len(tasks) > 1, int(nest.sizes.cycles), writes_input, description)
+        params, table, tasks, description = job_for(nest, host)
+        return Kernel(STEPPER, params, tasks, len(tasks) > 1, int(nest.sizes.cycles), writes_input, description, table)
     if isinstance(nest, Factorisation):
         return _factorisation_kernel(nest)
     lanes = choose_lanes(nest, host.vector_bits) if nest.lanes is None else nest.lanes
@@ -129,6 +131,14 @@ def kernel_for(nest: Nest, host: machine.Machine) -> Kernel:
     description = f"loops {loops}, {vectors}" + (f", {len(tasks)} tasks" if is_threaded else "")
     source = emitter.source(KERNEL_ARGUMENTS)
     return Kernel(source, emitter.access.params, tasks, is_threaded, work, writes_input, description)
+
+
+def _kernel_like(nest: Nest, known: dict[Hashable, tuple[Kernel, list[Buffer]]]) -> Kernel:
+    """The kernel of `nest`, from that of an earlier one if the two are alike."""
+    key, buffers = likeness(nest)
+    kernel, others = known.get(key) or known.setdefault(key, (kernel_for(nest, machine.host()), buffers))
+    own = dict(zip(others, buffers))
+    return kernel._replace(params=[(own[each[0]], each[1]) if type(each) is tuple else each for each in kernel.params])
 
 
 def _compiled(kernels: Sequence[Kernel]) -> list[machine.Code]:
@@ -167,7 +177,8 @@ class CpuTarget(Target):
         return [*copies, *tiled(nest, nest.lanes, bits)], scratch
 
     def compile(self, batches: Sequence[Sequence[Nest]]) -> list[Launcher]:
-        kernels = [[kernel_for(nest, machine.host()) for nest in batch] for batch in batches]
+        known: dict[Hashable, tuple[Kernel, list[Buffer]]] = {}
+        kernels = [[_kernel_like(nest, known) for nest in batch] for batch in batches]
         codes = iter(_compiled([kernel for batch in kernels for kernel in batch]))
         return [_launch(batch, [next(codes) for _ in batch]) for batch in kernels]
 
@@ -182,7 +193,7 @@ def _jobs(
     kernels: Sequence[Kernel], codes: Sequence[machine.Code], holders: dict[Buffer, int], may_stop: Sequence[bool]
 ) -> tuple[list[int], Native]:
     """The words of the kernels' jobs, and the array that they point into. `holders` gains each new operand."""
-    params = [resolved_params(kernel.params, holders) for kernel in kernels]
+    params = [[*resolved_params(kernel.params, holders), *kernel.table] for kernel in kernels]
     words = [itertools.chain(own, *kernel.tasks) for own, kernel in zip(params, kernels)]
     data = np.fromiter(itertools.chain.from_iterable(words), np.int64)
     jobs, address = [], data.ctypes.data

@@ -127,9 +127,7 @@ class _Fuser:
             if is_small_read and (self.placement.in_region or self.is_often_updated(node.args[0])):
                 self.small_reads[node.args[0]].append(node)
             below = [self.pattern[arg] for arg in node.args[:3]]
-            self.pattern[node] = tuple(
-                hash((node.op, *[each[depth - 1] for each in below if depth])) for depth in range(4)
-            )
+            self.pattern[node] = hash(node.op), *map(hash, zip([node.op] * 3, *below))
             if family in (Family.LEAF, None, Family.CUMULATIVE, Family.CONTRACTION):
                 self.weight[node], self.footprint[node] = 0, size
                 stored.add(node)

@@ -19,6 +19,7 @@ from ..._core.ops import Op
 
 T = TypeVar("T")
 _NO_VARS: frozenset[Var] = frozenset()
+_ORDER = attrgetter("order")
 
 
 class _Interned(threading.local):
@@ -118,7 +119,7 @@ def combine(parts: Iterable[tuple[Affine, int]], offset: int = 0) -> Affine:
         offset += part.offset * factor
         for atom, coefficient in part.terms:
             terms[atom] = terms.get(atom, 0) + coefficient * factor
-    return Affine(tuple(sorted([term for term in terms.items() if term[1]], key=lambda term: term[0].order)), offset)
+    return Affine(tuple([(atom, terms[atom]) for atom in sorted(terms, key=_ORDER) if terms[atom]]), offset)
 
 
 def free_in(index: Index) -> frozenset[Var]:
@@ -198,17 +199,24 @@ def bounded(op: Form, operand: Expr, param: Any, low: int, high: int) -> Affine:
 
 def walk(roots: Iterable[T], children: Callable[[T], Sequence[T]] = attrgetter("operands")) -> list[T]:
     """`roots` and all beneath them, each once and after its children."""
-    done: dict[T, None] = {}
-    entered = set()
-    pending = list(roots)[::-1]
-    while pending:
-        expr = pending[-1]
-        if expr in entered:
-            done[pending.pop()] = None
+    done: list[T] = []
+    entered: set[T] = set()
+    above: list[tuple[T, Iterator[T]]] = []
+    pending = iter(roots)
+    while True:
+        for child in pending:
+            if child not in entered:
+                entered.add(child)
+                if below := children(child):
+                    above.append((child, pending))
+                    pending = iter(below)
+                    break
+                done.append(child)
         else:
-            entered.add(expr)
-            pending.extend([child for child in reversed(children(expr)) if child not in entered])
-    return list(done)
+            if not above:
+                return done
+            parent, pending = above.pop()
+            done.append(parent)
 
 
 def dependents(roots: Iterable[Expr], variables: frozenset[Var]) -> list[Expr]:

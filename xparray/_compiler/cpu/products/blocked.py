@@ -113,6 +113,7 @@ def with_sizes(chain: Chain, stages: list[Stage], scratch: dict[Buffer, Layout],
 
 class Job(NamedTuple):
     params: list[Param]
+    table: list[int]
     tasks: list[tuple[int, ...]]
     description: str
 
@@ -256,6 +257,7 @@ class _Writer:
 
 
 def job_for(plan: Blocked, host: Machine) -> Job:
+    assert plan.fits
     writer = _Writer(plan, host)
     for stage in plan.stages:
         if isinstance(stage, Multiply):
@@ -268,4 +270,4 @@ def job_for(plan: Blocked, host: Machine) -> Job:
     blocks = math.prod(writer.blocks.values()) // steps
     count = min(blocks, _MAX_TASKS) if plan.sizes.is_threaded else 1
     tasks: list[tuple[int, ...]] = list(pairwise(blocks * task // count * steps for task in range(count + 1)))
-    return Job(writer.table.params(), tasks, writer.description() + f", {count} tasks" * (count > 1))
+    return Job(*writer.table.params(), tasks, writer.description() + f", {count} tasks" * (count > 1))

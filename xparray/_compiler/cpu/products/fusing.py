@@ -2,10 +2,10 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 from ...._core import primitives as p
 from ...llvm.machine import Machine
@@ -73,14 +73,19 @@ def _product(kernel: Kernel | None, joins_rows: bool = True) -> Multiply | None:
     return multiplication(with_joined_rows(nest) if joins_rows and len(nest.variables) > 2 else nest)
 
 
-class _Option(NamedTuple):
+@dataclass
+class _Option:
     """A chain and its plan. The kernels at `members` move into it, and it repeats the work of those at `producers`."""
 
     chain: Chain
     members: tuple[int, ...]
     producers: tuple[int, ...]
-    plan: Blocked
     leftovers: list[Nest]  # the members' nests that have nothing to do with the product
+    planner: Callable[[], Blocked]
+
+    @cached_property
+    def plan(self) -> Blocked:
+        return self.planner()
 
 
 class _Fuser:
@@ -145,10 +150,8 @@ class _Fuser:
         self.check_order(members, producers)
         made = [buffer for at in producers for buffer in self.known(at).results]
         private = [buffer for buffer in chain.layouts if buffer in made or self.is_private(buffer, members)]
-        plan = blocked(chain, private, lambda view: max(1, self.uses[view]), self.host)
-        if not plan.fits:
-            raise Unfit
-        return _Option(chain, members, producers, plan, leftovers)
+        planner = partial(blocked, chain, private, lambda view: max(1, self.uses[view]), self.host)
+        return _Option(chain, members, producers, leftovers, planner)
 
     def long_chain(self, first: int, product: Multiply) -> _Option:
         """For a product far larger than its operands: with all that reads it, until what they make is small again."""
@@ -169,7 +172,7 @@ class _Fuser:
         if len(members) == 1 or not all(self.is_private(buffer, members) for buffer in large):
             raise Unfit
         option = self.option(chain, tuple(members), (), [])
-        if not option.plan.sizes.is_threaded and option.plan.sizes.cycles > 1 << 17:
+        if not option.plan.fits or (not option.plan.sizes.is_threaded and option.plan.sizes.cycles > 1 << 17):
             raise Unfit
         return option
 
@@ -202,6 +205,8 @@ class _Fuser:
         chain.add_consumer(nests, is_last=True)
         leftovers = [nest for nest in kernel.nests if not any(nest is each for each in nests)]
         longer = self.option(chain, (*option.members, at), option.producers, leftovers)
+        if (chain.grains, chain.whole) == (option.chain.grains, option.chain.whole) and longer.plan.fits:
+            return longer  # Blocks are as free as before, so it can only gain.
         return self.faster(option, longer, chain.stages[-len(nests) :], _round_trip(result))
 
     def with_producer(self, option: _Option, operand: View) -> _Option:
@@ -233,7 +238,8 @@ class _Fuser:
 
     def faster(self, option: _Option, longer: _Option, added: Iterable[object], saved: float) -> _Option:
         apart = sum(stage.cycles for stage in added if isinstance(stage, Loops)) + saved
-        return longer if longer.plan.sizes.time <= option.plan.sizes.time + min(apart, apart / 2 + 4000) else option
+        gains = longer.plan.sizes.time <= option.plan.sizes.time + min(apart, apart / 2 + 4000)
+        return longer if gains and longer.plan.fits else option
 
     def best(self, at: int, product: Multiply) -> _Option:
         try:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from operator import itemgetter
 from typing import NamedTuple
 
 from ...llvm.machine import Machine
@@ -149,5 +150,6 @@ def arrangements(
         packing = sum(pack_cycles(pack, host) / uses(pack.a) for pack in way.before + way.after)
         return multiply_cycles(way.product) + packing
 
-    ways = sorted(_arrangements(product, is_near, host), key=cycles)
-    return [way for way in ways if cycles(way) <= cycles(ways[0]) * (1.25 if ways[0].before else 1)]
+    ways = sorted([(cycles(way), way) for way in _arrangements(product, is_near, host)], key=itemgetter(0))
+    least, fastest = ways[0]
+    return [way for time, way in ways if time <= least * (1.25 if fastest.before else 1)]

@@ -161,7 +161,8 @@ class Table:
         self.calls.append((self.add(Word(0, skips)), [source, *params]))
         self.words += words
 
-    def params(self) -> list[Param]:
+    def params(self) -> tuple[list[Param], list[int]]:
+        """Those that name buffers and functions, and the plain numbers that follow them."""
         width = -(-len(self.words) // 8) * 8
         base = [0] * width
         rows = {axis: [0] * (width * count) for axis, count in self.blocks.items()}
@@ -180,7 +181,9 @@ class Table:
                 )
         tables = list(rows.values()) or [[0] * width]
         header: list[Param] = [width, self.scratch_bytes, len(addresses) // 3, len(tables), len(self.calls), *addresses]
-        parts: list[Sequence[Param]] = [*tables, *[params for _, params in self.calls]]
-        starts = itertools.accumulate(map(len, parts), initial=len(header) + 2 * len(parts) + width)
-        firsts = [len(table) // width for table in tables] + [word for word, _ in self.calls]
-        return [*header, *itertools.chain(*zip(firsts, starts)), *base, *itertools.chain(*parts)]
+        own = [params for _, params in self.calls]
+        lengths = [*map(len, own), *map(len, tables)]
+        starts = list(itertools.accumulate(lengths, initial=len(header) + 2 * len(lengths) + width))
+        axes = zip([len(table) // width for table in tables], starts[len(own) :])
+        calls = zip([word for word, _ in self.calls], starts)
+        return [*header, *itertools.chain(*axes, *calls, base, *own)], [*itertools.chain(*tables)]
