@@ -13,7 +13,7 @@ from ..._core.dtypes import bool_, int64, uint8
 from ..llvm.arithmetic import MATH_COST
 from ..llvm.assembly import Register, Source, literal
 from ..llvm.costs import cost_of
-from ..loops.nests import Buffer, Nest, Owner, evaluations
+from ..loops.nests import Buffer, Nest, Owner, evaluations, iterations
 from ..ops import CHECK_BOUNDS, CHECK_WINDOW
 from ..runtime.launcher import JOB_WORDS, KERNEL_ARGUMENTS
 from ..runtime.program import Branch, Call, Control, Instruction, Launch, Loop, Rows, Swap, accesses, flattened
@@ -46,7 +46,8 @@ def too_large_to_unroll(nests: list[Nest]) -> list[Nest]:
     for nest in nests:
         work = scalar_work(nest)
         has_loops = bool(nest.variables) or max(evaluations(nest).values(), default=0) > 1
-        if not nest.stores or (has_loops and work > _SMALL_NEST) or total + work > _MAX_UNROLLED:
+        is_long = work > _SMALL_NEST or iterations(nest.variables) > _MAX_REGISTERS
+        if not nest.stores or (has_loops and is_long) or total + work > _MAX_UNROLLED:
             large.append(nest)
         else:
             total += work

@@ -230,7 +230,7 @@ def _launch_control(control: Control) -> Launcher:
     kernels = list(large.values())
     codes = _compiled(kernels)
     slots: dict[Buffer, int] = {}
-    jobs, data = _jobs(kernels, codes, slots, [True] * len(kernels))
+    jobs, data = _jobs(kernels, codes, slots, [kernel.work > _LONG for kernel in kernels])
     called = {key: Job(at, len(kernel.tasks) == 1, kernel.work) for at, (key, kernel) in enumerate(large.items())}
     in_memory = {param[0] for kernel in kernels for param in kernel.params if isinstance(param, tuple)}
     driver = Driver(control, called, in_memory, slots, host.has_fma)

@@ -5,7 +5,9 @@ of tasks, whether it is threaded, and whether it may be stopped.
 
 A job is one kernel over a list of tasks. Each thread has a share of them, the same from job to job, so that a loop's
 data stays in its cache. One that is free goes on to the others' shares, so a worker that wakes late or is kept off its
-core by BLAS delays nothing. Between jobs a worker yields for a moment and then sleeps.
+core by BLAS delays nothing. Between jobs a worker spins for a moment and then sleeps.
+The lowest bit of `door` says that a job may have tasks left, and the others count the workers in it. The first thread
+to find none closes it, and the job has ended once it is 0.
 One caller at a time owns the pool; any other runs its tasks alone, with the same results.
 
 Kernels spill registers and keep rows on the stack, so a launch borrows a large one, however small its thread's is.
@@ -24,6 +26,7 @@ TEXT = """
 %Watch = type {{ptr, i64, i64, ptr, ptr, ptr, ptr}}
 
 declare i64 @llvm.smin.i64(i64, i64)
+declare void @llvm.x86.sse2.pause()
 declare ptr @llvm.stacksave.p0()
 declare void @llvm.stackrestore.p0(ptr)
 
@@ -130,41 +133,49 @@ end:
   ret void
 }}
 
-; Runs one task of the current job, if one is left. The job is read after the claim, which keeps it from ending.
-define internal i1 @help(i64 %own) nounwind {{
+; Runs what is left of the current job, starting with the share of thread `%own`.
+define internal void @drain(i64 %own) nounwind {{
 entry:
-  br label %look
-look:
-  %left = load atomic i64, ptr {unclaimed} acquire, align 8
-  %some = icmp sgt i64 %left, 0
-  br i1 %some, label %claim, label %none
-claim:
-  %fewer = sub i64 %left, 1
-  %pair = cmpxchg ptr {unclaimed}, i64 %left, i64 %fewer acq_rel acquire
-  %won = extractvalue {{i64, i1}} %pair, 1
-  br i1 %won, label %read, label %look
-read:
   %job = load ptr, ptr {job}
   %pointers = load ptr, ptr {pointers}
   %watch = load ptr, ptr {watch}
   %threads = load i64, ptr {threads}
-  br label %pick
-pick:
-  %turn = phi i64 [%own, %read], [%next.turn, %pick]
+  %last = add i64 %own, %threads
+  br label %share
+share:
+  %turn = phi i64 [%own, %entry], [%next.turn, %spent]
   %thread = urem i64 %turn, %threads
   %cursor = getelementptr [8 x i64], ptr {cursors}, i64 %thread
-  %task = atomicrmw add ptr %cursor, i64 1 monotonic
   %end.at = getelementptr i64, ptr %cursor, i64 1
+  br label %claim
+claim:
+  %task = atomicrmw add ptr %cursor, i64 1 monotonic
   %end = load i64, ptr %end.at
-  %next.turn = add i64 %turn, 1
   %exists = icmp slt i64 %task, %end
-  br i1 %exists, label %run, label %pick
+  br i1 %exists, label %run, label %spent
 run:
   call void @run_task(ptr %job, ptr %pointers, ptr %watch, i64 %task)
-  %old = atomicrmw sub ptr {unfinished}, i64 1 acq_rel
-  ret i1 true
-none:
-  ret i1 false
+  br label %claim
+spent:
+  %next.turn = add i64 %turn, 1
+  %more = icmp slt i64 %next.turn, %last
+  br i1 %more, label %share, label %done
+done:
+  ret void
+}}
+
+; One turn of a wait. Now and then it offers the core to other threads, and says so.
+define internal i1 @relax(i64 %turns) nounwind {{
+entry:
+  {pause}
+  %phase = urem i64 %turns, {turns_per_yield}
+  %due = icmp eq i64 %phase, 0
+  br i1 %due, label %yield, label %end
+yield:
+  call void {give_way}()
+  br label %end
+end:
+  ret i1 %due
 }}
 
 define void @work(ptr %asleep) nounwind {{
@@ -178,11 +189,22 @@ entry:
   %own = add i64 %worker, 1
   br label %look
 look:
-  %idle = phi i64 [0, %entry], [0, %look], [%longer, %wait], [0, %sleep]
-  %helped = call i1 @help(i64 %own)
-  br i1 %helped, label %look, label %wait
+  %idle = phi i64 [1, %entry], [1, %help], [%idle, %enter], [%longer, %wait], [1, %sleep]
+  %door = load atomic i64, ptr {door} monotonic, align 8
+  %open = trunc i64 %door to i1
+  br i1 %open, label %enter, label %wait
+enter:
+  %entered = add i64 %door, 2
+  %pair = cmpxchg ptr {door}, i64 %door, i64 %entered acquire monotonic
+  %inside = extractvalue {{i64, i1}} %pair, 1
+  br i1 %inside, label %help, label %look
+help:
+  call void @drain(i64 %own)
+  %closed = atomicrmw and ptr {door}, i64 -2 monotonic
+  %left = atomicrmw sub ptr {door}, i64 2 release
+  br label %look
 wait:
-  call void {give_way}()
+  %yielded = call i1 @relax(i64 %idle)
   %longer = add i64 %idle, 1
   %tired = icmp sgt i64 %longer, {patience}
   br i1 %tired, label %sleep, label %look
@@ -214,16 +236,16 @@ divide:
   %others = icmp slt i64 %next.thread, %threads
   br i1 %others, label %divide, label %offer
 offer:
-  store atomic i64 %tasks, ptr {unfinished} monotonic, align 8
-  store atomic i64 %tasks, ptr {unclaimed} seq_cst, align 8
+  store atomic i64 1, ptr {door} seq_cst, align 8
   br label %next
 next:
   %worker = phi i64 [0, %offer], [%following, %woken]
   %asleep = getelementptr [2 x i64], ptr {workers}, i64 %worker
-  %was = atomicrmw xchg ptr %asleep, i64 0 seq_cst
+  %was = load atomic i64, ptr %asleep seq_cst, align 8
   %sleeps = icmp ne i64 %was, 0
   br i1 %sleeps, label %wake, label %woken
 wake:
+  store atomic i64 0, ptr %asleep monotonic, align 8
   %lock.at = getelementptr i64, ptr %asleep, i64 1
   %lock = load ptr, ptr %lock.at
   call void {release}(ptr %lock)
@@ -236,14 +258,19 @@ woken:
   %more = and i1 %exists, %needed
   br i1 %more, label %next, label %take
 take:
-  %helped = call i1 @help(i64 0)
-  br i1 %helped, label %take, label %check
+  call void @drain(i64 0)
+  %closed = atomicrmw and ptr {door}, i64 -2 monotonic
+  br label %check
 check:
-  %open = load atomic i64, ptr {unfinished} acquire, align 8
-  %done = icmp sle i64 %open, 0
+  %turns = phi i64 [1, %take], [%longer, %wait], [%longer, %listen]
+  %helpers = load atomic i64, ptr {door} acquire, align 8
+  %done = icmp eq i64 %helpers, 0
   br i1 %done, label %end, label %wait
 wait:
-  call void {give_way}()
+  %longer = add i64 %turns, 1
+  %yielded = call i1 @relax(i64 %turns)
+  br i1 %yielded, label %listen, label %check
+listen:
   %stopped = call i1 @poll(ptr %watch)
   br label %check
 end:
@@ -261,6 +288,7 @@ start:
   %threaded = load i64, ptr %threaded.at
   %stoppable.at = getelementptr i64, ptr %job, i64 6
   %stoppable = load i64, ptr %stoppable.at
+  %outer = load i64, ptr %may.at
   store i64 %stoppable, ptr %may.at
   %count = load atomic i64, ptr {count} acquire, align 8
   %helpers = mul i64 %count, %threaded
@@ -280,6 +308,7 @@ alone:
   %more.tasks = icmp slt i64 %next.task, %tasks
   br i1 %more.tasks, label %alone, label %finish
 finish:
+  store i64 %outer, ptr %may.at
   ret void
 }}
 

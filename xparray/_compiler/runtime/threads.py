@@ -14,14 +14,14 @@ from ..._core.process import STACK_BYTES, with_large_stacks
 from ..llvm import machine
 from . import launcher
 
-_YIELDS_BEFORE_SLEEP = 200
+_TURNS_PER_YIELD, _TURNS_BEFORE_SLEEP = 64, 4096
 _MAX_WORKERS = 255
 _MAX_STACKS = 1024  # a caller waits if so many others are in kernels
 
-# Words of the pool. Those that threads contend for have a cache line each; each worker has two, from `workers` on.
-_WORDS = {"owned": 0, "count": 1, "job": 2, "pointers": 3, "watch": 4, "unclaimed": 8, "unfinished": 16, "workers": 24}
+# Words of the pool. Those that announce a job share a cache line; each worker has two, from `workers` on.
+_WORDS = {"owned": 0, "count": 1, "door": 8, "job": 9, "pointers": 10, "watch": 11, "workers": 16}
 # How many threads share the job, and a line for each with its next task and the end of its share.
-_WORDS |= {"threads": 5, "cursors": _WORDS["workers"] + 2 * (_MAX_WORKERS + 1)}
+_WORDS |= {"threads": 12, "cursors": _WORDS["workers"] + 2 * (_MAX_WORKERS + 1)}
 # These outlast a fork.
 _LASTING = _WORDS["cursors"] + 8 * (_MAX_WORKERS + 1)
 _WORDS |= {"main_thread": _LASTING, "forks": _LASTING + 1, "last_tick": _LASTING + 2, "stacks": _LASTING + 16}
@@ -76,7 +76,9 @@ class Pool:
         addresses = {name: self._word_address(word) for name, word in _WORDS.items()} | _imported_addresses()
         text = launcher.TEXT.format(
             **{name: f"inttoptr (i64 {address} to ptr)" for name, address in addresses.items()},
-            patience=_YIELDS_BEFORE_SLEEP,
+            patience=_TURNS_BEFORE_SLEEP,
+            turns_per_yield=_TURNS_PER_YIELD,
+            pause="call void @llvm.x86.sse2.pause()" if machine.host().triple.startswith("x86") else "",
             job_words=launcher.JOB_WORDS,
             tuple_items=tuple.__basicsize__,
             array_data=object.__basicsize__,
