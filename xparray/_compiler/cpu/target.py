@@ -72,7 +72,10 @@ def _tasks(nest: Nest, lanes: dict[Var, int]) -> tuple[list[tuple[int, ...]], bo
     work = size * len(nest.stores) + sum(
         count * cost_of(expr) * max(8, expr.dtype._bits) // 32 for expr, count in counts.items()
     )
-    wanted = min(work // _GRAIN, _TASKS_PER_THREAD * thread_count()) if thread_count() > 1 else 1
+    threads = thread_count()
+    wanted = min(work // _GRAIN, _TASKS_PER_THREAD * threads) if threads > 1 else 1
+    # With as many tasks each, threads get the same part of an array in every kernel.
+    wanted -= wanted % threads * (wanted > threads)
 
     def divisible_loops(ratio: int) -> int:
         """Dividing a loop inside a reduction's level repeats the reduction, which must be 1 / `ratio` of the work."""
