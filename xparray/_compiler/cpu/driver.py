@@ -1,7 +1,8 @@
 """Writes a whole loop or branch as one function, which does its small nests itself and calls the kernels of the rest.
 
-The function is a kernel like any other. Its `%params` are `run_job`'s address and the jobs of those kernels. It keeps a
-table of pointers of its own, in which it moves rows along and swaps buffers. Its last operand takes its `status`.
+The function is a kernel like any other. Its `%params` are the addresses of `run_job` and `steps_alone`, the jobs of those
+kernels, and the words that the latter keeps for each loop. It has a table of pointers of its own, in which it moves rows
+along and swaps buffers. Its last operand takes its `status`.
 """
 
 from collections.abc import Iterator, Mapping
@@ -16,6 +17,7 @@ from ..llvm.costs import cost_of
 from ..loops.nests import Buffer, Nest, Owner, evaluations, iterations
 from ..ops import CHECK_BOUNDS, CHECK_WINDOW
 from ..runtime.launcher import JOB_WORDS, KERNEL_ARGUMENTS
+from ..runtime.pacing import PACE_WORDS
 from ..runtime.program import Branch, Call, Control, Instruction, Launch, Loop, Rows, Swap, accesses, flattened
 from .scalars import ScalarEmitter, scalar_work
 
@@ -25,6 +27,7 @@ _MAX_UNROLLED = 8000
 _MAX_REGISTERS = 64  # elements of one buffer
 _MAX_INLINED_MATH = 32
 _POLL_EVERY = 1 << 18  # work
+_ROUTINES = 2
 
 
 class Job(NamedTuple):
@@ -32,10 +35,11 @@ class Job(NamedTuple):
 
     position: int  # among the jobs
     is_one_task: bool
+    is_threaded: bool
     work: int
 
 
-def nests_in(control: Control) -> list[Nest]:
+def nests_in(control: Instruction) -> list[Nest]:
     launches = [each for each in flattened([control]) if isinstance(each, Launch)]
     return [nest for launch in launches for kernel in launch.kernels for nest in kernel.nests]
 
@@ -83,6 +87,7 @@ class Driver:
     ) -> None:
         """`jobs` go by the `id` of a nest. Their kernels address `in_memory`, through these `slots` of the table."""
         self.jobs, self.slots = jobs, slots
+        self.pace_words, self.is_alone = 0, literal(False, bool_)
         self.scalars = ScalarEmitter(has_fma, self.pointer_to)
         self.asm = asm = self.scalars.asm
         unrolled = [evaluations(nest) for nest in nests_in(control) if id(nest) not in jobs]
@@ -198,13 +203,13 @@ class Driver:
         if job is None:
             self.scalars.write(nest)
             return scalar_work(nest)
-        first = 1 + JOB_WORDS * job.position
+        first = _ROUTINES + JOB_WORDS * job.position
         if job.is_one_task:
             kernel, params, bounds = [asm.raw(f"load ptr, ptr {self.word('%params', first + at)}") for at in range(3)]
             asm.lines.append(f"call void {kernel}(ptr %table, ptr {params}, ptr {bounds}, ptr %watch)")
         else:
-            run_job = asm.raw("load ptr, ptr %params")
-            asm.lines.append(f"call void {run_job}(ptr {self.word('%params', first)}, ptr %table, ptr %watch)")
+            run_job, words = asm.raw("load ptr, ptr %params"), self.word("%params", first)
+            asm.lines.append(f"call void {run_job}(ptr {words}, ptr %table, ptr %watch, {self.is_alone})")
         self.scalars.forget(*nest.writes)
         return job.work
 
@@ -233,7 +238,7 @@ class Driver:
         asm, count = self.asm, loop.count
         if isinstance(count, Buffer):
             with self.only_if(self.scalars.read(count)), asm.loop([]) as turn:
-                self.poll(self.block(loop.body))
+                self.poll(self.step(loop))
                 turn.again = self.scalars.read(count)
             return 0
         first, last, stride = (count - 1, 0, -1) if loop.reverse else (0, count - 1, 1)
@@ -241,11 +246,27 @@ class Driver:
             (step,) = turn.carried
             for rows in loop.scanned + loop.stacked:
                 self.point_at(rows, step)
-            work = self.block(loop.body)
+            work = self.step(loop)
             if count * work > _POLL_EVERY:
                 self.poll(work)
             turn.carried, turn.again = [asm.binary("add", step, stride)], asm.binary("icmp ne", step, last)
         return 0 if count * work > _POLL_EVERY else count * work
+
+    def step(self, loop: Loop) -> int:
+        """The innermost loops around threaded kernels decide for each step whether to share them."""
+
+        def is_threaded(each: Instruction) -> bool:
+            return any(job.is_threaded for nest in nests_in(each) if (job := self.jobs.get(id(nest))))
+
+        asm, outer = self.asm, self.is_alone
+        if is_threaded(loop) and not any(isinstance(each, Loop) and is_threaded(each) for each in flattened(loop.body)):
+            pace = self.word("%params", _ROUTINES + JOB_WORDS * len(self.jobs) + self.pace_words)
+            steps_alone = asm.raw(f"load ptr, ptr {self.word('%params', 1)}")
+            self.is_alone = asm.put(f"call i1 {steps_alone}(ptr {pace})", bool_, 1)
+            self.pace_words += PACE_WORDS
+        work = self.block(loop.body)
+        self.is_alone = outer
+        return work
 
     def poll(self, work: int) -> None:
         """Leave if Ctrl-C has stopped the launch. It asks once enough work has been done."""

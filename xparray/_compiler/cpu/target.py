@@ -234,11 +234,11 @@ def _launch_control(control: Control) -> Launcher:
     codes = _compiled(kernels)
     slots: dict[Buffer, int] = {}
     jobs, data = _jobs(kernels, codes, slots, [kernel.work > _LONG for kernel in kernels])
-    called = {key: Job(at, len(kernel.tasks) == 1, kernel.work) for at, (key, kernel) in enumerate(large.items())}
+    called = {key: Job(at, len(kernel.tasks) == 1, kernel.is_threaded, kernel.work) for at, (key, kernel) in enumerate(large.items())}
     in_memory = {param[0] for kernel in kernels for param in kernel.params if isinstance(param, tuple)}
     driver = Driver(control, called, in_memory, slots, host.has_fma)
     (code,) = machine.compiled([driver.source])
-    params = np.array([pool().run_job.address, *jobs], np.int64)
+    params = np.array([*[each.address for each in pool().for_loops], *jobs, *[0] * driver.pace_words], np.int64)
     job = [code.address, params.ctypes.data, 0, 0, 1, False, True]
     start = _starter(len(driver.holders) + 1, job, kernels, data, codes, code, params)
     positions = [driver.holders.index(buffer) for buffer in driver.swapped]

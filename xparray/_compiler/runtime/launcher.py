@@ -279,7 +279,7 @@ end:
 }}
 
 ; A native loop calls this too, for each of its kernels that has several tasks.
-define void @run_job(ptr %job, ptr %pointers, ptr %watch) nounwind {{
+define void @run_job(ptr %job, ptr %pointers, ptr %watch, i1 %stays.alone) nounwind {{
 start:
   %may.at = getelementptr %Watch, ptr %watch, i32 0, i32 2
   %tasks.at = getelementptr i64, ptr %job, i64 4
@@ -292,7 +292,8 @@ start:
   store i64 %stoppable, ptr %may.at
   %count = load atomic i64, ptr {count} acquire, align 8
   %helpers = mul i64 %count, %threaded
-  %worthwhile = icmp sgt i64 %helpers, 0
+  %has.helpers = icmp sgt i64 %helpers, 0
+  %worthwhile = select i1 %stays.alone, i1 false, i1 %has.helpers
   br i1 %worthwhile, label %ask, label %alone
 ask:
   %taken = atomicrmw xchg ptr {owned}, i64 1 acquire
@@ -341,7 +342,7 @@ unpack:
 start:
   %number = phi i64 [0, %unpack], [%next.number, %start]
   %job = getelementptr [{job_words} x i64], ptr %first, i64 %number
-  call void @run_job(ptr %job, ptr %pointers, ptr %watch)
+  call void @run_job(ptr %job, ptr %pointers, ptr %watch, i1 false)
   %next.number = add i64 %number, 1
   %more.jobs = icmp slt i64 %next.number, %jobs
   %stopped = load i64, ptr %stopped.at

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..._core.process import STACK_BYTES, with_large_stacks
 from ..llvm import machine
-from . import launcher
+from . import launcher, pacing
 
 _TURNS_PER_YIELD, _TURNS_BEFORE_SLEEP = 64, 4096
 _MAX_WORKERS = 255
@@ -74,7 +74,7 @@ class Pool:
         self._words[_WORDS["main_thread"]] = threading.main_thread().ident or 0
         self._is_started = False
         addresses = {name: self._word_address(word) for name, word in _WORDS.items()} | _imported_addresses()
-        text = launcher.TEXT.format(
+        text = (launcher.TEXT + pacing.TEXT).format(
             **{name: f"inttoptr (i64 {address} to ptr)" for name, address in addresses.items()},
             patience=_TURNS_BEFORE_SLEEP,
             turns_per_yield=_TURNS_PER_YIELD,
@@ -88,7 +88,7 @@ class Pool:
             # Windows allows no other stack, and lets every thread's own grow as far as the main thread's.
             switches_stacks="false" if sys.platform == "win32" else "true",
         )
-        self._launch, self._work, self.run_job = machine.load(text, ["launch", "work", "run_job"])
+        self._launch, self._work, *self.for_loops = machine.load(text, ["launch", "work", "run_job", "steps_alone"])
         self.launch: Callable[[int, tuple[Any, ...]], None]
         self.launch = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.py_object)(self._launch.address)
         # Workers outlive the interpreter's shutdown, so their code and words must too.
