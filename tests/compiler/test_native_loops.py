@@ -9,6 +9,7 @@ import pytest
 
 import xparray as xp
 from tests.compiler.random_loops import check_loops
+from tests.compiler.random_programs import assert_identical
 from tests.compiler.support import assert_same, counts, normal, run_both
 from xparray import extra
 
@@ -24,7 +25,7 @@ def body_of(jitted, *args):
 def run_native(function, *args, rtol=0.0):
     """Check the results, and that no Python runs for a step. Gives the description of the loop."""
     body = body_of(run_both(function, *args, rtol=rtol), *args)
-    assert "Python" not in body and "library call " not in body.replace("a library call reads", "")
+    assert "Python" not in body and "library call" not in body
     return body
 
 
@@ -110,6 +111,23 @@ def test_small_linear_algebra_is_inline(shape, dtype):
         return xp.scan(step, None, matrices)[1]
 
     run_native(f, normal(3, *shape, dtype=dtype), rtol=1e-11 if dtype == "float64" else 1e-5)
+
+
+@pytest.mark.parametrize(("shape", "dtype"), [((1,), "float64"), ((3,), "uint8"), ((9, 2), "float32"), ((32,), "f8")])
+def test_short_sorts_and_searches_are_inline(shape, dtype):
+    def step(_, x):
+        sorts = [sort(x, axis=0, descending=down) for sort in (xp.sort, xp.argsort) for down in (False, True)]
+        line = xp.sort(xp.reshape(x, (-1,)))
+        found = [xp.searchsorted(line, xp.concat([x, x + 1]), side=side) for side in ("left", "right")]
+        return None, [*sorts, *found, extra.median(xp.astype(x, xp.float64), axis=0)]
+
+    values = [0, 1, 2, 255] if dtype == "uint8" else [0.0, -0.0, 1, -2, 2, np.inf, -np.inf, np.nan]
+    rows = xp.asarray(np.random.default_rng(0).choice(values, (30, *shape)).astype(dtype))
+    jitted = xp.jit(lambda rows: xp.scan(step, None, rows)[1])
+    assert body_of(jitted, rows).startswith("loop of 30 steps, in native code")
+    with np.errstate(all="ignore"):
+        for actual, expected in zip(jitted(rows), xp.scan(step, None, rows)[1], strict=True):
+            assert_identical(actual, expected)
 
 
 FAILURES = {

@@ -10,10 +10,12 @@ from .._core.shapes import Shape
 class FourierNatives:
     lib: Any
 
-    def fourier_transform(self, x: Native, name: str, sizes: Shape, axes: tuple[int, ...], norm: str) -> Native:
+    def fourier_transform(
+        self, x: Native, name: str, sizes: Shape, axes: tuple[int, ...], norm: str, *out: Native
+    ) -> Native:
         if len(axes) == 1:
-            return getattr(self.lib.fft, name.removesuffix("n"))(x, sizes[0], axes[0], norm)
-        return getattr(self.lib.fft, name)(x, sizes, axes, norm)
+            return getattr(self.lib.fft, name.removesuffix("n"))(x, sizes[0], axes[0], norm, *out)
+        return getattr(self.lib.fft, name)(x, sizes, axes, norm, *out)
 
     def _transform(self, name: str, x: Native, *params: Any) -> Native:
         return self.fourier_transform(x, name, *params)

@@ -70,6 +70,10 @@ class Costs:
         """Whether the terms of a cumulative op are better computed by an earlier kernel."""
         return False
 
+    def precomputes_scattered(self, size: int, work: int) -> bool:
+        """Whether what a scatter writes is better computed by an earlier kernel."""
+        return False
+
     def fuses_product(self, size: int, terms: int) -> bool:
         """Whether a matrix product with `size` results of `terms` terms each is faster as a sum in a kernel."""
         return False

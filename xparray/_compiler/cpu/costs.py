@@ -53,6 +53,10 @@ class CpuCosts(Costs):
         # Along the last axis there are no vectors.
         return work > self.cheap and axis == len(shape) - 1
 
+    def precomputes_scattered(self, size: int, work: int) -> bool:
+        # Threads cannot share a scatter's indices.
+        return work > 6 * self.cheap and size > 4 * self.small_loop
+
     def fuses_product(self, size: int, terms: int) -> bool:
         return size >= REWRITE_MATMUL_FROM and terms <= SHORT
 

@@ -1,8 +1,8 @@
 """Writes a whole loop or branch as one function, which does its small nests itself and calls the kernels of the rest.
 
-The function is a kernel like any other. Its `%params` are the addresses of `run_job` and `steps_alone`, the jobs of those
-kernels, and the words that the latter keeps for each loop. It has a table of pointers of its own, in which it moves rows
-along and swaps buffers. Its last operand takes its `status`.
+The function is a kernel like any other. Its `%params` are the addresses of `run_job` and `steps_alone`, the jobs of
+those kernels, and the words that pace each loop. It keeps a table of pointers of its own, in which it moves rows along
+and swaps buffers. Its last operand takes its `status`.
 """
 
 from collections.abc import Iterator, Mapping

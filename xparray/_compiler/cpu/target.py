@@ -11,6 +11,7 @@ import numpy as np
 
 from ..._core import primitives as p
 from ..._core.backend import Native
+from ..._core.devices import Device
 from ..._core.dtypes import DType
 from ..._core.shapes import Shape
 from ..llvm import machine
@@ -159,7 +160,9 @@ def _compiled(kernels: Sequence[Kernel]) -> list[machine.Code]:
 class CpuTarget(Target):
     costs = CpuCosts()
     uses_arena = has_native_loops = True
-    writers = MappingProxyType({p.MATMUL: np.matmul})
+    writers = MappingProxyType(
+        {p.MATMUL: np.matmul} | {op: Device("cpu")._ops[op.name] for op in (p.FFTN, p.IFFTN, p.RFFTN, p.IRFFTN)}
+    )
 
     def joined(self, body: list[Instruction], around: Surroundings) -> list[Instruction]:
         return with_blocked_products(body, around, machine.host())
@@ -234,7 +237,10 @@ def _launch_control(control: Control) -> Launcher:
     codes = _compiled(kernels)
     slots: dict[Buffer, int] = {}
     jobs, data = _jobs(kernels, codes, slots, [kernel.work > _LONG for kernel in kernels])
-    called = {key: Job(at, len(kernel.tasks) == 1, kernel.is_threaded, kernel.work) for at, (key, kernel) in enumerate(large.items())}
+    called = {
+        key: Job(at, len(kernel.tasks) == 1, kernel.is_threaded, kernel.work)
+        for at, (key, kernel) in enumerate(large.items())
+    }
     in_memory = {param[0] for kernel in kernels for param in kernel.params if isinstance(param, tuple)}
     driver = Driver(control, called, in_memory, slots, host.has_fma)
     (code,) = machine.compiled([driver.source])

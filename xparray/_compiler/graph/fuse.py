@@ -96,7 +96,7 @@ class _Fuser:
         self.families = {node: placement.family(node) for node in self.nodes}
         self.demands: dict[Node, dict[Demand, tuple[Var, ...]]] = defaultdict(dict)
         self.read_by_call: dict[Node, int] = {}  # the highest stage of a library call or a product that reads it
-        self.read_by_product: set[Node] = set()
+        self.readers: dict[Node, Node] = {}  # what needs each of those in memory, for `explain`
         self.whole_operands: set[Node] = set()
         self.small_reads: dict[Node, list[Node]] = defaultdict(list)  # what takes a few elements from each node
         self.open_groups: dict[Any, Group] = {}
@@ -188,7 +188,7 @@ class _Fuser:
             demands = self.demands.pop(node, {})
             if self.is_native_view(node):
                 self.fusion.views.add(node)
-                self.call_reads(node.args[0], self.read_by_call.pop(node))
+                self.call_reads(node.args[0], self.read_by_call.pop(node), self.readers[node])
             if node.op is LITERAL:
                 continue
             if family is Family.LEAF:
@@ -219,7 +219,8 @@ class _Fuser:
         # BLAS cannot read a broadcast operand, and a scatter can reuse the memory of one that has its own.
         return node not in self.whole_operands and (self.families[node] is None or node.args[0].size >= node.size)
 
-    def call_reads(self, node: Node, stage: int) -> None:
+    def call_reads(self, node: Node, stage: int, reader: Node) -> None:
+        self.readers[node] = reader
         self.read_by_call[node] = max(stage, self.read_by_call.get(node, 0))
 
     def first_reader(self, node: Node, demands: dict[Demand, Any]) -> int:
@@ -230,7 +231,7 @@ class _Fuser:
         self.fusion.in_memory.add(node)
         stage = self.first_reader(node, demands) + 1
         for arg in node.args:
-            self.call_reads(arg, stage)
+            self.call_reads(arg, stage, node)
         self.whole_operands.update(self.placement.whole_operands(node))
         for arg in node.args if node.op.family is Family.CONTROL else node.args[: is_update(node.op)]:
             self.store_before(node, stage, self.small_reads[arg])
@@ -248,8 +249,11 @@ class _Fuser:
             self.demands[arg][Demand(group, index, node)] = group.loops
         # An operand that read the array as it changes would cost a copy of that.
         for arg in (base, *[arg for arg in operands if self.reads(arg, base)]):
-            self.call_reads(arg, group.stage)
+            self.call_reads(arg, group.stage, node)
             self.whole_operands.add(arg)
+        if node.op.family is Family.SCATTER:
+            costs = self.costs(node)
+            group.is_full = any(costs.precomputes_scattered(arg.size, self.weight[arg]) for arg in operands)
 
     def reads(self, node: Node, source: Node) -> bool:
         """Whether a kernel that computes `node` may load from `source`."""
@@ -259,7 +263,7 @@ class _Fuser:
         """Store what was read from an array before it is updated, so that the update can be in place."""
         for read in reads:
             if read.number < update.number:
-                self.call_reads(read, stage)
+                self.call_reads(read, stage, update)
                 self.whole_operands.add(read)
 
     def add_product(self, node: Node, demands: dict[Demand, Any]) -> None:
@@ -269,12 +273,9 @@ class _Fuser:
         group.stores[node] = tuple(range(len(node.shape)))
         group.ops[p.MATMUL.name] += 1
         for arg in node.args:
-            self.call_reads(arg, group.stage)
+            self.call_reads(arg, group.stage, node)
             if reshape := unstrided_reshape(arg, self.strides):
                 self.whole_operands.add(reshape)
-            self.read_by_product.add(arg)
-            while arg.op.family is Family.VIEW:
-                self.read_by_product.add(arg := arg.args[0])
 
     def add_cumulative(self, node: Node, demands: dict[Demand, Any]) -> None:
         self.fusion.in_memory.add(node)
@@ -346,7 +347,7 @@ class _Fuser:
         if node in self.results:
             return ""
         if node in self.read_by_call:
-            return f"a {'product' if node in self.read_by_product else 'library call'} reads it"
+            return f"{self.placement.noun(self.readers[node])} reads it"
         if node.op is PARTIAL:
             return "the reduction is long, and runs in blocks"
         if any(demand.group.is_full for demand in demands):

@@ -16,7 +16,8 @@ from .computation import Computation
 from .liveness import Liveness, Positions
 from .placement import Placement
 from .scopes import Scope
-from .small_matrices import expansion
+from .small_matrices import matrix_expansion
+from .small_orderings import ordering_expansion
 
 # By position, with None for what is not needed.
 Values = Sequence[Any]
@@ -65,7 +66,8 @@ class _Inliner:
             scope = scope.home([arg for arg in args if arg is not None], is_effect or op is WHILE)
         if op in self.rules:
             return self.rules[op](scope, node.params, args, wanted)
-        if scope.in_loop and self.placement.has_native_loops(node) and (expand := expansion(node)):
+        is_native = scope.in_loop and self.placement.has_native_loops(node)
+        if is_native and (expand := matrix_expansion(node) or ordering_expansion(node)):
             return expand(scope, *args)
         return scope.copy(node, args, is_effect)
 

@@ -1,12 +1,12 @@
 """Which nodes can be fused, given their dtypes and what their device's target can do."""
 
 from ..._core import primitives as p
-from ..._core.ops import Family
+from ..._core.ops import Family, Op
 from ..._tracing.graph import LITERAL, Node, Region
 from ..llvm.arithmetic import LOWERINGS
 from ..loops.complex.formulas import FORMULAS
 from ..loops.nests import Buffer
-from ..ops import COPY, PRODUCT, is_update
+from ..ops import BRANCH, COPY, LOOP, PRODUCT, is_update
 from ..target import Costs, Targets
 
 # Why ops of these families are never fused.
@@ -22,6 +22,7 @@ _LIBRARY_FAMILIES = {
     Family.CONTROL: "it runs a region",
     Family.PART: "it is one result of a library call",
 }
+_NOUNS: dict[Op | Family, str] = {PRODUCT: "a product", LOOP: "a loop", BRANCH: "a branch", Family.CHECK: "a check"}
 # The compiler tests the indices of these in a step of its own.
 INDEXING = (Family.GATHER, Family.SCATTER, Family.WINDOW)
 
@@ -76,6 +77,12 @@ class Placement:
         if family is Family.CONTROL or (family is Family.CHECK and self.in_loop(node)):
             return node.args
         return node.args[:1] if is_update(node.op) else ()
+
+    def noun(self, reader: Node) -> str:
+        """What `explain` calls a step that needs an operand in memory."""
+        if reader.op is p.SLICE_SET or self.updates_in_kernel(reader):
+            return "an update"
+        return _NOUNS.get(reader.op) or _NOUNS.get(reader.op.family, "a library call")
 
     def costs(self, node: Node) -> Costs:
         return self.targets[node.device].costs

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from typing import Any
 
 from ..._core import primitives as p
-from ..._core.dtypes import DType, float64, int64
+from ..._core.dtypes import float64
 from ..._core.ops import Op
-from ..._core.shapes import Shape
 from ..._tracing.graph import Node
 from ..ops import CHECK_MATRIX, ELIMINATE, ROW_LANES, UPPER_CHOLESKY
+from .algebra import Algebra
 from .scopes import Scope
 
 # Multiplications for each matrix, up to which these are faster than a library, or nearly so.
@@ -19,44 +19,7 @@ _MAX_UNROLLED = 3
 _ROWS, _COLUMNS = -2, -1
 
 
-class _Algebra:
-    """Array code on the nodes of a scope. Python numbers take the dtype of the operand before them."""
-
-    def __init__(self, scope: Scope, like: Node) -> None:
-        self.scope, self.device = scope, like.device
-
-    def number(self, value: Any, dtype: DType) -> Node:
-        return value if isinstance(value, Node) else self.scope.literal(value, dtype, self.device)
-
-    def __call__(self, op: Op, x: Node, *others: Any) -> Node:
-        return self.scope.make(op, [x, *[self.number(other, x.dtype) for other in others]])
-
-    def where(self, mask: Node, x: Node, other: Any) -> Node:
-        return self(p.WHERE, mask, x, self.number(other, x.dtype))
-
-    def cast(self, x: Node, dtype: DType) -> Node:
-        return self.scope.make(p.ASTYPE, [x], dtype._numpy)
-
-    def view(self, op: Op, x: Node, shape: Shape) -> Node:
-        return self.scope.make(op, [x], shape)
-
-    def reduce(self, op: Op, x: Node, *axes: int) -> Node:
-        return self.scope.make(op, [x], tuple(axis % len(x.shape) for axis in axes), True)
-
-    def positions(self, *shape: int) -> Node:
-        iota = self.scope.root.graph.apply(p.IOTA, (), (math.prod(shape), int64._numpy), self.device)
-        return self.view(p.RESHAPE, iota, shape)
-
-    def part(self, x: Node, axis: int, selected: range) -> Node:
-        axis %= len(x.shape)
-        return self.scope.make(
-            p.SLICE, [x], tuple(selected if at == axis else range(n) for at, n in enumerate(x.shape))
-        )
-
-    def line(self, x: Node, axis: int, k: int) -> Node:
-        """Row or column `k` of each matrix."""
-        return self.part(x, axis, range(k, k + 1))
-
+class _Matrices(Algebra):
     def diagonal(self, x: Node) -> Node:
         *stack, size, width = x.shape
         return self.part(self.view(p.RESHAPE, x, (*stack, size * width)), -1, range(0, size * width, width + 1))
@@ -82,7 +45,7 @@ class _Algebra:
 
 
 def _product(scope: Scope, a: Node, b: Node) -> Node:
-    do = _Algebra(scope, a)
+    do = _Matrices(scope, a)
     if len(a.shape) > 1 and len(b.shape) > 1:
         a, b = do.view(p.RESHAPE, a, (*a.shape, 1)), do.view(p.RESHAPE, b, (*b.shape[:-2], 1, *b.shape[-2:]))
     elif len(b.shape) > 1:
@@ -91,7 +54,7 @@ def _product(scope: Scope, a: Node, b: Node) -> Node:
     return scope.make(p.SUM, [terms], (len(terms.shape) - min(2, len(b.shape)),), False)
 
 
-def _cleared(do: _Algebra, matrix: Node, k: int) -> Node:
+def _cleared(do: _Matrices, matrix: Node, k: int) -> Node:
     """Clear column `k` below the diagonal, with its largest entry as the pivot."""
     rows = do.positions(matrix.shape[_ROWS], 1)
     # A row that is swapped down is negated, which keeps the determinant.
@@ -104,7 +67,7 @@ def _cleared(do: _Algebra, matrix: Node, k: int) -> Node:
     return do.by_position(rows, k, matrix, pivot_row, do(p.SUBTRACT, swapped, do(p.MULTIPLY, factors, pivot_row)))
 
 
-def _eliminated(do: _Algebra, a: Node, b: Node) -> tuple[Node, Node]:
+def _eliminated(do: _Matrices, a: Node, b: Node) -> tuple[Node, Node]:
     """The pivots of `a`, whose product is its determinant, and the solutions for the columns of `b`."""
     size, a, b = a.shape[-1], do.cast(a, float64), do.cast(b, float64)  # NumPy factorises in double precision too
     if size > _MAX_UNROLLED:
@@ -124,30 +87,30 @@ def _eliminated(do: _Algebra, a: Node, b: Node) -> tuple[Node, Node]:
 
 
 def _solve(scope: Scope, a: Node, b: Node, name: str = "solve") -> Node:
-    do = _Algebra(scope, a)
+    do = _Matrices(scope, a)
     pivots, solutions = _eliminated(do, a, b)
     do.require(do(p.NOT_EQUAL, pivots, 0), name)
     return do.cast(solutions, a.dtype)
 
 
 def _inverse(scope: Scope, a: Node) -> Node:
-    do, size = _Algebra(scope, a), a.shape[-1]
+    do, size = _Matrices(scope, a), a.shape[-1]
     identity = do.cast(do(p.EQUAL, do.positions(size, 1), do.positions(size)), a.dtype)
     return _solve(scope, a, do.view(p.BROADCAST_TO, identity, a.shape), "inv")
 
 
-def _pivots(do: _Algebra, a: Node) -> Node:
+def _pivots(do: _Matrices, a: Node) -> Node:
     return _eliminated(do, a, do.part(a, _COLUMNS, range(0)))[0]
 
 
 def _determinant(scope: Scope, a: Node) -> Node:
-    do = _Algebra(scope, a)
+    do = _Matrices(scope, a)
     product = do(p.ADD, do.reduce(p.PROD, _pivots(do, a), -1), 0)
     return do.view(p.RESHAPE, do.cast(product, a.dtype), a.shape[:-2])
 
 
 def _log_determinant(scope: Scope, a: Node) -> list[Node]:
-    do = _Algebra(scope, a)
+    do = _Matrices(scope, a)
     pivots = _pivots(do, a)
     signs = do.where(do(p.ISNAN, pivots), do.number(1, float64), do(p.SIGN, pivots))
     sign = do(p.ADD, do.reduce(p.PROD, signs, -1), 0)
@@ -156,7 +119,7 @@ def _log_determinant(scope: Scope, a: Node) -> list[Node]:
 
 
 def _cholesky(scope: Scope, a: Node) -> Node:
-    do, size = _Algebra(scope, a), a.shape[-1]
+    do, size = _Matrices(scope, a), a.shape[-1]
     matrix, rows, columns = do.cast(a, float64), do.positions(size, 1), do.positions(size)
     if size > _MAX_UNROLLED + 1:
         upper = do(UPPER_CHOLESKY, do.padded(do.transposed(matrix)))
@@ -182,7 +145,7 @@ _FACTORISATIONS: dict[Op, Callable[..., Any]] = {
 }
 
 
-def expansion(node: Node) -> Callable[..., Any] | None:
+def matrix_expansion(node: Node) -> Callable[..., Any] | None:
     """A function of a scope and the operands that computes `node` in other ops, if it is small enough for that."""
     if not all(arg.size for arg in node.args):
         return None

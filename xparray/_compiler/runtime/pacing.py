@@ -1,8 +1,8 @@
 """Finds by trial whether a native loop with short steps is faster on one thread, as LLVM IR beside the launcher's.
 
-Cores that share no cache can take longer to pass a step's data than to compute it, and a virtual machine moves its cores
-about. So each round of steps starts with some on all threads and a few on one, and goes on in the way that had the
-quickest step. No result depends on the choice.
+Cores that share no cache can take longer to pass a step's data than to compute it, and a virtual machine moves its
+cores about. So each round of steps starts with some on all threads and a few on one, and goes on in the way that had
+the quickest step. No result depends on the choice.
 """
 
 # The steps so far, the time at which the last one began, and the quickest step on all threads and on one.

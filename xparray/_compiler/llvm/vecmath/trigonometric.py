@@ -6,7 +6,7 @@ import math
 
 from .arithmetic import at_most, decompose, flip_sign, nearest_multiple, polynomial, sign_of, split_constant
 from .coefficients import ASIN, ATAN, COT, PI, SIN, TURNS_PER_RADIAN
-from .ir import Float, Int, Mask, copysign, load_word, mul_add, override, patch_each_lane, select, sqrt
+from .ir import Float, Int, Mask, copysign, load_word, mul_add, override, patch, patch_each_lane, select, sqrt
 
 # Keyed by (width, fma): the largest argument reduced inline, and pi in parts. Without a fused multiply-add the
 # leading parts are short, so that their products are exact, and float32 is reduced in float64.
@@ -71,13 +71,23 @@ def _reduce_large_cos(magnitude: Float) -> Float:
     return _angle_with_same_sine(_turns(magnitude) + _QUARTER_TURN, magnitude)
 
 
+def _sin_series(a: Float, square: Float) -> Float:
+    return mul_add(a * square, polynomial(square, SIN[a.bits], serial=2), a)
+
+
 def _sin_reduced(r: Float) -> Float:
     """|sin(r)| for |r| <= pi / 2, never above 1."""
-    a, z = abs(r), r * r
-    return at_most(mul_add(a * z, polynomial(z, SIN[r.bits], serial=2), a), 1.0)
+    return at_most(_sin_series(abs(r), r * r), 1.0)
 
 
 def sin(x: Float) -> Float:
+    if x.register.lanes > 1:
+        return _sin_anywhere(x)
+    # In a loop of scalars the next step waits for this one, and a small angle gets the same bits in half the time.
+    return patch(_sin_series(x, x * x), ~(abs(x) < 1.5) | x.equals(0.0), lambda: _sin_anywhere(x))
+
+
+def _sin_anywhere(x: Float) -> Float:
     a = abs(x)
     n, parity = nearest_multiple(a, 1 / math.pi)
     r = flip_sign(_subtract_multiple(a, n), parity << (x.bits - 1))
