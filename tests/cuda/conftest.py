@@ -28,3 +28,11 @@ def cupy(request):
 def log(double):
     """What the double's devices were given to do. Clear it before the calls of interest."""
     return require_double().runtime.log
+
+
+@pytest.fixture
+def loaded(double):
+    """The PTX of the kernels that the test compiles."""
+    modules = require_double().modules.loaded
+    modules.clear()
+    return modules

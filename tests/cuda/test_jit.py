@@ -2,8 +2,6 @@
 
 import functools
 import re
-import shutil
-import subprocess
 
 import numpy as np
 import pytest
@@ -14,57 +12,26 @@ from conformance.standard import BINARY, FUNCTIONS, UNARY
 from tests.compiler.random_loops import check_loops
 from tests.compiler.random_programs import check_program
 from tests.compiler.test_programs import START, iterated, iterated_in_numpy
-from tests.cuda.support import ON_GPU, assert_same, compare, on_gpu, require_double, shrunk
-from xparray._compiler.cuda import emit as cuda_emit, ptx as cuda_ptx
+from tests.cuda.support import ON_GPU, against_eager, assemble, assert_same, compare, on_gpu, shrunk
+from xparray._compiler.cuda import emit as cuda_emit, kernels as cuda_kernels, ptx as cuda_ptx
 
-ELEMENTWISE_ONLY = ("haversine", "adam", "normalize_images", "gradient_magnitude")
+ONE_KERNEL = ("haversine", "adam", "normalize_images", "gradient_magnitude", "softmax", "nbody", "rbf_kernel")
 DTYPES = ("float32", "float64", "int8", "uint16", "int32", "uint64", "int64", "bool")
-
-
-@pytest.fixture
-def loaded(double):
-    """The PTX of the kernels that the test compiles."""
-    modules = require_double().modules.loaded
-    modules.clear()
-    return modules
-
-
-def assemble(ptx, folder):
-    """Gives the report of ptxas, for the architecture that the PTX names."""
-    architecture = re.search(r"\.target (sm_\d+)", ptx)[1]
-    (folder / "kernel.ptx").write_text(ptx)
-    command = ["ptxas", "-v"] if shutil.which("ptxas") else ["nvcc", "-cubin", "-Xptxas=-v"]
-    if not shutil.which(command[0]):
-        pytest.skip("neither ptxas nor nvcc is installed")
-    command += [f"-arch={architecture}", "kernel.ptx", "-o", "kernel.cubin"]
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-    assert not done.returncode, done.stderr
-    assert f"'{cuda_emit.ENTRY}' for '{architecture}'" in done.stderr + done.stdout
-    # Each of these would round otherwise than the CPU, or need a library that is not linked.
-    assert not re.search(r"\.ftz|\.approx|\.full|\.extern|\b(add|sub|mul)\.f(32|64)", ptx)
-    return done.stderr + done.stdout
 
 
 def kernels_and_calls(jitted, *args):
     return tuple(map(int, re.findall(r"\d+", jitted.explain(*args))[:2]))
 
 
-def against_eager(function, *inputs, **tolerance):
-    """Check `function` under jit on the GPU against its eager self on the CPU."""
-    jitted = xp.jit(function)
-    compare(lambda *args: (function if str(args[0].device) == "cpu" else jitted)(*args), *inputs, **tolerance)
-    return jitted
-
-
 @pytest.mark.parametrize("name", WORKLOADS)
-def test_the_yardstick_assembles_for_sm_80_and_sm_90(loaded, name, tmp_path):
+def test_the_yardstick_assembles(loaded, name, tmp_path):
     function, make_inputs = WORKLOADS[name]
     inputs = make_inputs(np.random.default_rng(0))
     for device, architecture in (("cuda:0", "sm_80"), ("cuda:1", "sm_90")):
         loaded.clear()
         kernels, calls = kernels_and_calls(xp.jit(function), xp, *[xp.asarray(x, device=device) for x in inputs])
         assert kernels and loaded
-        assert name not in ELEMENTWISE_ONLY or (kernels, calls) == (1, 0)
+        assert name not in ONE_KERNEL or (kernels, calls) == (1, 0)
         for ptx in loaded:
             assert f".target {architecture}" in ptx and "ld.global" in ptx and ".local" not in ptx.split(".entry")[1]
             assert not re.search(r"[1-9]\d* bytes spill", assemble(ptx, tmp_path))
@@ -154,24 +121,23 @@ def test_strided_inputs_and_writes(cupy):
     compare(lambda x, y: jitted(x.mT, y[::-2, :]), rng.normal(size=(37, 5)), rng.normal(size=(10, 37)))
 
 
-def test_gathers_are_checked_before_anything_is_written(cupy):
-    def look_up(x, i):
-        x += 1
-        return x[i] * 2
-
-    jitted = against_eager(look_up, np.arange(5.0), np.array([4, -5, 0]))
-    x = on_gpu(np.arange(5.0))
-    with pytest.raises(IndexError, match="out of bounds"):
-        jitted(x, on_gpu([0, 1, 10**12]))
-    assert_same(x, xp.arange(5.0))
-
-
-def test_reductions_and_complex_ops_are_library_calls(cupy):
+def test_kernels_run_between_library_calls(cupy):
     def spectrum(x):
         return xp.abs(xp.fft.rfft(x - xp.mean(x))) * 2
 
     jitted = against_eager(spectrum, np.arange(9.0), atol=1e-12)
-    assert "reductions are library calls on this device" in jitted.explain(on_gpu(np.arange(9.0)))
+    assert kernels_and_calls(jitted, on_gpu(np.arange(9.0))) == (2, 1)
+
+
+@pytest.mark.parametrize("source", ["float32", "float64"])
+def test_casts_out_of_range_give_what_cupy_gives(cupy, source):
+    def casts(x):
+        targets = [getattr(xp, f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)]
+        return [xp.astype(each, target) for target in targets for each in (x, xp.full_like(x, -1.0))]
+
+    x = on_gpu([-1, -200.5, 300.7, 7e4, -7e4, 3e9, -3e9, 1e19, -1e30, np.inf, -np.inf, np.nan], source)
+    assert_same(xp.jit(casts)(x), casts(x))
+    assert xp.to_numpy(xp.jit(xp.astype)(x[:3], xp.uint8)).tolist() == [0, 0, 300 - 256]
 
 
 def test_a_program_on_several_devices(double):
@@ -199,8 +165,9 @@ def test_a_new_length_or_constant_compiles_nothing(loaded):
     assert len(loaded) == 1
 
 
-def test_more_arguments_than_a_launch_takes(cupy, monkeypatch):
-    monkeypatch.setattr(cuda_emit, "_MAX_ARGUMENT_WORDS", 8)
+@pytest.mark.parametrize("words", [8, 3])
+def test_more_arguments_than_a_launch_takes(cupy, monkeypatch, words):
+    monkeypatch.setattr(cuda_kernels, "_MAX_ARGUMENT_WORDS", words)
     against_eager(lambda x, y: (x * 1.5 + y, x - y), np.arange(12.0).reshape(3, 4), np.arange(4.0))
 
 

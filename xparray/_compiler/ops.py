@@ -1,5 +1,7 @@
 """The ops that only the compiler makes, and how reductions are made of elementwise ops."""
 
+import math
+
 from .._core import primitives as p, shape_rules
 from .._core.dtypes import BOOLEAN, INTEGER, DType, bool_
 from .._core.ops import OPS, Family, Op
@@ -27,6 +29,8 @@ CHECK_WINDOW = Op(
 )
 # (0-d boolean): unless it holds, raises the error of the factorisation with this name.
 CHECK_MATRIX = Op("check_matrix", Family.CHECK, "name", lambda *_: (), BOOLEAN, raises=BOOLEAN)
+# (status): raises the error of the one among these checks whose failure it notes, if any; see `schedule.checks`.
+CHECK_STATUS = Op("check_status", Family.CHECK, "device checks", lambda *_: (), INTEGER, raises=INTEGER)
 # These two take float64 matrices whose rows are padded to a multiple of `ROW_LANES`, and give the same shape.
 # A square matrix, padded, beside its right-hand sides. They become a triangle with the same determinant, and solutions.
 ELIMINATE = Op("eliminate", Family.FACTORISATION, "", shape_rules.same)
@@ -40,7 +44,17 @@ LOOP = Op("loop", Family.CONTROL, "body length carries scanned reverse")
 BRANCH = Op("branch", Family.CONTROL, "if_true if_false starts")
 
 # `OPS` lists what a trace can meet, for which backends and transforms owe rules.
-for _op in (COPY, MULTIPLY_ADD, PARTIAL, PRODUCT, CHECK_BOUNDS, CHECK_WINDOW, CHECK_MATRIX, *FACTORISED_IN_PLACE):
+for _op in (
+    COPY,
+    MULTIPLY_ADD,
+    PARTIAL,
+    PRODUCT,
+    CHECK_BOUNDS,
+    CHECK_WINDOW,
+    CHECK_MATRIX,
+    CHECK_STATUS,
+    *FACTORISED_IN_PLACE,
+):
     del OPS[_op.name]
 
 # For each reduction, cumulative op or scatter, the elementwise op that combines two of its terms.
@@ -57,6 +71,13 @@ COMBINER: dict[Op, Op] = {
     p.SCATTER_MAX: p.MAXIMUM,
     p.SCATTER_MIN: p.MINIMUM,
 }
+
+
+def identity_of(combiner: Op, dtype: DType) -> float:
+    if combiner in (p.MAXIMUM, p.MINIMUM):
+        low, high = (-math.inf, math.inf) if dtype._kind == "f" else (dtype._min, dtype._max)
+        return low if combiner is p.MAXIMUM else high
+    return combiner in (p.MULTIPLY, p.LOGICAL_AND)
 
 
 def keeps_order(combiner: Op, dtype: DType, terms: int) -> bool:

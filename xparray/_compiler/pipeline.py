@@ -25,6 +25,7 @@ from .runtime.link import compile_launches, link
 from .runtime.plan import plan_memory
 from .runtime.program import Program
 from .schedule.buffers import assign_buffers, caller_buffers
+from .schedule.checks import defer_checks
 from .schedule.control import pass_carries
 from .schedule.instructions import write_program
 from .schedule.lower import lower
@@ -95,6 +96,7 @@ def _schedule_region(computation: Computation, inputs: list[Buffer]) -> Program:
 
 
 def compile_program(program: Program) -> Executable:
+    program = defer_checks(program, _TARGETS)
     program = optimize(program, _TARGETS)
     program = plan_memory(program, _TARGETS)
     program = batch_launches(program, _TARGETS)

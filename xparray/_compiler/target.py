@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, NamedTuple
 
-from .._core.backend import Native
+from .._core.backend import Native, NativeTable
 from .._core.devices import Device
 from .._core.dtypes import DType
 from .._core.ops import Op
@@ -24,9 +24,9 @@ class Costs:
     The defaults here are those of a target that has no special need.
     """
 
-    fuses_reductions = False
     generates_products = False
-    scatters_in_order = False
+    hoists_in_any_order = False  # it computes what is costly once, whichever loops that depends on
+    waits_for_values = False  # the host must wait for the device to read one
     cheap = 8  # recomputing this much beats a round trip through the nearest memory
     small_loop = 1 << 12  # a loop up to this long costs less than its launch
     large = 1 << 20  # an array from this size on is slow to store
@@ -50,6 +50,9 @@ class Costs:
         if self.is_expanded(size, footprint):
             return 8 * self.cheap * min(size, 8 * self.large) // self.large
         return 3 * self.cheap if size >= self.large else self.cheap
+
+    def fuses_scatter(self, op: Op, dtype: DType) -> bool:
+        return True
 
     def mirrors(self, size: int) -> bool:
         """Whether inputs of this size in Fortran order are worth reversing every axis for."""
@@ -108,6 +111,10 @@ class Target(ABC):
     has_native_loops = False  # it has `compile_control`
     # Library functions that take the array for their result as a last argument.
     writers: Mapping[Op, Callable[..., object]] = MappingProxyType({})
+
+    def library(self, device: Device) -> NativeTable:
+        """The functions for library calls. They need not check indices, for which a program has steps."""
+        return device._ops
 
     def joined(self, body: "list[Instruction]", around: "Surroundings") -> "list[Instruction]":
         """`body`, with those of this target's kernels merged that are faster together. It holds a product."""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Generic, ParamSpec, TypeVar
 
 import xparray as xp
-from xparray import Array
+from xparray import Array, Device
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -43,6 +43,11 @@ def compiled_from(elements: int) -> Callable[[Callable[P, R]], Kernel[P, R]]:
         return kernel
 
     return decorate
+
+
+def is_gpu(device: Device) -> bool:
+    """Whether `jit` makes CUDA kernels there. A launch then costs more than a small op, so one kernel beats many."""
+    return str(device).startswith("cuda:")
 
 
 def pieces(count: int, sizes: Sequence[int]) -> Iterator[slice]:

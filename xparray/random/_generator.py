@@ -13,7 +13,7 @@ from typing import Any, TypeAlias, final
 import xparray as xp
 from xparray import Array, Device, DType, extra
 from xparray._portable import checks
-from xparray._portable.compiling import compiled_from, pieces
+from xparray._portable.compiling import compiled_from, is_gpu, pieces
 
 from . import _arguments as arguments, _counting, _covariance, _gamma, _picking, _threefry
 from ._arguments import Reals, Shape, Size, require, result_shape
@@ -32,6 +32,14 @@ COPIES: weakref.WeakSet[Generator] = weakref.WeakSet()
 
 def _positions(start: Array, shape: Shape) -> Array:
     return start + xp.reshape(xp.arange(math.prod(shape), dtype=xp.uint64, device=start.device), shape)
+
+
+@xp.jit
+def _at_once(sampler: Sampler, key: Array, counter: Array, shape: Shape, dtype: DType, *parameters: Array) -> Array:
+    """A whole draw as one kernel, and one more that advances the counter."""
+    numbers = sampler(key, _positions(counter, shape), dtype, *parameters)
+    counter += math.prod(shape)
+    return numbers
 
 
 @compiled_from(_PIECES[-1])
@@ -92,6 +100,9 @@ class Generator:
 
     def _draw(self, sampler: Sampler, shape: Shape, dtype: DType, *parameters: Array) -> Array:
         count = math.prod(shape)
+        if is_gpu(self.device) and not extra.is_tracing():
+            with _advancing:
+                return _at_once(sampler, self.key, self.counter, shape, dtype, *parameters)
         if not _fill.compiles(count):
             return sampler(self._lane_key(), _positions(self._advance(count), shape), dtype, *parameters)
         out = xp.empty(count, dtype=dtype, device=self.device)

@@ -5,14 +5,14 @@ from typing import Any
 
 import xparray as xp
 from xparray import Array, Device, tree
-from xparray._portable.compiling import Kernel
+from xparray._portable.compiling import Kernel, is_gpu
 
 # The most elements in a broadcast intermediate, on devices whose reductions are not fused with what feeds them.
 BLOCK_ELEMENTS = 1 << 25
 
 
 def fuses_reductions(device: Device) -> bool:
-    return device == Device("cpu")
+    return device == Device("cpu") or is_gpu(device)
 
 
 def row_blocks(count: int, height: int) -> list[slice]:

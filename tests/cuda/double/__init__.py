@@ -17,7 +17,7 @@ import numpy as np
 from xparray._compiler.cuda import ptx as cuda_ptx
 from xparray._core import devices
 
-from . import arrays, elementwise, modules, routines, runtime
+from . import arrays, elementwise, memory, modules, routines, runtime
 
 _SPECIAL = ("erf", "erfc")
 _RUNTIME = ("getDevice", "getDeviceCount", "getDeviceProperties", "driverGetVersion", "pointerGetAttributes")
@@ -29,6 +29,7 @@ NAMES = {
     **{f"cupy.cuda.runtime.{name}": getattr(runtime, name) for name in _RUNTIME},
     **{f"cupyx.scipy.special.{name}": elementwise.UFUNCS[name] for name in _SPECIAL},
     "cupy.__version__": real_cupy.__version__,
+    "cupy.get_default_memory_pool": lambda: memory.pool,
     "cupy.float32": np.float32,
     "cupy.promote_types": np.promote_types,
     "cupy.cuda.Module": modules.Module,

@@ -5,7 +5,7 @@ import types
 
 import numpy as np
 
-from . import runtime
+from . import memory, runtime
 
 DLPACK_CPU, DLPACK_CUDA = 1, 2
 ufuncs = {}  # filled in by `elementwise`, which needs this module
@@ -18,6 +18,8 @@ def wrap(host, device=None):
     result = object.__new__(ndarray)
     result._host, result.base = np.asarray(host), None
     result._device = runtime.current.device if device is None else device
+    if device is None:
+        memory.pool.charge(result)
     return result
 
 
@@ -44,14 +46,18 @@ def launch(name, function, *args, **kwargs):
 
 
 def cast(host, dtype, order="K"):
+    """A float becomes an integer by PTX's `cvt`, which CUDA C++ applies in 32 bits or more."""
     dtype = np.dtype(dtype)
     with np.errstate(all="ignore"):
-        result = host.astype(dtype, order)
-        if host.dtype.kind == "f" and dtype.kind in "iu":
-            limits = np.iinfo(dtype)
-            result[host >= np.float64(limits.max)] = limits.max
-            result[host <= np.float64(limits.min)] = limits.min
-    return result
+        if host.dtype.kind != "f" or dtype.kind not in "iu":
+            return host.astype(dtype, order)
+        result = host.astype(f"{dtype.kind}{max(dtype.itemsize, 4)}", order)
+        limits = np.iinfo(result.dtype)
+        result[host >= np.float64(limits.max)] = limits.max
+        result[host <= np.float64(limits.min)] = limits.min
+        highest_bit = limits.min or limits.max // 2 + 1
+        result[np.isnan(host)] = highest_bit if 8 in (host.itemsize, result.itemsize) else 0
+        return result.astype(dtype, copy=False)
 
 
 def wrapped_key(host, key):
@@ -184,6 +190,8 @@ class ndarray:
         """As in CuPy, the copy lands on the current device, and waits for nothing on the source."""
         if order == "K" and self._device != runtime.current.device and not self._host.flags.forc:
             raise NotImplementedError("CuPy cannot copy non-contiguous array between devices.")
+        if not memory.pool.computes:
+            return launch("copy", memory.uninitialized, self.shape, self.dtype)
         return launch("copy", self._host.copy, order)
 
     def conj(self):

@@ -2,45 +2,43 @@
 
 import collections
 import ctypes
+import functools
+import itertools
 import re
+from pathlib import Path
 
 import numpy as np
 
 from xparray._compiler.cuda import ptx as cuda_ptx
 from xparray._compiler.llvm import machine
 
-from . import runtime
+from . import host_code, memory, runtime
 from .arrays import ndarray, operand
 
 loaded = collections.deque(maxlen=1000)  # the PTX of the latest modules
+grids = collections.deque(maxlen=1000)  # the number of threads of the latest launches
 _sources = {}
 _ptx_for = cuda_ptx.ptx_for
 
-# Threads run last to first, so that a kernel that relies on a loop's order goes wrong.
-_GRID = """
+_THREAD = """
 @ctaid = internal global i32 0
 @tid = internal global i32 0
-define void @launch(ptr %arguments, i64 %blocks, i64 %threads) {{
-entry:
+define void @thread(ptr %arguments, i32 %block, i32 %thread) {{
 {unpack}
-  %all = mul i64 %blocks, %threads
-  br label %loop
-loop:
-  %left = phi i64 [%all, %entry], [%thread, %loop]
-  %thread = sub i64 %left, 1
-  %block = udiv i64 %thread, %threads
-  %lane = urem i64 %thread, %threads
-  %block32 = trunc i64 %block to i32
-  %lane32 = trunc i64 %lane to i32
-  store i32 %block32, ptr @ctaid
-  store i32 %lane32, ptr @tid
+  store i32 %block, ptr @ctaid
+  store i32 %thread, ptr @tid
   call void @{name}({arguments})
-  %more = icmp ne i64 %thread, 0
-  br i1 %more, label %loop, label %done
-done:
   ret void
 }}
 """
+
+
+@functools.cache
+def _grid():
+    library = ctypes.PyDLL(host_code.library(Path(__file__).with_name("grid.cpp").read_text())._name)
+    library.run_grid.argtypes = ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int, ctypes.c_int, ctypes.c_bool
+    library.run_grid.restype = ctypes.c_bool
+    return library
 
 
 def remembering_ptx_for(text, gpu):
@@ -56,10 +54,19 @@ def _for_the_host(text, name):
         f"%argument{at} = load {kind}, ptr %place{at}"
         for at, kind in enumerate(types)
     )
-    text = re.sub(r"declare i32 @llvm\.nvvm.*", "", text.replace("define ptx_kernel", "define internal"))
+    text = re.sub(r"declare \w+ @llvm\.nvvm.*", "", text.replace("define ptx_kernel", "define internal"))
     text = re.sub(r"call i32 @llvm\.nvvm\.read\.ptx\.sreg\.(\w+)\.x\(\)", r"load i32, ptr @\1", text)
+    sites = itertools.count(1)
+
+    def simulated(name):
+        return f"inttoptr (i64 {ctypes.cast(getattr(_grid(), name), ctypes.c_void_p).value} to ptr)(i32 {next(sites)}"
+
+    text = re.sub(r"@llvm\.nvvm\.barrier0\(", lambda _: simulated("barrier"), text)
+    whole_warp = r"@llvm\.nvvm\.shfl\.sync\.idx\.i32\(i32 -1(.*), i32 31\)"
+    text = re.sub(whole_warp, lambda found: f"{simulated('shuffle')}{found[1]})", text)
+    assert "@llvm.nvvm" not in text, "the grid does not simulate this instruction"
     arguments = ", ".join(f"{kind} %argument{at}" for at, kind in enumerate(types))
-    return text + _GRID.format(unpack=unpack, name=name, arguments=arguments)
+    return text + _THREAD.format(unpack=unpack, name=name, arguments=arguments)
 
 
 def _packed(argument):
@@ -78,7 +85,12 @@ class Function:
         self._sizes = [int(size or 8) for size in re.findall(r"_param_\d+(?:\[(\d+)\])?", header[1])]
         self._max_threads = int(header[2])
         assert sum(self._sizes) <= 4096, "CUDA_ERROR_INVALID_PTX: too much parameter space"
-        (self._code,) = machine.load(_for_the_host(_sources.pop(module._ptx), funcname), ["launch"])
+        self._cooperates = bool(re.search(r"\b(shfl|bar)\.sync", module._ptx))
+        self._text = _for_the_host(_sources.pop(module._ptx), funcname)
+
+    @functools.cached_property
+    def _code(self):
+        return machine.load(self._text, ["thread"])[0]
 
     def __call__(self, grid, block, args):
         (blocks,), (threads,) = grid, block
@@ -89,8 +101,11 @@ class Function:
         # The driver would read whatever lies beyond an argument that is too short.
         assert list(map(len, packed)) == self._sizes
         runtime.note("launch", "ptx")
-        launch = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)(self._code.address)
-        launch((ctypes.c_char_p * len(packed))(*packed), blocks, threads)
+        grids.append(blocks * threads)
+        if memory.pool.computes:
+            pointers = (ctypes.c_char_p * len(packed))(*packed)
+            has_ended = _grid().run_grid(self._code.address, pointers, blocks, threads, self._cooperates)
+            assert has_ended, "some threads did not come to a shuffle or a barrier at which others waited"
 
 
 class Module:

@@ -9,7 +9,7 @@ import threading
 import cupy
 import numpy as np
 
-from . import runtime
+from . import memory, runtime
 from .arrays import DLPACK_CPU, DLPACK_CUDA, launch, ndarray, operand, relabel, ufuncs, wrap
 
 FUNCTIONS = {}  # by dotted name within cupy
@@ -74,9 +74,7 @@ def _stretched(array, shape):
 
 @offers("empty")
 def empty(shape, dtype=float):
-    result = np.empty(shape, dtype)
-    result.reshape(-1).view(np.uint8).fill(0xA5)  # so that reading it shows
-    return wrap(result)
+    return wrap(memory.uninitialized(shape, dtype))
 
 
 @offers("array")

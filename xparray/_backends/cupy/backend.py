@@ -30,9 +30,12 @@ class CupyBackend(StridedBackend):
         self.gpu = cupy.cuda.Device(index)
         self._is_only_gpu = is_only_gpu
         self.cuda_array_interface = self._array_interface
-        natives = CupyNatives(cupy)
-        self.ops = NativeTable(self.name, lambda name: (found := natives.find(name)) and self.on_this_gpu(found))
-        self.ops["to_device"] = self._moved_here
+        self.ops = self.table_of(CupyNatives(cupy))
+
+    def table_of(self, natives: CupyNatives) -> NativeTable:
+        table = NativeTable(self.name, lambda name: (found := natives.find(name)) and self.on_this_gpu(found))
+        table["to_device"] = self._moved_here
+        return table
 
     def _moved_here(self, data: Native, source: Any) -> Native:
         return self.adopt(data if isinstance(data, self.array_type) else source._backend.to_host(data))

@@ -13,6 +13,8 @@ from ..natives import Axes, Natives
 from . import kernels
 
 _NEVER_FAIL = ("det", "slogdet", "qr")
+# A table of all the places that indices could name is quicker than a sort, but takes memory.
+_MAX_TABLE_PER_INDEX = 4
 _NEED_FINITE = ("eig", "eigvals")
 
 
@@ -116,6 +118,15 @@ class CupyNatives(PlainNatives):
         self._check_bounds((indices,), x.shape[axis:], axis)
         return x.take(indices, axis)
 
+    def _last_occurrences(self, places: Native, count: int) -> Native:
+        """For each of `places`, which are below `count`, the position of the last that equals it."""
+        if count > _MAX_TABLE_PER_INDEX * places.size:
+            order = self.lib.argsort(places)
+            return order[self.lib.searchsorted(places[order], places, "right") - 1]
+        last = self.lib.zeros(count, np.int64)
+        self.lib.maximum.at(last, places, self.iota(places.size, np.int64))
+        return last[places]
+
     def scatter_set_into(self, x: Native, value: Native, *indices: Native) -> Native:
         self._check_bounds(indices, x.shape)
         if not value.size:
@@ -125,12 +136,10 @@ class CupyNatives(PlainNatives):
             places = places * length + index % length
         # Threads that share a place race, so each is given the value that comes last, which the CPU keeps.
         places = places.ravel()
-        last = self.lib.empty(math.prod(x.shape[: len(indices)]), np.int64)
-        last[places] = self.lib.zeros((), np.int64)
-        self.lib.maximum.at(last, places, self.iota(places.size, np.int64))
+        last = self._last_occurrences(places, math.prod(x.shape[: len(indices)]))
         rows = value.reshape((places.size, *x.shape[len(indices) :]))
         own = tuple(index.copy() if self.lib.may_share_memory(index, x) else index for index in indices)
-        x[own] = rows[last[places]].reshape(value.shape)
+        x[own] = rows[last].reshape(value.shape)
         return x
 
     def scatter_add_into(self, x: Native, value: Native, *indices: Native) -> Native:
@@ -196,3 +205,10 @@ class CupyNatives(PlainNatives):
         unpaired = slice(0, 1) if sizes[-1] % 2 else slice(None, None, sizes[-1] // 2)
         x.imag[(slice(None),) * axes[-1] + (unpaired,)] = 0
         return super().fourier_transform(x, name, sizes[-1:], axes[-1:], norm)
+
+
+class UncheckedNatives(CupyNatives):
+    """For compiled programs, which check all of their indices with one wait. CuPy wraps those that are out of range."""
+
+    def _check_bounds(self, indices: Sequence[Native], lengths: Shape, first_axis: int = 0) -> None:
+        pass

@@ -24,7 +24,7 @@ _BLAS_FROM, _BLAS_SIDE = 1 << 26, 256
 
 
 class CpuCosts(Costs):
-    fuses_reductions = generates_products = scatters_in_order = True
+    generates_products = True
 
     def mirrors(self, size: int) -> bool:
         return size >= MIRROR_FROM

@@ -4,20 +4,20 @@ A vector loop has no scalar tail. Its last iteration steps back to end at the bo
 the one before; wherever that would show, in a sum or a store in place, those lanes are masked.
 """
 
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from ..._core import primitives as p
-from ..._core.dtypes import DType, bool_, int32, int64
+from ..._core.dtypes import bool_, int32, int64
 from ..._core.ops import Op
 from ..llvm.arithmetic import MATH_COST
 from ..llvm.assembly import Register, literal, type_of
 from ..llvm.costs import cost_of
 from ..llvm.emit import Emitter
-from ..loops.expressions import Expr, Form, Var, dependents, walk
+from ..loops.expressions import Expr, Form, Var, dependents, invariants, walk
 from ..loops.nests import SHORT, Nest, Store
+from ..ops import identity_of
 
 # A float sum adds this many terms per lane in plain arithmetic, then adds that to a compensated total.
 _SUM_BLOCK = 32
@@ -35,13 +35,6 @@ class _Loop(NamedTuple):
     position: Register
     repeated: Register | None  # how many of this iteration's first lanes the previous one already did
     carried: list[Register]  # holds the values from the last iteration; the body replaces them
-
-
-def _identity(combiner: Op, dtype: DType) -> Any:
-    if combiner in (p.MAXIMUM, p.MINIMUM):
-        low, high = (-math.inf, math.inf) if dtype._kind == "f" else (dtype._min, dtype._max)
-        return low if combiner is p.MAXIMUM else high
-    return combiner in (p.MULTIPLY, p.LOGICAL_AND)
 
 
 class LoopEmitter(Emitter):
@@ -151,13 +144,13 @@ class LoopEmitter(Emitter):
         here = [store for store in stores if inner.isdisjoint(store.index[0].free | store.value.free)]
         here = [] if self.nest.scatter and inner else here
         stores = [store for store in stores if store not in here]
-        invariants = self.invariants([expr for store in stores for expr in store.needs], inner)
-        self.compute([*[expr for store in here for expr in store.needs], *invariants])
+        hoisted = invariants([expr for store in stores for expr in store.needs], inner)
+        self.compute([*[expr for store in here for expr in store.needs], *hoisted])
         if here:
             self.write(here, repeated)
         if stores:
             var = self.nest.variables[depth]
-            self.hoist_splats(self.invariants([store.value for store in stores], inner), var)
+            self.hoist_splats(invariants([store.value for store in stores], inner), var)
             start, stop = (self.bound(2 * depth + side) for side in range(2))
             with self.over(var, start, stop, stop, var.extent, ()) as loop:
                 self.level(depth + 1, stores, loop.repeated or repeated)
@@ -187,26 +180,9 @@ class LoopEmitter(Emitter):
 
     # Expressions
 
-    def invariants(self, roots: Sequence[Expr], loops: frozenset[Var]) -> list[Expr]:
-        """The largest expressions beneath `roots` that can be computed before `loops` are entered."""
-        found: dict[Expr, None] = {}
-        pending = [(root, loops) for root in reversed(roots)]
-        seen = set()
-        while pending:
-            item = expr, bound = pending.pop()
-            if item in seen:
-                continue
-            seen.add(item)
-            if bound.isdisjoint(expr.free):
-                found[expr] = None
-            else:
-                bound = bound | expr.param.var.free if expr.op is Form.REDUCE else bound
-                pending.extend([(child, bound) for child in reversed(expr.operands)])
-        return list(found)
-
-    def hoist_splats(self, invariants: Sequence[Expr], var: Var) -> None:
+    def hoist_splats(self, exprs: Sequence[Expr], var: Var) -> None:
         lanes = self.vector_lanes.get(var, self.lanes)
-        for expr in invariants:
+        for expr in exprs:
             if lanes > 1 and self.values[expr].lanes == 1 and not hasattr(expr, "bounds"):
                 self.splats[expr] = self.widened(expr, lanes)
 
@@ -221,9 +197,7 @@ class LoopEmitter(Emitter):
             if expr in self.values or self.is_kept(expr):
                 needs[expr] = ()
             else:
-                needs[expr] = (
-                    self.invariants(expr.args, expr.param.var.free) if expr.op is Form.REDUCE else expr.operands
-                )
+                needs[expr] = invariants(expr.args, expr.param.var.free) if expr.op is Form.REDUCE else expr.operands
             return needs[expr]
 
         rank: dict[Expr, int] = {}
@@ -288,10 +262,10 @@ class LoopEmitter(Emitter):
         bodies = [expr.args[0] for expr in batch]
         widths = [step if step > 1 else self.lanes_of(expr) for expr in batch]
         identities = [
-            literal(_identity(expr.param.combiner, expr.dtype), expr.dtype, n) for expr, n in zip(batch, widths)
+            literal(identity_of(expr.param.combiner, expr.dtype), expr.dtype, n) for expr, n in zip(batch, widths)
         ]
         extent = self.access.integer(var.extent, (var, "extent"))
-        self.hoist_splats(self.invariants(bodies, var.free), var)
+        self.hoist_splats(invariants(bodies, var.free), var)
         kept = self.worth_keeping(var, batch)
         self.rows_made += len(kept)
         rows = {
@@ -333,16 +307,10 @@ class LoopEmitter(Emitter):
             loop.carried[:count] = parts = accumulate(loop.position, stop, block, initial)
             for slot, at in enumerate(sums, count):
                 total = loop.carried[at] = asm.binary("fadd", before[at], parts[at])
-                added = asm.binary("fsub", total, before[at])
-                lost = asm.binary("fsub", before[at], asm.binary("fsub", total, added))
-                lost = asm.binary("fadd", lost, asm.binary("fsub", parts[at], added))
-                loop.carried[slot] = asm.binary("fadd", before[slot], lost)
+                loop.carried[slot] = self.arithmetic.with_error(before[slot], before[at], parts[at], total)
         totals = loop.carried[:count]
         for lost, at in zip(loop.carried[count:], sums):
-            # After an overflow the error is NaN, and the total is right as it is.
-            totals[at] = asm.select(
-                self.arithmetic.apply(p.ISFINITE, lost), asm.binary("fadd", totals[at], lost), totals[at]
-            )
+            totals[at] = self.arithmetic.corrected(totals[at], lost)
         return totals
 
     def across_lanes(self, combiner: Op, total: Register) -> Register:

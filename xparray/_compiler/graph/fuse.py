@@ -19,7 +19,7 @@ from ..._core.shapes import Shape
 from ..._tracing.graph import LITERAL, Node, ancestors
 from ..loops.expressions import ZERO, Affine, Form, Index, Var, affine, bounded, combine, free_in, index_value, variable
 from ..loops.indices import broadcast_index, loop_variables
-from ..loops.nests import SHORT
+from ..loops.nests import SHORT, iterations
 from ..ops import PARTIAL, PRODUCT, is_update
 from .computation import Computation
 from .indexing import (
@@ -293,6 +293,9 @@ class _Fuser:
         self.fusion.groups.append(Group(shape, stage, loops, index, self.pattern[node][-1]))
         return self.fusion.groups[-1]
 
+    def evaluations(self, node: Node, loops: tuple[Var, ...], free: frozenset[Var]) -> int:
+        return iterations(free) if self.costs(node).hoists_in_any_order else _evaluations(loops, free)
+
     def should_inline(self, node: Node, demands: dict[Demand, tuple[Var, ...]]) -> bool:
         family = self.families[node]
         if not demands or family is Family.VIEW or family is Family.CREATION:
@@ -303,7 +306,7 @@ class _Fuser:
             few_parts = len(node.args) <= _MAX_PARTS and self.chain.get(node) != _MAX_PARTS
             return few_parts and len(demands) <= 5
         size, weight, costs = node.size, self.weight[node], self.costs(node)
-        evaluations = sum([_evaluations(loops, free_in(demand.index)) for demand, loops in demands.items()])
+        evaluations = sum([self.evaluations(node, loops, free_in(demand.index)) for demand, loops in demands.items()])
         if self.is_loop(node):
             (demand, *others) = demands
             return not others and evaluations <= size and not costs.starves_threads(size, math.prod(demand.group.shape))
@@ -371,7 +374,7 @@ class _Fuser:
                 return None
             axes.append(None if size == 1 else group.index.index(entry))
         free = free_in(demand.index)
-        if len(free) != len(axes) - axes.count(None) or _evaluations(loops, free) > node.size:
+        if len(free) != len(axes) - axes.count(None) or self.evaluations(node, loops, free) > node.size:
             return None
         if self.is_loop(node) and not self.should_inline(node, {demand: loops}):
             return None

@@ -69,12 +69,15 @@ class Placement:
         """Whether `node` is an update that a kernel does, in place of the library."""
         if not is_update(node.op) or not self.moves_in_kernel(node):
             return False
-        return node.op.family is not Family.SCATTER or self.costs(node).scatters_in_order
+        return node.op.family is not Family.SCATTER or self.costs(node).fuses_scatter(node.op, node.dtype)
+
+    def checks_in_kernel(self, check: Node) -> bool:
+        return self.in_loop(check) or self.costs(check).waits_for_values
 
     def whole_operands(self, node: Node) -> tuple[Node, ...]:
         """The operands of a call that must be in memory as they are, and not as views."""
         family = node.op.family
-        if family is Family.CONTROL or (family is Family.CHECK and self.in_loop(node)):
+        if family is Family.CONTROL or (family is Family.CHECK and self.checks_in_kernel(node)):
             return node.args
         return node.args[:1] if is_update(node.op) else ()
 
@@ -118,8 +121,6 @@ class Placement:
             return ""
         if family is Family.CUMULATIVE and not target.costs.fuses_cumulative(node.shape, node.params.axis):
             return "each element waits for the one before"
-        if family is Family.REDUCTION and not target.costs.fuses_reductions:
-            return "reductions are library calls on this device"
         if node.op is p.PROD and node.dtype._kind == "f" and not _is_one_loop(node, target.costs):
             return "its factors are taken in the library's order"
         return ""

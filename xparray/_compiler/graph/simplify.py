@@ -120,6 +120,9 @@ class Simplifier:
     def folded(self, node: Node) -> Node:
         if node.op is COPY or (node.op is p.POW and node.dtype._kind == "i" and self.power(node) is None):
             return node
+        truncates = node.op is p.ASTYPE and node.dtype._kind in "iu" and node.args[0].dtype._kind == "f"
+        if truncates and not node.device._backend.in_host_memory:
+            return node  # Out of range, each kind of device has its own answer.
         operands = [np.asarray(_literal_of(arg)) for arg in node.args]
         with np.errstate(all="ignore"):
             result = Device("cpu")._ops[node.op.name](*operands, *node.params)

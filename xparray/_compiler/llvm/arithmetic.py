@@ -80,6 +80,17 @@ class Arithmetic:
             return asm.convert("sext" if source._kind == "i" else "zext", x, dtype)
         return asm.convert("trunc", x, dtype) if dtype._bits < source._bits else Register(x.name, dtype, x.lanes)
 
+    def with_error(self, lost: Register, a: Register, b: Register, total: Register) -> Register:
+        """`lost`, plus what rounding took from `total`, the sum of the floats `a` and `b`."""
+        asm = self.asm
+        added = asm.binary("fsub", total, a)
+        error = asm.binary("fsub", a, asm.binary("fsub", total, added))
+        return asm.binary("fadd", lost, asm.binary("fadd", error, asm.binary("fsub", b, added)))
+
+    def corrected(self, total: Register, lost: Register) -> Register:
+        # After an overflow the error is NaN, and the total is right as it is.
+        return self.asm.select(self.isfinite(lost), self.asm.binary("fadd", total, lost), total)
+
     def unchanged(self, x: Register) -> Register:
         return x
 

@@ -139,11 +139,12 @@ def _optimize(module: Any, generator: Any, frees_parameters: bool) -> None:
 
 @exclusive
 def assembly_for(text: str, machine: Machine, inlined: str | None = None) -> str:
-    """A module as assembly for any machine. `inlined` names a kernel that is to dissolve into the module's caller."""
+    """A module as assembly for any machine. Kernels whose names start with `inlined` dissolve into their callers."""
     generator = _code_generator(machine, False)
     with _parsed(text, machine, generator) as module:
-        if inlined:
-            module.get_function(inlined).linkage = "internal"
+        for function in module.functions if inlined else ():
+            if function.name.startswith(inlined):
+                function.linkage = "internal"
         _optimize(module, generator, inlined is not None)
         return str(generator.emit_assembly(module))
 

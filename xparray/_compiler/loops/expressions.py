@@ -228,6 +228,24 @@ def dependents(roots: Iterable[Expr], variables: frozenset[Var]) -> list[Expr]:
     return walk([root for root in roots if not variables.isdisjoint(root.free)], children)
 
 
+def invariants(roots: Sequence[Expr], loops: frozenset[Var]) -> list[Expr]:
+    """The largest expressions beneath `roots` that can be computed before `loops` are entered."""
+    found: dict[Expr, None] = {}
+    pending = [(root, loops) for root in reversed(roots)]
+    seen = set()
+    while pending:
+        item = expr, bound = pending.pop()
+        if item in seen:
+            continue
+        seen.add(item)
+        if bound.isdisjoint(expr.free):
+            found[expr] = None
+        else:
+            bound = bound | expr.param.var.free if expr.op is Form.REDUCE else bound
+            pending.extend([(child, bound) for child in reversed(expr.operands)])
+    return list(found)
+
+
 class Rewriter:
     """Rebuilds expressions, children first, with some of them or a variable replaced."""
 

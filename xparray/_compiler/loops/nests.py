@@ -98,12 +98,12 @@ class Nest:
     def writes(self) -> set[Any]:
         return {store.target for store in self.stores}
 
-    def _rewritten(self, rewriter: Rewriter) -> list[Store]:
+    def rewritten(self, rewriter: Rewriter) -> list[Store]:
         return [Store(target, tuple(map(rewriter.affine, at)), rewriter(value)) for target, at, value in self.stores]
 
     def stores_at(self, *points: dict[Var, Affine]) -> list[Store]:
         """The distinct stores of one copy of the body for each way to replace variables."""
-        copies = [self._rewritten(substitution(self.values, point)) for point in points]
+        copies = [self.rewritten(substitution(self.values, point)) for point in points]
         return list(dict.fromkeys(store for copy in copies for store in copy))
 
     def mapped(self, change: Callable[[Expr], Expr]) -> Nest:
@@ -112,7 +112,7 @@ class Nest:
         for expr in walk(self.values):
             touched = any(child in rewriter.exprs for child in expr.operands)
             rewriter.replace(expr, change(rewriter.rebuilt(expr) if touched else expr))
-        return replace(self, stores=self._rewritten(rewriter))
+        return replace(self, stores=self.rewritten(rewriter))
 
 
 @dataclass(kw_only=True)

@@ -1,17 +1,18 @@
 """The Python function that runs each library call, with those for the compiler's own ops."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 from ..._backends.linalg import failure
 from ..._core import primitives as p
 from ..._core.backend import Native, NativeTable
+from ..._core.devices import Device
 from ..._core.ops import Op
 from ..._core.shapes import as_slice, window
 from ..._tracing.graph import PART
-from ..ops import CHECK_BOUNDS, CHECK_MATRIX, CHECK_WINDOW
+from ..ops import CHECK_BOUNDS, CHECK_MATRIX, CHECK_STATUS, CHECK_WINDOW
 from .program import Call, Delivery
 
 # The checks that a native loop tests itself. It calls their functions only to raise the error.
@@ -34,6 +35,13 @@ def _check_matrix(holds: Native, name: str) -> None:
         raise failure(name)
 
 
+def _check_status(status: Native, device: Device, checks: Sequence[Call]) -> None:
+    failed, *operands = device._backend.to_host(status)
+    if failed:
+        check = checks[failed - 1]
+        native_of(check)(*operands[: len(check.operands)], *check.params)
+
+
 def _update_window(ops: NativeTable, x: Native, update: Native, *starts: Native) -> None:
     selected = window(p.DYNAMIC_UPDATE_SLICE.name, x.shape, starts, update.shape)
     ops["assign_into"](x, (*map(as_slice, selected), ...), update)
@@ -43,13 +51,14 @@ _OWN: dict[Op, Callable[..., Any]] = {
     CHECK_BOUNDS: _check_bounds,
     CHECK_WINDOW: _check_window,
     CHECK_MATRIX: _check_matrix,
+    CHECK_STATUS: _check_status,
     PART: operator.getitem,
 }
 
 
-def native_of(call: Call) -> Callable[..., Any]:
+def native_of(call: Call, library: NativeTable | None = None) -> Callable[..., Any]:
     """It takes the call's operands, and then its parameters."""
-    ops = call.result.device._ops
+    ops = call.result.device._ops if library is None else library
     if call.delivery is Delivery.IN_PLACE:
         return partial(_update_window, ops) if call.op is p.DYNAMIC_UPDATE_SLICE else ops[call.op.name + "_into"]
     return _OWN.get(call.op) or ops[call.op.name]

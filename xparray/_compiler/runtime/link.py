@@ -98,6 +98,10 @@ class _Writer:
             return name
         return f"ndarray({buffer.shape}, {self.bound(buffer.dtype._numpy)}, {name}, {buffer.offset})"
 
+    def truth(self, flag: Buffer) -> str:
+        backend = flag.device._backend
+        return self.array(flag) if backend.in_host_memory else f"{self.bound(backend.to_host)}({self.array(flag)})"
+
     def operand(self, operand: Operand) -> str:
         text = self.array(operand.buffer)
         for depth, (op, params) in enumerate(operand.views, 1):
@@ -115,13 +119,14 @@ class _Writer:
 
     def call(self, call: Call) -> str:
         device, result = call.result.device, self.array(call.result)
+        function = native_of(call, self.targets[device].library(device))
         arguments = ", ".join([*map(self.operand, call.operands), *map(self.bound, call.params)])
         if call.delivery is Delivery.IN_PLACE:
-            return f"{self.bound(native_of(call))}({arguments})"
+            return f"{self.bound(function)}({arguments})"
         if call.delivery is Delivery.ARGUMENT:
             return f"{self.bound(self.targets[device].writers[call.op])}({arguments}, {result})"
         size = call.result.nbytes
-        text = f"{self.bound(reclaiming(native_of(call), size))}({arguments})"
+        text = f"{self.bound(reclaiming(function, size))}({arguments})"
         if call.delivery is Delivery.ARRAY:
             text = f"{self.bound(reclaiming(_settler(call), size))}({text})"
         return text if call.delivery is Delivery.NOTHING else f"{result} = {text}"
@@ -147,9 +152,9 @@ class _Writer:
                 rows = [f"{self.array(row)} = {self.array(whole)}[{step}, ...]" for whole, row in scanned + stacked]
                 self.nested(f"for {step} in {range(count)[:: -1 if reverse else 1]}:", body, rows)
             case Loop(Buffer() as flag, body):
-                self.nested(f"while {self.array(flag)}:", body)
+                self.nested(f"while {self.truth(flag)}:", body)
             case Branch(condition, if_true, if_false):
-                self.nested(f"if {self.array(condition)}:", if_true)
+                self.nested(f"if {self.truth(condition)}:", if_true)
                 self.nested("else:", if_false)
 
     def nested(self, header: str, body: list[Instruction], first: Sequence[str] = ()) -> None:
