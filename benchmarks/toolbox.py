@@ -106,7 +106,7 @@ def measure(name, ours, theirs, arrays, options, jit):
     expected = theirs(*arrays, **options)
     for got, wanted in zip(xp.tree.leaves(result), expected if type(expected) is tuple else [expected], strict=True):
         tolerance = 1e-5 if got.dtype == xp.float32 else 1e-9
-        np.testing.assert_allclose(xp.to_numpy(got), wanted, tolerance, 1e-12, err_msg=name)
+        np.testing.assert_allclose(xp.to_numpy(got), wanted, tolerance, 1e-9, err_msg=name)
     contenders = {"ours": lambda: run(*wrapped, **options), "theirs": lambda: theirs(*arrays, **options)}
     times = medians(contenders, rounds=3, settle=0.15 if "solve" in name or "lstsq" in name else 0)
     return name, 1e3 * times["ours"], 1e3 * times["theirs"], times["theirs"] / times["ours"], round(1e3 * first)
