@@ -353,6 +353,7 @@ WITHOUT_GRADIENT = """
     arange empty empty_like eye full full_like linspace ones ones_like zeros zeros_like fft.fftfreq fft.rfftfreq
     __array_namespace_info__ broadcast_shapes can_cast finfo iinfo isdtype result_type
     default_device strictness synchronize to_native to_numpy extra.is_tracing
+    extra.is_mapping
     extra.is_compiling extra.is_differentiated extra.lanes_sharing
     custom_jvp custom_vjp grad hessian jacobian jit jvp stop_gradient value_and_grad vjp vmap
     cond fori_loop remat scan while_loop

@@ -208,3 +208,12 @@ def test_a_long_trace_needs_no_recursion():
         return x
 
     assert newly_compiled(f, normal(8)) <= 5
+
+
+def test_indices_are_tested_unless_they_are_in_range_by_construction():
+    x, at = xp.arange(5.0), xp.asarray([-9, 2, 127], dtype=xp.int8)
+    clipped = xp.jit(lambda x, at: x[xp.clip(at, 0, 3) + 1])
+    assert "check_bounds" not in clipped.explain(x, at) and xp.to_numpy(clipped(x, at)).tolist() == [1, 3, 4]
+    for unsafe in (lambda at: xp.clip(at, 0, 4) + 1, lambda at: xp.minimum(xp.maximum(at, 0) + 1, 4)):
+        with pytest.raises(IndexError):
+            xp.jit(lambda x, at, unsafe=unsafe: x[unsafe(at)])(x, at)

@@ -130,7 +130,7 @@ def test_values_that_tie_share_the_gradient():
 def test_solve_triangular_reads_one_triangle(trans, lower, unit):
     a = (normal(110, 110) + 1j * normal(110, 110, seed=1)) / 20 + 2 * np.eye(110)
     unread = np.tri(110, k=unit - 1, dtype=bool)
-    for b in (normal(110), normal(2, 110, 3)):
+    for b in (normal(110), normal(2, 110, 3), normal(110, 256)):
         expected = scipy.linalg.solve_triangular(a, b, trans, lower, unit)
         close(
             call(extra.solve_triangular, np.where(unread.T if lower else unread, nan, a), b, trans, lower, unit),
@@ -141,7 +141,7 @@ def test_solve_triangular_reads_one_triangle(trans, lower, unit):
 @pytest.mark.parametrize(("lower", "unit"), [(False, False), (True, True)])
 def test_a_compiled_solve_loops_over_rows(lower, unit, monkeypatch):
     monkeypatch.setattr(Kernel, "compile_from", 0)
-    a, b = normal(300, 300) / 40 + 2 * np.eye(300), normal(300, 2)
+    a, b = normal(70, 70) / 20 + 2 * np.eye(70), normal(70, 2)
     a[(7, 1) if not lower else (1, 7)] = nan
     expected = scipy.linalg.solve_triangular(a, b, 0, lower, unit, check_finite=False)
     close(call(extra.solve_triangular, a, b, 0, lower, unit), expected)

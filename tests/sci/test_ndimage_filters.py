@@ -151,7 +151,9 @@ def test_label(device, ndim):
 
 def test_label_under_jit_and_vmap():
     masks = normal(3, 20, 21) > -0.2
-    labelled_as_by_scipy(xp.jit(ndimage.label), masks[0], np.ones((3, 3)))
+    for mask in masks:
+        for structure in (np.ones((3, 3)), np.eye(3)):
+            labelled_as_by_scipy(xp.jit(ndimage.label), mask, structure)
     labels, counts = call(xp.vmap(ndimage.label), masks)
     for mask, own, count in zip(masks, labels, counts):
         labelled_as_by_scipy(lambda *_: (own, count), mask, None)  # noqa: B023

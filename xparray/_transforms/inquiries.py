@@ -19,6 +19,18 @@ def is_compiling() -> bool:
     return this_thread.recorder is not None
 
 
+def is_mapping() -> bool:
+    """Whether the calling thread is inside a function that `vmap` is mapping.
+
+    Examples
+    --------
+    >>> xp.extra.is_mapping(), xp.vmap(lambda x: x * xp.extra.is_mapping())(xp.ones(1))
+    (False, Array([1.], dtype=float64))
+    """
+    trace = tracing.active()
+    return trace is not None and bool(trace.batchers)
+
+
 def is_differentiated(x: Array, /) -> bool:
     """Whether an enclosing `grad`, `jvp` or the like may follow `x`.
 

@@ -19,7 +19,7 @@ from .._core.names import publish
 from .._core.ops import Elementwise
 from .._portable.compiling import compiled_from, pieces
 from .._transforms.batching.streams import lanes_sharing
-from .._transforms.inquiries import is_compiling, is_differentiated
+from .._transforms.inquiries import is_compiling, is_differentiated, is_mapping
 from ._histogram import histogram
 from ._interpolation import interp
 from ._order import TopKResult, median, quantile, top_k
@@ -44,6 +44,7 @@ __all__ = [
     "interp",
     "is_compiling",
     "is_differentiated",
+    "is_mapping",
     "is_tracing",
     "lanes_sharing",
     "lstsq",

@@ -13,8 +13,9 @@ from .._array.dispatch import cast
 from .._array.operands import accepted
 from .._core.dtypes import NUMERIC, REAL
 from .._core.shapes import as_int
-from .._portable.compiling import Kernel
+from .._portable.compiling import compiled_from
 from ._arguments import array_like, floating, widest_float
+from ._bisection import stretch_of
 
 
 def _ends(values: Array, limits: Any) -> tuple[Array, Array]:
@@ -53,27 +54,25 @@ def _given_edges(values: Array, bins: Any) -> Array:
     return xp.asarray(edges, copy=True)
 
 
-@Kernel
 def _bins_by_arithmetic(values: Array, edges: Array) -> Array:
     """The bin of each value among evenly spaced edges, or the one after the last for a value that is outside."""
     count, low, high = edges.size - 1, edges[0], edges[-1]
     inside = (values >= low) & (values <= high)
-    x = xp.where(inside, cast(values, edges.dtype), low)
+    x = xp.where(inside, values, low)
     guess = xp.clip(xp.astype((x - low) / (high - low) * count, xp.int64), 0, count - 1)
     # Rounding can put the guess one out.
     found = guess - cast(x < edges[guess], xp.int64) + cast(x >= edges[guess + 1], xp.int64)
-    return xp.where(inside, xp.minimum(found, count - 1), count)
+    return xp.where(inside, xp.clip(found, 0, count - 1), count)
 
 
-@Kernel
-def _bins_by_bisection(values: Array, edges: Array) -> Array:
-    """The same among any edges. Unlike `searchsorted` it has no branches, and so is quick on unordered values."""
-    count = edges.size - 1
-    found = xp.zeros(values.shape, dtype=xp.int64, device=values.device)
-    for bit in reversed(range(max(count - 1, 0).bit_length())):
-        further = xp.minimum(found + (1 << bit), count - 1)
-        found = xp.where(edges[further] <= values, further, found)
-    return xp.where((values >= edges[0]) & (values <= edges[-1]), found, count)
+def _bins_by_search(values: Array, edges: Array) -> Array:
+    return xp.where((values >= edges[0]) & (values <= edges[-1]), stretch_of(values, edges), edges.size - 1)
+
+
+@compiled_from(1 << 18)
+def _totals(values: Array, edges: Array, weights: Array | None, are_even: bool) -> Array:
+    bins = (_bins_by_arithmetic if are_even else _bins_by_search)(values, edges)
+    return bincount(bins, weights, length=edges.size)[:-1]
 
 
 def histogram(
@@ -116,11 +115,10 @@ def histogram(
         edges = _given_edges(values, bins)
         is_exact = values.dtype._kind == edges.dtype._kind
         common = xp.result_type(values, edges) if is_exact else widest_float(a.device)
-        found = _bins_by_bisection(cast(values, common), cast(edges, common))
+        totals = _totals(cast(values, common), cast(edges, common), weights, False)
     else:
         edges = _even_edges(values, as_int("histogram", "bins", bins), range)
-        found = _bins_by_arithmetic(cast(values, edges.dtype), edges)
-    totals = bincount(found, weights, length=edges.size)[:-1]
+        totals = _totals(cast(values, edges.dtype), edges, weights, True)
     if not density:
         return totals, edges
     totals = floating(totals)

@@ -13,6 +13,7 @@ from .._core.dtypes import COMPLEX_OF, NUMERIC, REAL_OF
 from .._core.ops import Composite
 from .._core.promotion import plain_number
 from ._arguments import array_like, widest_float
+from ._bisection import stretch_of
 
 # `xp` is NumPy's name for an argument here.
 where, isfinite = namespace.where, namespace.isfinite
@@ -31,7 +32,7 @@ def _interp(values: Array, knots: Array, x: Array) -> Array:
     with errstate(all="ignore"):
         levels = where(is_plain, starts, starts + ends)
 
-    at = namespace.searchsorted(knots[1:-1], x, side="right")
+    at = stretch_of(x, knots)
     is_before, is_after = x < knots[0], x >= knots[-1]
     offset = where(is_before | is_after, knots[at], x) - knots[at]
     inside = where((offset == 0) & ~is_plain[at], starts[at], slopes[at] * offset + levels[at])

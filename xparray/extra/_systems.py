@@ -1,5 +1,7 @@
 """Linear systems that `linalg` has no function for: triangular ones, and least squares."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Literal, NamedTuple
 
 import xparray as xp
@@ -15,12 +17,12 @@ from .._core.dtypes import NUMERIC, REAL_OF
 from .._core.promotion import plain_number
 from .._core.shapes import broadcast
 from .._portable.compiling import Kernel
-from .._transforms.inquiries import is_compiling
+from .._transforms.inquiries import is_compiling, is_mapping
 from ._arguments import floating
 
-# Triangles are halved down to these sizes, for the library's general solver and for a compiled loop over rows.
-_SOLVER_BLOCK, _LOOP_BLOCK = 48, 256
-_FEW_COLUMNS = 4
+_BLOCK = 64  # triangles are halved down to this size
+_MOST_LOOPS = 32  # each takes time to compile
+_FEW_COLUMNS, _MANY_COLUMNS = 4, 256
 
 
 def _system(function: str, a: Array, b: Array) -> tuple[Array, Array]:
@@ -42,16 +44,17 @@ def _system(function: str, a: Array, b: Array) -> tuple[Array, Array]:
     return a, b
 
 
-def _triangle(a: Array, lower: bool, unit: bool) -> Array:
-    part = xp.tril(a, k=-int(unit)) if lower else xp.triu(a, k=int(unit))
-    return part + xp.eye(a.shape[-1], dtype=a.dtype, device=a.device) if unit else part
-
-
 def _by_solver(a: Array, b: Array, lower: bool, unit: bool) -> Array:
     """A general solver finds nothing to pivot on in an upper triangle, and so does a plain back substitution."""
     if lower:
         return xp.flip(_by_solver(xp.flip(a, axis=(-2, -1)), xp.flip(b, axis=-2), False, unit), axis=-2)
-    return xp.linalg.solve(_triangle(a, False, unit), b)
+    a = xp.triu(a, k=1) + xp.eye(a.shape[-1], dtype=a.dtype, device=a.device) if unit else xp.triu(a)
+    if b.shape[-1] < _MANY_COLUMNS:
+        return xp.linalg.solve(a, b)
+    # Products are far quicker than the solver, and one correction wins back the accuracy that the inverse loses.
+    inverse = xp.linalg.inv(a)
+    x = inverse @ b
+    return x + inverse @ (b - a @ x)
 
 
 def _by_rows(a: Array, b: Array, lower: bool, unit: bool) -> Array:
@@ -66,16 +69,16 @@ def _by_rows(a: Array, b: Array, lower: bool, unit: bool) -> Array:
     return xp.scan(solve_row, xp.zeros_like(b.mT), positions, reverse=not lower)[0].mT
 
 
-def _by_halves(a: Array, b: Array, lower: bool, unit: bool, loops: bool) -> Array:
-    size, block = a.shape[-1], _LOOP_BLOCK if loops else _SOLVER_BLOCK
-    if size <= block:
-        return (_by_rows if loops else _by_solver)(a, b, lower, unit)
-    middle = -(-size // (2 * block)) * block
+def _by_halves(a: Array, b: Array, lower: bool, block: int, solve: Callable[[Array, Array], Array]) -> list[Array]:
+    """The rows of the solution, in parts."""
+    if a.shape[-1] <= block:
+        return [solve(a, b)]
+    middle = -(-a.shape[-1] // (2 * block)) * block
     halves = slice(middle), slice(middle, None)
     first, second = halves if lower else halves[::-1]
-    known = _by_halves(a[..., first, first], b[..., first, :], lower, unit, loops)
-    rest = _by_halves(a[..., second, second], b[..., second, :] - a[..., second, first] @ known, lower, unit, loops)
-    return xp.concat([known, rest] if lower else [rest, known], axis=-2)
+    known = xp.concat(_by_halves(a[..., first, first], b[..., first, :], lower, block, solve), axis=-2)
+    rest = _by_halves(a[..., second, second], b[..., second, :] - a[..., second, first] @ known, lower, block, solve)
+    return [known, *rest] if lower else [*rest, known]
 
 
 def _suits_loop(a: Array, b: Array) -> bool:
@@ -84,7 +87,11 @@ def _suits_loop(a: Array, b: Array) -> bool:
 
 @Kernel
 def _substituted(a: Array, b: Array, lower: bool, unit: bool) -> Array:
-    return _by_halves(a, b, lower, unit, is_compiling() and _suits_loop(a, b))
+    if is_compiling() and _suits_loop(a, b) and not is_mapping():
+        solve, block = _by_rows, max(_BLOCK, a.shape[0] // _MOST_LOOPS)
+    else:
+        solve, block = _by_solver, _BLOCK
+    return xp.concat(_by_halves(a, b, lower, block, partial(solve, lower=lower, unit=unit)), axis=-2)
 
 
 def _solution(a: Array, b: Array, lower: bool, unit: bool) -> Array:

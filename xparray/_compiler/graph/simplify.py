@@ -17,6 +17,7 @@ from ..._tracing.graph import CONSTANT, INPUT, LITERAL, Graph, Node
 from ..loops.nests import SHORT
 from ..ops import CHECK_BOUNDS, CHECK_WINDOW, COMBINER, COPY, PARTIAL, PRODUCT
 from .computation import Computation
+from .intervals import Intervals
 from .placement import INDEXING, Placement, raises_when_called
 from .products import generated_products
 
@@ -50,6 +51,7 @@ class Simplifier:
         self.graph = Graph()
         self.effects: dict[Node, None] = {}
         self.footprint: dict[Node, int] = {}  # the size of the largest array in memory that a node is computed from
+        self.intervals = Intervals()
 
     def make(self, op: Op, args: tuple[Node, ...], *params: Any) -> Node:
         return self.rewritten(self.graph.apply(op, args, params, args[0].device))
@@ -58,6 +60,7 @@ class Simplifier:
         if node.op is p.STOP_GRADIENT:
             return node.args[0]
         family = self.placement.family(node)
+        self.intervals.learn(node)
         if family in (None, Family.LEAF, Family.CUMULATIVE, Family.CONTRACTION):
             self.footprint[node] = node.size
         else:
@@ -111,7 +114,8 @@ class Simplifier:
         for index, size in zip(indices, node.args[0].shape):
             while index.op in (p.RESHAPE, p.BROADCAST_TO, p.PERMUTE_DIMS):
                 index = index.args[0]
-            if index.op is not p.IOTA or index.size > size:
+            least, most = self.intervals[index]
+            if least < -size or most >= size:
                 axes = tuple(range(len(index.shape)))
                 self.make(CHECK_BOUNDS, (self.reduce(p.MIN, index, axes), self.reduce(p.MAX, index, axes)), size)
 

@@ -1,126 +1,124 @@
-"""`label`. Unbroken runs along the last axis are the nodes of a graph, whose trees are joined all at once."""
+"""`label`. Unbroken runs along the last axis are the nodes of a graph, and node 0 is the background.
 
+Each node has a parent that comes before it, or is the root of its tree. Where two runs touch, their trees are joined.
+"""
+
+import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import xparray as xp
-from xparray import Array, DType, extra
+from xparray import Array, Device, DType, extra
 from xparray._portable import checks
+from xparray._portable.compiling import compiled_from
 
 from ._arguments import Output, array_like, delivered, known_values, output_dtype
 from ._windows import Position, everywhere
 
-Forest = tuple[Array, Array, Array]  # each node's root, and the roots at the two ends of each edge
+Triple = tuple[Array, Array, Array]
 
 
-def _flattened(parents: Array) -> Array:
-    """Each node's root. Every step halves the way there."""
-    return xp.while_loop(
-        lambda pair: xp.any(pair[0] != pair[1]), lambda pair: (pair[1], pair[1][pair[1]]), (parents, parents[parents])
-    )[0]
+class _Edges(NamedTuple):
+    """A pair of runs for every pixel, and whether they are to be joined."""
+
+    touch: Array
+    earlier: Array
+    later: Array
 
 
-def _joined(forest: Forest) -> Forest:
-    """Hang each root under the least one that an edge leads to. A root is thus always the first node of its tree."""
-    roots, left, right = forest
-    roots = _flattened(extra.index_min(roots, xp.maximum(left, right), xp.minimum(left, right)))
-    return roots, roots[left], roots[right]
+def _put(x: Array, at: Array, value: Array) -> Array:
+    return extra.dynamic_update_slice(x, value[None], (at,))
 
 
-def _numbers(roots: Array) -> Array:
-    """For each node, the number of its tree, counting from 0."""
-    is_root = roots == xp.arange(roots.size, device=roots.device)
-    return (xp.cumulative_sum(xp.astype(is_root, xp.int64)) - 1)[roots]
+def _one_by_one(parents: Array, edges: list[_Edges], count: Array) -> Array:
+    """The number of each node's tree, by Rem's algorithm. Only native code makes such a loop quick."""
+
+    def climb(state: Triple) -> Triple:
+        parents, low, high = state[0], xp.minimum(*state[1:]), xp.maximum(*state[1:])
+        above = parents[high]
+        return _put(parents, high, xp.minimum(above, low)), xp.where(above == high, low, above), low
+
+    def join(parents: Array, edge: _Edges) -> tuple[Array, None]:
+        start = parents, xp.where(edge.touch, edge.earlier, edge.later), edge.later
+        return xp.while_loop(lambda state: state[1] != state[2], climb, start)[0], None
+
+    def renumber(node: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        numbers, last = state
+        above = numbers[node]
+        last = last + xp.astype(above == node, last.dtype)
+        return _put(numbers, node, xp.where(above == node, last, numbers[above])), last
+
+    for each in edges:
+        parents = xp.scan(join, parents, each)[0]
+    return xp.fori_loop(1, count + 1, renumber, (parents, xp.zeros_like(count)))[0]
 
 
-def _shrinking(count: int, left: Array, right: Array) -> Array:
-    """The number of each node's component. After each round only the roots are left, and the edges between two."""
-    if not left.size:
-        return xp.arange(count, device=left.device)
-    nodes = xp.arange(count, device=left.device)
-    numbers = _numbers(_flattened(extra.index_min(nodes, xp.maximum(left, right), xp.minimum(left, right))))
-    left, right = numbers[left], numbers[right]
-    (apart,) = xp.nonzero(left != right)
-    return _shrinking(int(xp.max(numbers)) + 1, left[apart], right[apart])[numbers]
+def _all_at_once(nodes: Array, edges: list[_Edges]) -> Array:
+    """The same in a few rounds, each of which hangs every root under the least one that it touches."""
+
+    def halve(pair: tuple[Array, Array]) -> tuple[Array, Array]:
+        return pair[1], pair[1][pair[1]]
+
+    def join(state: Triple) -> Triple:
+        roots, left, right = state
+        parents = extra.index_min(roots, xp.maximum(left, right), xp.minimum(left, right))
+        roots = xp.while_loop(lambda pair: xp.any(pair[0] != pair[1]), halve, (roots, parents))[0]
+        return roots, roots[left], roots[right]
+
+    left = xp.concat([nodes[:0], *[xp.where(each.touch, each.earlier, each.later) for each in edges]])
+    right = xp.concat([nodes[:0], *[each.later for each in edges]])
+    roots = xp.while_loop(lambda state: xp.any(state[1] != state[2]), join, (nodes, left, right))[0]
+    return (xp.cumulative_sum(xp.astype(roots == nodes, nodes.dtype), dtype=nodes.dtype) - 1)[roots]
 
 
-class _Grid:
-    """The mask as one line, with a gap after each row and each plane, so that a neighbour is at a fixed distance."""
+def _distances(places: tuple[Position, ...], shape: tuple[int, ...]) -> Iterator[tuple[Position, int]]:
+    """How far back the neighbour at each place of the structure is, in a flattened array of `shape`."""
+    for place in places:
+        distance = sum((1 - at) * math.prod(shape[axis + 1 :]) for axis, at in enumerate(place))
+        if 0 < distance < math.prod(shape):
+            yield place, distance
 
-    def __init__(self, mask: Array, joins_runs: Array) -> None:
-        padded = extra.pad(mask, (0, 1))
-        self.shape, self.inner = padded.shape, tuple(map(slice, mask.shape))
-        self.line = xp.reshape(padded, (-1,))
-        self.follows = extra.pad(self.line[:-1], (1, 0))
-        self.starts = self.line & ~(self.follows & joins_runs)
 
-    def distances(self) -> Iterator[tuple[Position, int]]:
-        """Each place in the structure before its middle row, and how far back on the line that neighbour is."""
-        places = everywhere([3] * len(self.shape))
-        for place in places[: len(places) // 2 - 1]:
-            distance = 0
-            for at, size in zip(place, self.shape):
-                distance = distance * size + 1 - at
-            if distance < self.line.size:
-                yield place, distance
-
-    def contacts(self, distance: int) -> Array:
-        """Where a run first touches one that is `distance` further on."""
+@compiled_from(1 << 18)
+def _labelled(mask: Array, structure: Array, places: tuple[Position, ...], dtype: DType) -> tuple[Array, Array]:
+    # With a gap after each row and each plane, the mask is one line on which a neighbour is at a fixed distance.
+    padded = extra.pad(mask, (0, 1))
+    line, integer = xp.reshape(padded, (-1,)), xp.int32 if padded.size < 2**31 else xp.int64
+    starts = line & ~(extra.pad(line[:-1], (1, 0)) & structure[(1,) * (mask.ndim - 1) + (0,)])
+    runs = xp.cumulative_sum(xp.astype(starts, integer), dtype=integer)
+    edges = []
+    for place, distance in _distances(places, padded.shape):
         near, far = slice(-distance), slice(distance, None)
-        return self.line[near] & self.line[far] & (self.starts[near] | self.starts[far])
-
-    def image(self, line: Array) -> Array:
-        return xp.reshape(line, self.shape)[self.inner]
-
-
-def _with_known_values(grid: _Grid, structure: Array, dtype: DType) -> tuple[Array, Array]:
-    """Works on lists of the runs and their contacts, which are far shorter than the image."""
-    (bounds,) = xp.nonzero(grid.starts | (grid.follows & ~grid.line))
-    is_run = grid.line[bounds]
-    firsts = bounds[is_run]
-    left, right = [firsts[:0]], [firsts[:0]]
-    for place, distance in grid.distances():
-        if structure[place]:
-            (near,) = xp.nonzero(grid.contacts(distance))
-            left.append(xp.searchsorted(firsts, near, side="right"))
-            right.append(xp.searchsorted(firsts, near + distance, side="right"))
-    numbers = _shrinking(firsts.size + 1, xp.concat(left), xp.concat(right))
-    values = xp.astype(numbers, dtype)[xp.where(is_run, xp.cumulative_sum(xp.astype(is_run, xp.int64)), 0)]
-    lengths = xp.diff(extra.pad(bounds, 1, constant_values=(0, grid.line.size)))
-    return xp.repeat(extra.pad(values, (1, 0)), lengths), xp.max(numbers)
+        first_contact = line[near] & line[far] & (starts[near] | starts[far]) & structure[place]
+        edges.append(_Edges(first_contact, runs[near], runs[far]))
+    nodes = xp.arange(mask.size + 1, dtype=integer, device=mask.device)
+    if extra.is_compiling() and mask.device == Device("cpu") and not extra.is_mapping():
+        numbers = _one_by_one(nodes, edges, runs[-1])
+    else:
+        numbers = _all_at_once(nodes, edges)
+    own_runs = xp.clip(xp.reshape(runs, padded.shape)[tuple(map(slice, mask.shape))], 0, mask.size)
+    labels = xp.where(mask, numbers[own_runs], 0)
+    return xp.astype(labels, dtype, copy=False), xp.astype(xp.max(labels), xp.int64)
 
 
-def _with_fixed_shapes(grid: _Grid, structure: Array, dtype: DType) -> tuple[Array, Array]:
-    """Has room for a run and a contact at every pixel. Node 0 is the background, and stands in for missing contacts."""
-    runs = xp.where(grid.line, xp.cumulative_sum(xp.astype(grid.starts, xp.int64)), 0)
-    left, right = [runs[:0]], [runs[:0]]
-    for place, distance in grid.distances():
-        if known_values(structure[place]) != [False]:
-            touches = grid.contacts(distance) & structure[place]
-            left.append(xp.where(touches, runs[:-distance], 0))
-            right.append(xp.where(touches, runs[distance:], 0))
-    forest = xp.arange(runs.size, device=runs.device), xp.concat(left), xp.concat(right)
-    numbers = _numbers(xp.while_loop(lambda forest: xp.any(forest[1] != forest[2]), _joined, forest)[0])[runs]
-    return xp.astype(numbers, dtype), xp.max(numbers)
-
-
-def _can_decide_shapes(line: Array) -> bool:
-    try:
-        xp.nonzero(line[:1])
-    except (TypeError, ValueError, RuntimeError):
-        return False
-    return True
-
-
-def _structure(given: Any, x: Array) -> Array:
-    shape = (3,) * x.ndim
+def _structure(given: Any, x: Array) -> tuple[Array, tuple[Position, ...]]:
+    """The checked structure, and the places before its middle row at which it may be True."""
+    places = everywhere((3,) * x.ndim)
     if given is None:
-        touching = [sum(at != 1 for at in place) <= 1 for place in everywhere(shape)]
-        return xp.reshape(xp.asarray(touching, device=x.device), shape)
-    structure = xp.astype(array_like("label", "structure", given, x), xp.bool)
-    checks.has_shape("label", "structure", structure, shape)
-    extra.check(structure == xp.flip(structure), "label: structure must be symmetric about its centre.")
-    return structure
+        flags: list[bool] | None = [sum(at != 1 for at in place) <= 1 for place in places]
+        structure = xp.reshape(xp.asarray(flags, device=x.device), (3,) * x.ndim)
+    else:
+        structure = xp.astype(array_like("label", "structure", given, x), xp.bool)
+        checks.has_shape("label", "structure", structure, (3,) * x.ndim)
+        extra.check(structure == xp.flip(structure), "label: structure must be symmetric about its centre.")
+        flags = known_values(structure)
+    return structure, tuple(place for at, place in enumerate(places[: len(places) // 2 - 1]) if not flags or flags[at])
+
+
+def _largest_label(dtype: DType) -> int:
+    if checks.is_floating(dtype):
+        return round(2 / xp.finfo(dtype).eps)
+    return 1 if dtype == xp.bool else xp.iinfo(dtype).max
 
 
 def label(input: Array, structure: Any = None, output: Output = None) -> Any:
@@ -145,19 +143,12 @@ def label(input: Array, structure: Any = None, output: Output = None) -> Any:
     """
     x = checks.array("label", "input", input)
     dtype = output_dtype("label", output, x, x.shape, xp.int32 if x.size < 2**31 - 2 else xp.int64)
-    structure, mask = _structure(structure, x), xp.astype(x, xp.bool, copy=False)
+    (structure, places), mask = _structure(structure, x), xp.astype(x, xp.bool, copy=False)
     if x.ndim and x.size:
-        grid = _Grid(mask, structure[(1,) * (x.ndim - 1) + (0,)])
-        line, count = (_with_known_values if _can_decide_shapes(grid.starts) else _with_fixed_shapes)(
-            grid, structure, dtype
-        )
-        labels = xp.asarray(grid.image(line), copy=True)
+        labels, count = _labelled(mask, structure, places, dtype)
     else:
         labels, count = xp.astype(mask, dtype), xp.count_nonzero(mask)
-    most = (
-        round(2 / xp.finfo(dtype).eps) if checks.is_floating(dtype) else 1 if dtype == xp.bool else xp.iinfo(dtype).max
-    )
-    if most < x.size:
+    if (most := _largest_label(dtype)) < x.size:
         extra.check(count <= most, f"label: output of {dtype} cannot hold so many labels.")
     labels = delivered(labels, output)
     return count if isinstance(output, Array) else (labels, count)

@@ -7,7 +7,7 @@ terms are added in its order and in its precision.
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import xparray as xp
@@ -32,18 +32,14 @@ from ._windows import Span, Window, converted, everywhere, extended, shifted
 
 # Rows that lie far apart compete for the cache, so a longer window than this is first turned to the last axis.
 _MOST_ROWS = 32
+_RADIX = 8
 
 
-def _separably(
-    x: Array, spans: Sequence[Span], fill: Array, dtype: DType, lines: Sequence[Callable[..., Array]]
-) -> Array:
-    """Filter along one axis after another, each by its ``line(padded, span)``. As in SciPy, each gives `dtype`."""
-    for span, line in zip(spans, lines):
-        axis = x.ndim - 1 if span.size > _MOST_ROWS else span.axis
-        turned = span._replace(axis=axis)
-        padded = extended(xp.astype(xp.moveaxis(x, span.axis, axis), fill.dtype, copy=False), [turned], fill)
-        x = xp.moveaxis(converted(line(padded, turned), dtype), axis, span.axis)
-    return x
+def _extended_along(x: Array, span: Span, fill: Array) -> Array:
+    """In the dtype of `fill`, which may not fit that of `x`."""
+    if span.pad_mode == "constant":
+        x = xp.astype(x, fill.dtype, copy=False)
+    return xp.astype(extended(x, [span], fill), fill.dtype, copy=False)
 
 
 def _symmetric_sum(weights: Array, is_odd: bool, padded: Array, span: Span) -> Array:
@@ -56,28 +52,34 @@ def _symmetric_sum(weights: Array, is_odd: bool, padded: Array, span: Span) -> A
     return total
 
 
-def _mean(padded: Array, span: Span) -> Array:
-    """From sums of 1, 2, 4, ... neighbours. Unlike a running sum, they keep a huge value or a NaN to its window."""
-    axis, length = span.axis, padded.shape[span.axis] - span.size + 1
-    parts = []
-    for bit in range(span.size.bit_length()):
-        if bit:
-            half = 1 << (bit - 1)
-            count = padded.shape[axis] - half
-            padded = along(padded, axis, 0, count) + along(padded, axis, half, count)
-        if span.size >> bit & 1:
-            parts.append(along(padded, axis, span.size % (1 << bit), length))
-    return functools.reduce(operator.add, parts) / span.size
+def _window_sums(padded: Array, axis: int, size: int) -> Array:
+    """From the sums of 1, 8, 64, ... neighbours. Unlike a running sum, they keep a NaN to its window."""
+    length, width, covered, parts = padded.shape[axis] - size + 1, 1, 0, []
+    while True:
+        left = (size - covered) // width
+        taken = left if left < 2 * _RADIX else left % _RADIX
+        parts += [along(padded, axis, covered + at * width, length) for at in range(taken)]
+        if taken == left:
+            return functools.reduce(operator.add, parts)
+        count = padded.shape[axis] - (_RADIX - 1) * width
+        padded = functools.reduce(operator.add, [along(padded, axis, at * width, count) for at in range(_RADIX)])
+        width, covered = width * _RADIX, covered + taken * width
 
 
 @Kernel
 def _gaussian(x: Array, spans: list[Span], fill: Array, dtype: DType, weights: list[Array], odd: list[bool]) -> Array:
-    return _separably(x, spans, fill, dtype, [functools.partial(_symmetric_sum, *each) for each in zip(weights, odd)])
+    for span, half, is_odd in zip(spans, weights, odd):
+        turned = span._replace(axis=x.ndim - 1) if span.size > _MOST_ROWS else span
+        padded = _extended_along(xp.moveaxis(x, span.axis, turned.axis), turned, fill)
+        x = xp.moveaxis(converted(_symmetric_sum(half, is_odd, padded, turned), dtype), turned.axis, span.axis)
+    return x
 
 
 @Kernel
 def _uniform(x: Array, spans: list[Span], fill: Array, dtype: DType) -> Array:
-    return _separably(x, spans, fill, dtype, [_mean] * len(spans))
+    for span in spans:
+        x = converted(_window_sums(_extended_along(x, span, fill), span.axis, span.size) / span.size, dtype)
+    return x
 
 
 def _gaussian_weights(sigma: Array, order: int, radius: int) -> Array:
