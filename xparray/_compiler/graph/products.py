@@ -38,7 +38,7 @@ def _work(node: Node, placement: Placement) -> int:
     if placement.family(node) in (None, Family.LEAF, Family.VIEW, Family.CREATION):
         return 0
     costs = placement.costs(node)
-    each = costs.of_op(node.op, node.dtype) if node.op.family is Family.ELEMENTWISE else 1
+    each = costs.of_op(node.op, node.args[-1].dtype) if placement.family(node) is Family.ELEMENTWISE else 1
     return (each + 2) * max(node.size, node.args[0].size)
 
 
