@@ -167,6 +167,7 @@ if __name__ == "__main__":
     parser.add_argument("--first-call", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     warnings.filterwarnings("ignore", module="torch")
+    warnings.filterwarnings("ignore", "jit: .* unrolls")  # The LSTM is a Python loop for every peer.
     if options.first_call:
         first_training_step()
     elif options.costs:

@@ -115,6 +115,10 @@ class ProductWriter(Writer):
         height, width = (each - size + 1 for each in x.shape[2:])
         views = [x[:, :, i : i + height : step, j : j + width : step] for i in range(size) for j in range(size)]
         batch, _, rows, columns = views[0].shape
+        if self.random.random() < 0.3:
+            patches = xp.permute_dims(xp.stack(views, axis=self.random.choice([1, 2])), (0, 3, 4, 1, 2))
+            patches = xp.reshape(patches, (batch * rows * columns, -1))
+            return patches @ self.operand(patches.shape[1], self.random.choice(SIZES[:12]))
         patches = xp.reshape(xp.stack(views, axis=self.random.choice([1, 2])), (batch, -1, rows * columns))
         y = self.operand(self.random.choice(SIZES[:12]), patches.shape[1]) @ patches
         if self.random.random() < 0.3:

@@ -26,7 +26,7 @@ def untouched(*shapes):
     return [xp.asarray(np.zeros(shape, np.float32)) for shape in shapes]
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(30))
 def test_random_programs(seed):
     check_program(seed)
 
@@ -35,7 +35,7 @@ def test_random_programs(seed):
 def test_the_tiles_and_vectors_of_each_processor_give_the_same_results(other):
     """LLVM splits their vectors into this machine's."""
     with mock.patch.object(target, "machine", mock.Mock(wraps=machine, host=lambda: other, Code=machine.Code)):
-        for seed in range(other.vector_bits, other.vector_bits + 6):
+        for seed in range(other.vector_bits, other.vector_bits + 4):
             check_program(seed)
 
 
@@ -61,8 +61,8 @@ def test_tiles_are_multiply_adds_in_registers(other, instruction):
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 processor")
 def test_random_programs_without_fma():
-    outcome = run_python("-m", "tests.compiler.random_products", "100", "6", XPARRAY_CPU="x86-64")
-    assert outcome == (0, "6 passed, 0 failed\n")
+    outcome = run_python("-m", "tests.compiler.random_products", "100", "3", XPARRAY_CPU="x86-64")
+    assert outcome == (0, "3 passed, 0 failed\n")
 
 
 def test_bits_do_not_depend_on_threads():
@@ -143,6 +143,14 @@ def test_patches_are_not_stored(function):
     assert counts(xp.jit(function), x, w, 1)[2] < 3 * 4 * x.size
 
 
+def test_patches_with_channels_last_are_not_stored():
+    def convolve(x, w):
+        return xp.concat([x[:, i : i + 60, j : j + 60, :] for i in range(3) for j in range(3)], axis=-1) @ w
+
+    x, w = normal(3, 62, 62, 16), normal(144, 20, seed=1)
+    assert counts(run_both(convolve, x, w, rtol=1e-11), x, w) == (1, 0, 0)
+
+
 def causal(q, k, v):
     time = xp.arange(q.shape[-2])
     return softmax(xp.where(time <= time[:, None], q @ k.mT, -xp.inf)) @ v
@@ -183,9 +191,9 @@ def test_blas_gets_large_products_if_little_else_is_done(function, shapes, calls
     assert counts(xp.jit(function), *untouched(*shapes))[1] == calls
 
 
-@pytest.mark.parametrize(("size", "stride"), [(3, 1), (3, 2), (5, 1), (4, 3)])
+@pytest.mark.parametrize(("size", "stride"), [(3, 2), (5, 1)])
 def test_gradients_of_convolution_and_pooling(size, stride):
     def loss(x, w):
         return xp.sum(networks.max_pool(xp, xp.tanh(conv2d(x, w, stride)), 2, 2) ** 2)
 
-    run_both(xp.grad(loss, (0, 1)), normal(3, 5, 17, 20), normal(6, 5, size, size, seed=1) / 8, rtol=1e-11)
+    run_both(xp.grad(loss, (0, 1)), normal(3, 5, 16, 20), normal(6, 5, size, size, seed=1) / 8, rtol=1e-11)

@@ -36,6 +36,7 @@ _GATHER_WORK = 3
 _MAX_WORK_LISTED = 48
 _MAX_STORES = 8
 _MAX_PARTS = 8
+_MAX_PATCH = 49
 _MAX_DEMANDS = 8
 _CHEAP_TO_COPY = 64
 _MANY_UPDATES = 12
@@ -303,7 +304,10 @@ class _Fuser:
         if node.op is PARTIAL or any(self.ends_before(demand.group, node) for demand in demands):
             return False
         if family is Family.PIECEWISE:
-            few_parts = len(node.args) <= _MAX_PARTS and self.chain.get(node) != _MAX_PARTS
+            # A product can make its operand block by block, if one kernel does it all.
+            is_operand = len(demands) == 1 and not self.read_by_product.isdisjoint(next(iter(demands)).group.stores)
+            most = _MAX_PATCH if is_operand else _MAX_PARTS
+            few_parts = len(node.args) <= most and self.chain.get(node) != _MAX_PARTS
             return few_parts and len(demands) <= 5
         size, weight, costs = node.size, self.weight[node], self.costs(node)
         evaluations = sum([self.evaluations(node, loops, free_in(demand.index)) for demand, loops in demands.items()])

@@ -11,6 +11,8 @@ from ..._tracing.graph import CONSTANT, INPUT, LITERAL, Graph, Node
 from .computation import Computation
 
 _FEW_SLICES = 9
+# There may be more if they are large windows, as in a convolution's gradient, and no element is in too many.
+_MAX_WINDOWS, _MAX_OVERLAP = 49, 25
 
 
 def _addend(node: Node) -> Node | None:
@@ -20,6 +22,12 @@ def _addend(node: Node) -> Node | None:
         if part.op is p.SLICE and part.args == node.args[:1] and part.params == node.params and g.shape == part.shape:
             return g
     return None
+
+
+def _are_few(count: int, node: Node) -> bool:
+    window = node.args[1].size
+    are_windows = count <= _MAX_WINDOWS and node.size <= 8 * window and count * window <= _MAX_OVERLAP * node.size
+    return count <= _FEW_SLICES or are_windows
 
 
 def _short_chains(nodes: list[Node]) -> set[Node]:
@@ -32,7 +40,7 @@ def _short_chains(nodes: list[Node]) -> set[Node]:
     for node in reversed(lengths):
         if node.args[0] in lengths:
             lengths[node.args[0]] = max(lengths[node.args[0]], lengths[node])
-    return {node for node, length in lengths.items() if length <= _FEW_SLICES and node.args[0] in lengths}
+    return {node for node, length in lengths.items() if node.args[0] in lengths and _are_few(length, node)}
 
 
 def pad(computation: Computation) -> Computation:

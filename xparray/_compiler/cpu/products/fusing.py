@@ -34,6 +34,11 @@ def _round_trip(buffer: Buffer) -> float:
     return buffer.nbytes / 64 * (200 if buffer.nbytes > 1 << 26 else 16 if buffer.nbytes > 1 << 23 else 6)
 
 
+def _expands(kernel: Kernel) -> bool:
+    """Whether it only spreads out what it reads, as a convolution's patches do."""
+    return bool(kernel.nests[0].variables) and _size(kernel.results[0]) >= 2 * sum(map(_size, kernel.reads))
+
+
 def _staged(variables: Iterable[Var], value: Expr, like: Buffer) -> tuple[Nest, Expr]:
     """A nest that stores `value` in a new buffer, and the load of it from there."""
     variables = tuple(variables)
@@ -218,12 +223,11 @@ class _Fuser:
         (at,) = self.writers[buffer]
         kernel, chain = self.known(at), option.chain.copy()
         views = [view for stage in chain.stages if isinstance(stage, Multiply) for view in (stage.a, stage.b)]
-        is_expanded = _size(buffer) >= 2 * sum(map(_size, kernel.reads))
         if (
             len(kernel.results) > 1
             or at in self.products
             or at > option.members[0]
-            or not (len(readers) == 1 or is_expanded)
+            or not (len(readers) == 1 or _expands(kernel))
         ):
             raise Unfit
         if (
@@ -251,6 +255,17 @@ class _Fuser:
         for operand in (product.b, product.a) if len(self.products.keys() & option.members) == 1 else ():
             with suppress(Unfit):
                 option = self.with_producer(option, operand)
+        return option
+
+    def best_of_stacks(self, at: int, product: Multiply) -> _Option:
+        """Blocks follow only the outermost loop of a producer. So that loop, over images, may need to be a stack's."""
+        option, operand = self.best(at, product), product.a.buffer
+        for maker in self.writers[operand].difference(option.producers) if operand.nbytes >= LARGE else ():
+            kernel = self.kernel(maker)
+            count = kernel.nests[0].variables[0].extent if kernel and _expands(kernel) else 0
+            if 1 < count < product.rows.extent and product.rows.extent % count == 0:
+                other = self.best(at, product.as_stack(count))
+                option = other if maker in other.producers else option
         return option
 
     def with_shared_packs(self, option: _Option, at: int) -> Iterator[Blocked]:
@@ -315,7 +330,7 @@ class _Fuser:
     def run(self) -> list[Instruction]:
         for at in list(self.products):
             if at in self.products:
-                self.install(self.best(at, self.products[at]))
+                self.install(self.best_of_stacks(at, self.products[at]))
         return [instruction for instruction in self.body if instruction is not None]
 
 

@@ -110,10 +110,11 @@ def _by_outer_products(product: Multiply, is_near: Callable[[View], bool], host:
     packs_a = abs(a.stride(terms)) * size >= 256 and rows.extent > _FEW_ROWS and not stays(a)
     tile = _outer_tile(rows.extent, columns.extent, vector_lanes(a, host), host)
     panel, passes = max(64, tile.columns * tile.lanes * size), -(-rows.extent // tile.rows)
+    row = abs(b.stride(terms)) * size
     if not streams:
         method = Method(tile, chunk=max(128, _NEAREST_CACHE * 3 // 4 // panel))
-    elif passes == 1 or (passes == 2 and b.stride(terms) * size % 4096 == 0):
-        # The processor follows so few rows by itself, and more of them might all fall on one set of the cache.
+    elif (passes == 1 and row >= 2048) or (passes == 2 and row % 4096 == 0):
+        # The processor follows so few long rows by itself, and more of them might all fall on one set of the cache.
         method = Method(tile, streams=True, chunk=8)
     else:
         method = Method(tile, streams=True, chunk=16 if passes < 4 else 32, fetches=-(-panel // (64 * passes)))

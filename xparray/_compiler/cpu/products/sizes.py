@@ -90,6 +90,8 @@ def stage_cycles(stage: Stage, host: Machine) -> float:
 def _rounded(extent: int, unit: int, wanted: int, vector: int) -> int:
     """A multiple of `unit` that is best a multiple of `wanted` too, and else leaves few lanes of a `vector` idle."""
     joint = math.lcm(unit, wanted)
+    if unit >= 8 * wanted:
+        return unit
     if unit == 1 or 2 * joint <= extent:
         return joint
 

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from ...._core import primitives as p
-from ...loops.expressions import Affine, Expr, Form, Var, affine, combine, variable
+from ...loops.expressions import Affine, Expr, Form, Rewriter, Var, affine, combine, variable
 from ...loops.nests import Buffer, Nest
 from ...loops.restructure import coalesced
 from .routines import Tile
@@ -53,6 +53,13 @@ class Multiply(NamedTuple):
         a, b, c = (view.renamed(names) for view in (self.a, self.b, self.c))
         *stack, rows, columns, terms = (names[axis] for axis in self.axes)
         return Multiply(a, b, c, tuple(stack), rows, columns, terms)
+
+    def as_stack(self, count: int) -> "Multiply":
+        """With its rows dealt into `count` matrices."""
+        outer, rows = variable(count, None), variable(self.rows.extent // count, None)
+        position = Rewriter({self.rows: combine([(affine(outer), rows.extent), (affine(rows), 1)])})
+        a, c = (View(view.buffer, position.affine(view.address)) for view in (self.a, self.c))
+        return self._replace(a=a, c=c, stack=(*self.stack, outer), rows=rows)
 
 
 class Pack(NamedTuple):

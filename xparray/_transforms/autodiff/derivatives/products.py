@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from ...._api.elementwise import conj
+from ...._api.manipulation import moveaxis
 from ...._array.array import Array
 from ...._array.views import reshaped
 from ...._core import primitives
@@ -20,6 +21,11 @@ def conjugate(x: Array) -> Array:
 def _rows(x: Array) -> Array:
     """A stack of matrices as one tall matrix."""
     return reshaped(x, (math.prod(x.shape[:-1]), x.shape[-1]))
+
+
+def _columns(x: Array) -> Array:
+    """A stack of matrices as one wide matrix."""
+    return reshaped(moveaxis(x, -2, 0), (x.shape[-2], math.prod(x.shape[:-2]) * x.shape[-1]))
 
 
 def _shaped(product: Product, like: Array) -> Array | Product:
@@ -43,9 +49,9 @@ def _matmul(g: Array, step: Step) -> list[Array | Product | None]:
             to_y = _shaped(Product(_rows(left).mT, g), y)
         return [to_x, to_y]
     if step.wants(0):
-        # One long product needs transposed copies of both stacks. Many short ones give a stack, which is then summed.
+        # One long product needs copies of both stacks. Many short ones give a stack, which is then summed.
         is_joined = left.ndim == 2 and (x.ndim == 1 or left.size > right.shape[-1] * sum(left.shape))
-        to_x = _shaped(Product(_rows(g.mT).mT, _rows(right.mT)), x) if is_joined else g @ right.mT
+        to_x = _shaped(Product(_columns(g), _columns(right).mT), x) if is_joined else g @ right.mT
     if step.wants(1):
         to_y = left.mT @ g
     return [to_x, to_y]
