@@ -97,7 +97,7 @@ class _Fuser:
         self.families = {node: placement.family(node) for node in self.nodes}
         self.demands: dict[Node, dict[Demand, tuple[Var, ...]]] = defaultdict(dict)
         self.read_by_call: dict[Node, int] = {}  # the highest stage of a library call or a product that reads it
-        self.readers: dict[Node, Node] = {}  # what needs each of those in memory, for `explain`
+        self.readers: dict[Node, Node] = {}  # what needs each of those in memory
         self.whole_operands: set[Node] = set()
         self.small_reads: dict[Node, list[Node]] = defaultdict(list)  # what takes a few elements from each node
         self.open_groups: dict[Any, Group] = {}
@@ -305,7 +305,8 @@ class _Fuser:
             return False
         if family is Family.PIECEWISE:
             # A product can make its operand block by block, if one kernel does it all.
-            is_operand = len(demands) == 1 and not self.read_by_product.isdisjoint(next(iter(demands)).group.stores)
+            stored = next(iter(demands)).group.stores if len(demands) == 1 else ()
+            is_operand = any(self.readers.get(each, each).op is PRODUCT for each in stored)
             most = _MAX_PATCH if is_operand else _MAX_PARTS
             few_parts = len(node.args) <= most and self.chain.get(node) != _MAX_PARTS
             return few_parts and len(demands) <= 5
