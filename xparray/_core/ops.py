@@ -38,13 +38,14 @@ class Family(Enum):
     CHECK = auto()  # run only for the error that it may raise
     CALL = auto()  # runs its first parameter, a function from values to values, which a graph holds as a region
     CONTROL = auto()  # runs the regions among its parameters as often as values decide; see `_tracing.control`
+    HOST = auto()  # calls Python on each run; see `_tracing.host`
     LANE = auto()  # asks about the lanes of an enclosing `vmap`, which replaces it
     PART = auto()  # in a graph, one result of an op that has several
     COMPOSITE = auto()
 
 
 # Ops of these families exist only in traces, and are not listed in `OPS`.
-_WITHOUT_NATIVE = (Family.LEAF, Family.CALL, Family.CONTROL, Family.LANE, Family.PART)
+_WITHOUT_NATIVE = (Family.LEAF, Family.CALL, Family.CONTROL, Family.HOST, Family.LANE, Family.PART)
 
 
 @cache

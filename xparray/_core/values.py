@@ -32,6 +32,9 @@ class Interpreter:
             return params[0](*args)
         if type(op) is Control:
             return op.run(self.process, args, *params)
+        if op.family is Family.HOST:
+            results = params[0](*[arg.read(op.name, True) for arg in args])
+            return tuple(Concrete(data, like.dtype, like.device) for data, like in zip(results, params[0].likes))
         if type(op) is Elementwise and len(args) > 1 and any(type(arg) is Concrete for arg in args):
             natives = [arg.number if type(arg) is Scalar else arg.read(op.name, True) for arg in args]
         else:

@@ -22,6 +22,7 @@ LITERAL = Op("literal", Family.LEAF, "number")
 CONSTANT = Op("constant", Family.LEAF)  # the node's `data` holds the native array
 PART = Op("part", Family.PART, "position")
 _HOLD_REGIONS = (Family.CALL, Family.CONTROL)
+_WITH_OBJECTS = (*_HOLD_REGIONS, Family.HOST)  # as parameters
 
 # Like `bind`: takes an op, its operands, its parameters and the result's device.
 Apply = Callable[[Op, tuple[Any, ...], tuple[Any, ...], Device], Any]
@@ -85,7 +86,7 @@ class Graph:
 
     def add(self, op: Op, args: tuple[Node, ...], params: Any, shape: Shape, dtype: DType, device: Device) -> Node:
         # Without operands, parameters are numbers, and -0.0 must not be taken for 0.0.
-        key = (op, args, params if args or op.family in _HOLD_REGIONS else repr(tuple(params)), dtype, device)
+        key = (op, args, params if args or op.family in _WITH_OBJECTS else repr(tuple(params)), dtype, device)
         node = self._nodes.get(key)
         if node is None:
             node = self._nodes[key] = Node(self, op, args, params, shape, dtype, device)
@@ -96,7 +97,9 @@ class Graph:
         if op.family in _HOLD_REGIONS:
             likes = op.likes(*params) if type(op) is Control else params[0].outputs
             types = [(each.shape, each.dtype, each.device) for each in likes]
-            may_raise = any(each.effects for each in params if type(each) is Region)
+            may_raise = any(each.effects for each in params if isinstance(each, Region))
+        elif op.family is Family.HOST:
+            types, may_raise = [(each.shape, each.dtype, each.device) for each in params[0].likes], True
         else:
             shape, dtype = op.result_shape(*[arg.shape for arg in args], *params), op.result_dtype(args, params)
             may_raise = op.may_raise(args)
@@ -106,6 +109,7 @@ class Graph:
                 return node
             types = [(*each, device) for each in zip(shape, dtype)]
         joint = self.add(op, args, params, (), bool_, device)
+        joint.needs_input |= calls_host(joint)
         self.effects += [joint] * may_raise
         return tuple(self.add(PART, (joint,), (position,), *each) for position, each in enumerate(types))
 
@@ -145,6 +149,10 @@ class Region:
         """Its live nodes, operands first. An input may be any node, and then stands in for what it is computed from."""
         return ancestors([*self.outputs, *self.effects], set(self.inputs).__contains__)
 
+    @cached_property
+    def calls_host(self) -> bool:
+        return any(map(calls_host, self.effects))
+
     def __call__(self, *operands: Value, apply: Apply = bind) -> tuple[Value, ...]:
         """Apply its ops again, to `operands`."""
         known: dict[Node, Any] = dict(zip(self.inputs, operands, strict=True))
@@ -152,6 +160,11 @@ class Region:
             if node not in known:
                 known[node] = repeated(node, known, apply)
         return tuple(known[node] for node in self.outputs)
+
+
+def calls_host(node: Node) -> bool:
+    """Whether running `node` runs a callback, which can tell when and how often that is."""
+    return node.op.family is Family.HOST or any(each.calls_host for each in node.params if isinstance(each, Region))
 
 
 def ancestors(results: Iterable[Node], stops_at: Callable[[Node], bool] | None = None) -> list[Node]:

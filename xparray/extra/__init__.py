@@ -19,6 +19,7 @@ from .._core.names import publish
 from .._core.ops import Elementwise
 from .._portable.compiling import compiled_from, pieces
 from .._transforms.batching.streams import lanes_sharing
+from .._transforms.callbacks import callback, debug_print
 from .._transforms.inquiries import is_compiling, is_differentiated, is_mapping
 from ._histogram import histogram
 from ._interpolation import interp
@@ -29,7 +30,9 @@ __all__ = [
     "LstsqResult",
     "TopKResult",
     "bincount",
+    "callback",
     "check",
+    "debug_print",
     "dynamic_slice",
     "dynamic_update_slice",
     "einsum",

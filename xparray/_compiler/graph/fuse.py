@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from ..._core import primitives as p
 from ..._core.ops import Family
 from ..._core.shapes import Shape
-from ..._tracing.graph import LITERAL, Node, ancestors
+from ..._tracing.graph import LITERAL, Node, ancestors, calls_host
 from ..loops.expressions import ZERO, Affine, Form, Index, Var, affine, bounded, combine, free_in, index_value, variable
 from ..loops.indices import broadcast_index, loop_variables
 from ..loops.nests import SHORT, iterations
@@ -109,6 +109,9 @@ class _Fuser:
         self.chain: dict[Node, int] = {}
         self.updates: dict[Node, int] = {}  # how many, one after another, each node is the result of
         self.kin: dict[Node, Node] = {}  # leads to each node's `head`
+        # A callback can see the order of effects, so none may be of an earlier stage than one before it.
+        self.in_order = set(computation.effects) if any(map(calls_host, computation.effects)) else set()
+        self.effect_stage = 0
         self.survey()
 
     def survey(self) -> None:
@@ -231,6 +234,8 @@ class _Fuser:
         self.fusion.calls.append(node)
         self.fusion.in_memory.add(node)
         stage = self.first_reader(node, demands) + 1
+        if node in self.in_order:
+            stage = self.effect_stage = max(stage, self.effect_stage)
         for arg in node.args:
             self.call_reads(arg, stage, node)
         self.whole_operands.update(self.placement.whole_operands(node))

@@ -20,6 +20,7 @@ _LIBRARY_FAMILIES = {
     Family.TRANSFER: "it moves data between devices",
     Family.CHECK: "it may raise",
     Family.CONTROL: "it runs a region",
+    Family.HOST: "it runs Python",
     Family.PART: "it is one result of a library call",
 }
 _NOUNS: dict[Op | Family, str] = {PRODUCT: "a product", LOOP: "a loop", BRANCH: "a branch", Family.CHECK: "a check"}
@@ -31,7 +32,7 @@ def raises_when_called(node: Node) -> bool:
     """Whether the library call for `node` may raise."""
     if node.op.family is Family.CONTROL:
         return any(each.effects for each in node.params if type(each) is Region)
-    return node.op.may_raise(node.args) and node.op.family not in INDEXING
+    return node.op.family is Family.HOST or (node.op.may_raise(node.args) and node.op.family not in INDEXING)
 
 
 def _is_one_loop(product: Node, costs: Costs) -> bool:

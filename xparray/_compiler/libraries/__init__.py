@@ -24,6 +24,6 @@ def library_program(recording: Any, op_by_op: Any, jit: Jit) -> Any:
     region = Region(recording.inputs, [*recording.outputs, *recording.writes.values()], recording.effects)
     devices = {str(node.device) for node in _every_node(region)}
     file = _FILES.get(devices.pop()) if len(devices) == 1 else None
-    if file is None or not recording.inputs:
+    if file is None or not recording.inputs or region.calls_host:
         return op_by_op
     return load(f"{__name__}.{file}").program(region, list(recording.writes), op_by_op, jit)

@@ -12,6 +12,7 @@ from ..._core.devices import Device
 from ..._core.ops import Op
 from ..._core.shapes import as_slice, window
 from ..._tracing.graph import PART
+from ..._tracing.host import CALLBACK
 from ..ops import CHECK_BOUNDS, CHECK_MATRIX, CHECK_STATUS, CHECK_WINDOW
 from .program import Call, Delivery
 
@@ -52,6 +53,7 @@ _OWN: dict[Op, Callable[..., Any]] = {
     CHECK_WINDOW: _check_window,
     CHECK_MATRIX: _check_matrix,
     CHECK_STATUS: _check_status,
+    CALLBACK: lambda *arguments: arguments[-1](*arguments[:-1]),
     PART: operator.getitem,
 }
 

@@ -38,7 +38,7 @@ def _operand(node: Node, fusion: Fusion, buffers: Mapping[Node, Buffer]) -> Oper
 
 def _delivery(step: Step, tuples: set[Node], placement: Placement) -> Delivery:
     (node,) = step.results
-    if node.op.family is Family.CHECK:
+    if node.op.family is Family.CHECK or (node.op.family is Family.HOST and node not in tuples):
         return Delivery.NOTHING
     if step.in_place:
         return Delivery.IN_PLACE

@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from ..._core.ops import Family
-from ..._tracing.graph import PART, Node
+from ..._tracing.graph import PART, Node, calls_host
 from ..graph.computation import Computation
 from ..graph.fuse import Group
 from ..graph.placement import raises_when_called
@@ -59,7 +59,8 @@ def _readers_first(steps: list[Step], before: dict[Step, list[Step]]) -> None:
             while base is not None and base not in step.reads:
                 base = updated_operand(base)
             for reader in readers[base] if base else ():
-                if not reader.may_raise and step not in walk([reader], before.__getitem__):
+                earlier = [] if reader.may_raise else walk([reader], before.__getitem__)
+                if earlier and step not in earlier and not any(calls_host(each.results[0]) for each in earlier):
                     before[step].append(reader)
 
 
@@ -78,5 +79,6 @@ def order(steps: list[Step], computation: Computation, in_region: bool) -> list[
     before = {step: makers(step) for step in needed}
     if in_region:
         _readers_first(needed, before)
-    first = [step for step in needed if step.may_raise] if computation.writes and not in_region else []
+    is_seen = (computation.writes and not in_region) or any(map(calls_host, computation.effects))
+    first = [step for step in needed if step.may_raise] if is_seen else []
     return walk([*first, *needed], before.__getitem__)

@@ -5,12 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from ..._array.tracing import unwrap, wrap
 from ..._core import primitives, tree
+from ..._core.backend import HostArray
 from ..._core.ops import Family
 from ..._core.values import Concrete, Like, Scalar, Value, bind, this_thread
 from ..._tracing.control import REMAT
 from ..._tracing.graph import Region
+from ..._tracing.host import CALLBACK, call_host
 from ..._tracing.recorder import call_as_region, record
 from ..autodiff.custom import Arguments, Call, CustomDerivative
 from ..autodiff.custom_jvp import CUSTOM_JVP, CustomJvp
@@ -20,7 +24,7 @@ from ..autodiff.taping import ValueTree
 from .control import lifted, on_lanes
 from .lanes import Application, Batched, Batcher, rule
 from .reach import Flags, mapped_results
-from .stacks import applied
+from .stacks import applied, positions
 
 
 def _flags(held: ValueTree, batcher: Batcher) -> list[bool]:
@@ -160,3 +164,21 @@ def _stacked_call(step: Application, region: Region) -> Call:
     outputs = iter(region.outputs)
     stacked.result = _changed(call.result, lambda _: next(outputs))
     return stacked
+
+
+@rule(CALLBACK)
+def _callback(step: Application) -> Any:
+    """One call on the host, which loops over the lanes that are running."""
+    (call,), mapped, size = step.params, step.mapped, step.size
+    likes = [Like((size, *like.shape), like.dtype, like.device) for like in call.likes]
+
+    def over_lanes(models: HostArray, *operands: HostArray) -> list[HostArray]:
+        stacks = [np.empty(like.shape, like.dtype._numpy) for like in likes]
+        for lane in np.flatnonzero(models == np.arange(size)):
+            results = call.function(*[x[lane, ...] if flag else x.copy() for x, flag in zip(operands, mapped)])
+            for stack, result in zip(stacks, results):
+                stack[lane] = result
+        return [stack[models] for stack in stacks]
+
+    models = step.batcher.models or positions(size, step.device)
+    return tuple(map(step.batcher.lift, call_host(over_lanes, [models, *step.operands], likes)))

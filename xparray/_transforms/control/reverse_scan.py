@@ -21,7 +21,17 @@ from ..._tracing.recorder import record
 from ..autodiff.cotangents import Product
 from ..autodiff.tape import Tape
 from .residuals import to_stack
-from .taped import FrugalTape, Taped, across_steps, active_outputs, add_step, or_zeros, split, zeros_like
+from .taped import (
+    FrugalTape,
+    Taped,
+    across_steps,
+    active_outputs,
+    add_step,
+    or_zeros,
+    split,
+    without_effects,
+    zeros_like,
+)
 
 _FEWEST_STEPS_TO_CHUNK = 16
 _SMALLEST_JOINED_PRODUCT = 256  # elements of the result
@@ -159,7 +169,7 @@ def _sources(nodes: Sequence[Node], available: set[Node]) -> list[Node]:
 
 
 def _computed(nodes: list[Node], known: dict[Node, Value]) -> Values:
-    return Region(list(known), nodes, [])(*known.values())
+    return without_effects(Region(list(known), nodes, []))(*known.values())
 
 
 def _is_worth_joining(product: Product) -> bool:

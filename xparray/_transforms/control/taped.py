@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any
 
@@ -9,9 +10,11 @@ from ..._api.creation import zeros
 from ..._array.array import Array
 from ..._array.tracing import unwrap, wrap
 from ..._core import primitives
-from ..._core.values import Value
+from ..._core.devices import Device
+from ..._core.ops import Op
+from ..._core.values import Value, bind
 from ..._tracing.control import Values
-from ..._tracing.graph import PART, Region
+from ..._tracing.graph import PART, Region, calls_host
 from ..._tracing.recorder import record
 from ..autodiff.backward import Backward
 from ..autodiff.cotangents import Product
@@ -34,8 +37,15 @@ def or_zeros(g: Value | None, like: Value) -> Value:
 
 
 def without_effects(region: Region) -> Region:
-    """For running again what has already been checked."""
-    return Region(region.inputs, region.outputs, [])
+    """For running again what has already been checked and printed."""
+    bare = Region(region.inputs, region.outputs, [])
+    if not any(map(calls_host, bare.nodes)):
+        return bare
+
+    def apply(op: Op, args: tuple[Value, ...], params: tuple[Any, ...], device: Device) -> Any:
+        return bind(op, args, tuple(without_effects(x) if isinstance(x, Region) else x for x in params), device)
+
+    return record(functools.partial(bare, apply=apply), region.inputs)[0]
 
 
 def split(tape: Tape, args: Values) -> tuple[list[Value], list[int]]:
