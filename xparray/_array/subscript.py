@@ -244,7 +244,7 @@ def assign(x: Array, key: Any, value: Any) -> None:
         non_portable(IndexError, "__setitem__", problem, "Use xparray.extra.index_set, or xp.where with a mask.")
     view, indices = indexed.view, indexed.indices
     _scatter(view, scattered_value("__setitem__", view, value, indices, indexed.place), indices)
-    if view is not x and not x._device._backend.mutable:
+    if view is not x and not x._device._backend.is_view(primitives.SLICE, _selection(indexed.basic)[:1]):
         _assign_basic(x, indexed.basic, moved(view, range(len(indices)), indexed.axes))
 
 

@@ -121,7 +121,7 @@ class Total:
         if self.eager:
             view = sliced(self._buffer(), selected)
             view += g
-            if not view._device._backend.mutable:
+            if not view._device._backend.is_view(primitives.SLICE, (selected,)):
                 write_slice(self._buffer(), view, selected)
         elif g.size:
             earlier = self.slices.get(selected)
