@@ -34,6 +34,7 @@ def parse_arguments(arguments):
     )
     parser.add_argument("checkout", type=Path, help="a clone of github.com/data-apis/array-api-tests; give it first")
     parser.add_argument("--device", default=os.environ.get("XPARRAY_DEVICE") or "cpu", help="default: %(default)s")
+    parser.add_argument("--namespace", default="xparray", help="another module to test, such as jax.numpy")
     parser.add_argument("--api-version", default=REVISION, help="the revision to pin and test; default: %(default)s")
     parser.add_argument("--examples", type=int, default=200, help="Hypothesis examples a test; default: %(default)s")
     options, pytest_arguments = parser.parse_known_args(arguments)
@@ -68,12 +69,12 @@ def count_outcomes(report):
     return counts
 
 
-def suite_environment(device, scratch, revision=REVISION):
+def suite_environment(device, scratch, revision=REVISION, namespace="xparray"):
     # The suite's own variables can drop dtypes or turn failures into skips, so none is inherited.
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("ARRAY_API_TESTS_")}
     search_path = [str(REPOSITORY), *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
     return inherited | {
-        "ARRAY_API_TESTS_MODULE": "xparray",
+        "ARRAY_API_TESTS_MODULE": namespace,
         "ARRAY_API_TESTS_VERSION": revision,
         "XPARRAY_API_VERSION": revision,
         "XPARRAY_DEVICE": device,
@@ -95,7 +96,7 @@ def main(arguments=None):
         command += [f"--skips-file={os.devnull}", f"--xfails-file={os.devnull}"]
         command += [*pytest_arguments, f"--junitxml={report}"]
         started = time.perf_counter()
-        environment = suite_environment(options.device, scratch, options.api_version)
+        environment = suite_environment(options.device, scratch, options.api_version, options.namespace)
         status = subprocess.call(command, cwd=options.checkout, env=environment)
         seconds = time.perf_counter() - started
         if not report.exists():
@@ -104,7 +105,8 @@ def main(arguments=None):
         counts = count_outcomes(report)
 
     print(f"\nsuite at {commit_of(options.checkout)}, standard at {commit_of(options.checkout / 'array-api')}")
-    print(f"device {options.device}, {options.examples} examples, {seconds:.0f} s")
+    subject = f"device {options.device}" if options.namespace == "xparray" else options.namespace
+    print(f"{subject}, {options.examples} examples, {seconds:.0f} s")
     print(f"{counts.total()} tests: " + ", ".join(f"{counts[name]} {name}" for name in ("passed", *OUTCOMES.values())))
     return status
 
