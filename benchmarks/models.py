@@ -1,6 +1,7 @@
 """`xp.jit` beside jax.jit and PyTorch on real models, which matrix products rule.
 
     python -m benchmarks.models [CASE ...] [--peers [jax] [torch] [compile] [onnx]]
+    python -m benchmarks.models minilm_loss_grad
     python -m benchmarks.models --costs
 
 The cases are those of `networks`. A name that ends in `_grad` times the gradient of a loss. `compile` is torch.compile,
@@ -64,7 +65,8 @@ def with_onnx(f, params, inputs, is_gradient):
     weights, arrays = converted(torch.from_numpy, params, inputs)
     module, file, names = torch.nn.Module(), io.BytesIO(), ["ids", "mask"]
     module.forward = lambda ids, mask: f(array_api_compat.torch, weights, ids, mask)
-    torch.onnx.export(module, arrays, file, input_names=names, dynamo=False)
+    torch.onnx.register_custom_op_symbolic("aten::mT", lambda g, x: g.op("Transpose", x, perm_i=[0, 1, 3, 2]), 17)
+    torch.onnx.export(module, arrays, file, input_names=names, opset_version=17, dynamo=False)
     session = onnxruntime.InferenceSession(file.getvalue())
     return lambda: session.run(None, dict(zip(names, inputs)))[0]
 
@@ -95,7 +97,7 @@ def timed(name, peers):
     expected = contenders[makers[-1][0]]() if is_gradient else f(np, params, *inputs)
     for call in contenders.values():
         assert_agrees(call(), expected)
-    return medians(contenders, rounds=5, seconds=0.05, settle=0.05)
+    return medians(contenders, rounds=3, seconds=0.05, settle=0.05)
 
 
 def compare(names, peers):
@@ -161,7 +163,7 @@ def costs():
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("cases", nargs="*", default=[*networks.CASES, "minilm_loss_grad"])
+    parser.add_argument("cases", nargs="*", default=networks.CASES)
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=["jax", "torch"])
     parser.add_argument("--costs", action="store_true")
     parser.add_argument("--first-call", action="store_true", help=argparse.SUPPRESS)
