@@ -162,6 +162,7 @@ def causal(q, k, v):
         (causal, (4, 8192, 64)),
         (causal, (65536, 64)),
         (causal, (8192, 4)),
+        (lambda x, y, w: xp.exp(x[:500, :] @ y.T) @ w, (65536, 16)),
         (lambda x, y, w: xp.exp(x @ y.T) @ w, (8192, 512)),
         (lambda x, y, w: xp.sum(xp.exp(x @ y.T)), (8192, 32)),
         (lambda x, y, w: xp.argmin(xp.sum(y * y, axis=1) - 2 * x @ y.T, axis=1), (8192, 32)),

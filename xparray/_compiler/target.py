@@ -85,8 +85,11 @@ class Costs:
         """The share of a generated product's time that the library would save, if nothing else were to be done."""
         return 0
 
-    def product_block(self, size: int, terms: int) -> int | None:
-        """About how many terms a first stage of a generated product should sum, or None for one stage."""
+    def product_block(self, size: int, terms: int, computed: int) -> int | None:
+        """About how many terms a first stage of a generated product should sum, or None for one stage.
+
+        `computed` is the size of its largest operand that is not in memory from the start.
+        """
         return None
 
     def flattens_stack(self, size: int) -> bool:

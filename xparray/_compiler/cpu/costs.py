@@ -19,6 +19,7 @@ _BLOCK_ROWS = 32
 _SPLIT_PRODUCT_FROM = 1 << 19
 _FEW_PRODUCT_RESULTS = 1 << 14
 _BLOCK_TERMS = 1 << 10
+_WIDE = 256
 # BLAS has the better kernel for a product of so many multiplications, if no side is shorter than this.
 _BLAS_FROM, _BLAS_SIDE = 1 << 26, 256
 
@@ -67,7 +68,9 @@ class CpuCosts(Costs):
             return 0.4  # It computes one triangle.
         return 0.1 if min(rows, columns, terms) >= _BLAS_SIDE else 0
 
-    def product_block(self, size: int, terms: int) -> int | None:
+    def product_block(self, size: int, terms: int, computed: int) -> int | None:
+        if computed >= _WIDE * terms:
+            return None  # Threads can share its other axes, and in one piece it can end a chain.
         is_narrow = size <= _FEW_PRODUCT_RESULTS and terms >= 4 * _BLOCK_TERMS and size * terms >= _SPLIT_PRODUCT_FROM
         return max(_BLOCK_TERMS, terms // 32) if is_narrow and terms >= 2 * size else None
 

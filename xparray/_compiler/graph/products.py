@@ -56,8 +56,8 @@ def generated_products(nodes: list[Node], computation: Computation, placement: P
         if node.size > most and node not in results:
             return 0
         is_symmetric = a is b and node.args[0] is not node.args[1]
-        share = placement.costs(node).library_saving(*node.shape[-2:], node.args[0].shape[-1], is_symmetric)
-        return share * _work(node, placement)
+        (rows, columns), terms = node.shape[-2:], node.args[0].shape[-1]
+        return placement.costs(node).library_saving(rows, columns, terms, is_symmetric) * _work(node, placement)
 
     savings = {node: saved for node in products if (saved := saving(node))}
     rest = sum(_work(node, placement) for node in nodes if node not in savings) if savings else 0

@@ -24,9 +24,14 @@ from .products import generated_products
 _MAX_STACKED = 32
 
 
-def _literal_of(node: Node) -> Any:
+def _viewed(node: Node) -> Node:
     while node.op.family is Family.VIEW:
         node = node.args[0]
+    return node
+
+
+def _literal_of(node: Node) -> Any:
+    node = _viewed(node)
     return node.params.number if node.op is LITERAL else None
 
 
@@ -271,7 +276,8 @@ class Simplifier:
             columns = self.view(p.RESHAPE, b, (*b.shape[:-2], 1, *b.shape[-2:]))
             return self.reduce(p.SUM, self.binary(p.MULTIPLY, rows, columns), (len(node.shape) - 1,))
         if is_generated:
-            block = costs.product_block(node.size, terms)
+            computed = [x.size for x in map(_viewed, node.args) if x.op.family is not Family.LEAF]
+            block = costs.product_block(node.size, terms, max(computed, default=0))
             return None if block is None else self.in_parts(a, b, _block_near(terms, block))
         if len(a.shape) > 2 and len(b.shape) == 2 and costs.flattens_stack(node.size):
             rows = self.view(p.RESHAPE, a, (math.prod(a.shape[:-1]), terms))

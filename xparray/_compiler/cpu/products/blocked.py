@@ -74,6 +74,12 @@ class Blocked(Nest):
     def fits(self) -> bool:
         return sum(self.strides(buffer)[1] for buffer in self.scratch) <= MAX_SCRATCH
 
+    @property
+    def is_cramped(self) -> bool:
+        """Whether its blocks have room for only a part of a tile."""
+        products = [stage for stage in self.stages if isinstance(stage, Multiply)]
+        return any(each.method and max(self.lengths(each.rows)) < each.method.tile.rows for each in products)
+
 
 def _layout(view: View) -> Layout:
     return tuple(axis for axis, _ in sorted(view.address.terms, key=lambda term: -term[1]))

@@ -20,6 +20,7 @@ from .stages import Loops, Multiply, Pack, View, factors, is_strided, multiplica
 _MAX_CHAIN = 8
 _STEPS = 16  # a loop is taken to run at least so often
 LARGE = 1 << 17  # bytes of an array that is worth keeping out of memory
+_HUGE = 1 << 28  # and of one for which that is worth a slower kernel
 
 
 def _size(buffer: Buffer) -> int:
@@ -177,7 +178,9 @@ class _Fuser:
         if len(members) == 1 or not all(self.is_private(buffer, members) for buffer in large):
             raise Unfit
         option = self.option(chain, tuple(members), (), [])
-        if not option.plan.fits or (not option.plan.sizes.is_threaded and option.plan.sizes.cycles > 1 << 17):
+        plan = option.plan
+        is_slow = plan.is_cramped or (not plan.sizes.is_threaded and plan.sizes.cycles > 1 << 17)
+        if not plan.fits or (is_slow and product.c.buffer.nbytes < _HUGE):
             raise Unfit
         return option
 

@@ -58,7 +58,7 @@ def _estimate(problem: _Problem, counts: Sequence[int]) -> tuple[float, float, b
     )
     blocks = [(size * math.prod([lengths[axis] for axis in axes]), kind) for size, axes, kind in problem.memory]
     cycles *= 1 + 0.15 * math.log2(max(1, sum(size for size, _ in blocks) / problem.cache_bytes))
-    cycles *= max(1, 4 * sum(size for size, is_scratch in blocks if is_scratch) / MAX_SCRATCH) ** 2
+    cycles *= max(1, 1.5 * sum(size for size, is_scratch in blocks if is_scratch) / MAX_SCRATCH) ** 8
     # The last task to end leaves the other threads idle for a part of its time.
     share = math.prod([lengths[axis] / problem.extents[axis] for axis in range(len(counts)) if axis != problem.summed])
     shared = cycles * max(share, 0.5 + 0.35 * share) + _SHARING
