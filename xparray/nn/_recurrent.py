@@ -1,17 +1,12 @@
-"""Recurrent cells, and stacks of them that run over sequences. Gates are in PyTorch's order.
-
-Inside, each sample is a column: a state is (hidden_size, N). BLAS multiplies a large matrix by a narrow one much
-faster with the large one on the left, and each gate is then one block of memory.
-"""
+"""Recurrent cells, and stacks of them that run over sequences. Gates are in PyTorch's order."""
 
 from __future__ import annotations
 
-import math
 from typing import Any, ClassVar, NamedTuple
 
 import xparray as xp
 from xparray import Array, Device, DType
-from xparray._portable import checks
+from xparray._portable import checks, loops
 
 from ._arguments import Initializer, Rng, features
 from ._functions import Activation, activation
@@ -19,9 +14,6 @@ from ._layers import dropped
 from ._module import Module
 
 State = tuple[Array, ...]  # the hidden state, then an LSTM's cell state
-
-# Up to this many tokens, products with one-hot columns beat a gather and the scatter that is its gradient.
-_SMALL_VOCABULARY = 512
 
 
 class _Weights(NamedTuple):
@@ -31,11 +23,9 @@ class _Weights(NamedTuple):
     bias_hh: Array | None
 
 
-def _blocks(x: Array, count: int, axis: int = 0) -> list[Array]:
-    """A matrix cut into equal parts: gates along axis 0, time steps along axis 1."""
-    size = x.shape[axis] // count
-    parts = [slice(at * size, (at + 1) * size) for at in range(count)]
-    return [x[:, part] if axis else x[part, :] for part in parts]
+def _gates(x: Array, count: int) -> list[Array]:
+    size = x.shape[-1] // count
+    return [x[..., at * size : (at + 1) * size] for at in range(count)]
 
 
 def _opening(gate: Array) -> Array:
@@ -43,17 +33,8 @@ def _opening(gate: Array) -> Array:
     return 0.5 * xp.tanh(0.5 * gate) + 0.5
 
 
-def _columns(x: Array) -> Array:
-    """From any shape (..., features) to (features, samples)."""
-    return xp.reshape(x, (math.prod(x.shape[:-1]), x.shape[-1])).T
-
-
-def _rows(columns: Array, leading: tuple[int, ...]) -> Array:
-    return xp.reshape(columns.T, (*leading, columns.shape[0]))
-
-
-def _plus_bias(columns: Array, bias: Array | None) -> Array:
-    return columns if bias is None else columns + bias[:, None]
+def _plus_bias(x: Array, bias: Array | None) -> Array:
+    return x if bias is None else x + bias
 
 
 class _Recurrent(Module):
@@ -89,15 +70,12 @@ class _Recurrent(Module):
         return None if weights.bias_ih is None or weights.bias_hh is None else weights.bias_ih + weights.bias_hh
 
     def _project(self, x: Array, weights: _Weights) -> Array:
-        """The part of the gates that does not depend on the state, with a column for each token or row of `x`."""
-        bias = self._input_bias(weights)
-        if not xp.isdtype(x.dtype, "integral"):
-            return _plus_bias(weights.weight_ih @ _columns(x), bias)
-        tokens = xp.reshape(checks.indices_below(type(self).__name__, "tokens", x, self.input_size), (x.size,))
-        if self.input_size > _SMALL_VOCABULARY:
-            return _plus_bias(xp.take(weights.weight_ih, tokens, axis=1), bias)
-        one_hot = xp.arange(self.input_size, device=x.device)[:, None] == tokens
-        return _plus_bias(weights.weight_ih @ xp.astype(one_hot, weights.weight_ih.dtype), bias)
+        """The part of the gates that does not depend on the state."""
+        if xp.isdtype(x.dtype, "integral"):
+            tokens = xp.reshape(checks.indices_below(type(self).__name__, "tokens", x, self.input_size), (x.size,))
+            rows = xp.take(weights.weight_ih.T, tokens, axis=0)
+            return _plus_bias(xp.reshape(rows, (*x.shape, rows.shape[1])), self._input_bias(weights))
+        return _plus_bias(x @ weights.weight_ih.T, self._input_bias(weights))
 
     def _step(self, projected: Array, state: State, weights: _Weights) -> State:
         raise NotImplementedError
@@ -119,9 +97,7 @@ class _Elman(_Recurrent):
 
     def _step(self, projected: Array, state: State, weights: _Weights) -> State:
         function = activation(type(self).__name__, "nonlinearity", self.nonlinearity)
-        total = projected + weights.weight_hh @ state[0]
-        # A function of the user's may work along the features, which it expects last.
-        return (function(total) if isinstance(self.nonlinearity, str) else function(total.T).T,)
+        return (function(projected + state[0] @ weights.weight_hh.T),)
 
 
 class _Gated(_Recurrent):
@@ -131,8 +107,8 @@ class _Gated(_Recurrent):
         return weights.bias_ih  # the reset gate scales the other one
 
     def _step(self, projected: Array, state: State, weights: _Weights) -> State:
-        reset_x, update_x, new_x = _blocks(projected, 3)
-        reset_h, update_h, new_h = _blocks(_plus_bias(weights.weight_hh @ state[0], weights.bias_hh), 3)
+        reset_x, update_x, new_x = _gates(projected, 3)
+        reset_h, update_h, new_h = _gates(_plus_bias(state[0] @ weights.weight_hh.T, weights.bias_hh), 3)
         new = xp.tanh(new_x + _opening(reset_x + reset_h) * new_h)
         return (new + _opening(update_x + update_h) * (state[0] - new),)
 
@@ -142,7 +118,7 @@ class _LongShortTerm(_Recurrent):
     _state_count = 2
 
     def _step(self, projected: Array, state: State, weights: _Weights) -> State:
-        admit, forget, new, emit = _blocks(projected + weights.weight_hh @ state[0], 4)
+        admit, forget, new, emit = _gates(projected + state[0] @ weights.weight_hh.T, 4)
         cell = _opening(forget) * state[1] + _opening(admit) * xp.tanh(new)
         return _opening(emit) * xp.tanh(cell), cell
 
@@ -173,8 +149,7 @@ class _Cell(_Recurrent):
         """
         weights, leading = self._weights(), self._leading_shape(input)
         state = self._initial(hx, (*leading, self.hidden_size), weights.weight_hh)
-        state = self._step(self._project(input, weights), tuple(map(_columns, state)), weights)
-        state = tuple(_rows(part, leading) for part in state)
+        state = self._step(self._project(input, weights), state, weights)
         return state if self._state_count == 2 else state[0]
 
 
@@ -299,19 +274,16 @@ class _Stack(_Recurrent):
         self, x: Array, state: State, weights: _Weights, valid: Array | None, backwards: bool
     ) -> tuple[Array, State]:
         """One layer in one direction."""
-        steps, batch = x.shape[0], state[0].shape[:-1]
-        projected = self._project(x, weights)
-        if not steps:
-            return _rows(projected[: self.hidden_size, :], (0, *batch)), state
-        inputs = _blocks(projected, steps, axis=1)
-        state = tuple(map(_columns, state))
-        outputs = list(inputs)
-        for at in reversed(range(steps)) if backwards else range(steps):
-            new = self._step(inputs[at], state, weights)
-            state = new if valid is None else tuple(xp.where(valid[at, ..., 0], *pair) for pair in zip(new, state))
-            outputs[at] = state[0]
-        output = _rows(xp.concat(outputs, axis=1), (steps, *batch))
-        return output if valid is None else xp.where(valid, output, 0.0), tuple(_rows(part, batch) for part in state)
+
+        def step(_: loops.Scalar, state: State, projected: Array, is_valid: Any = True) -> tuple[State, State]:
+            state = loops.chosen(is_valid, self._step(projected, state, weights), state)
+            return state, state[:1]
+
+        xs = [self._project(x, weights), *([] if valid is None else [valid])]
+        if not x.shape[0]:
+            return xs[0][..., : self.hidden_size], state
+        state, (output,) = loops.scan(step, state, x.shape[0], xs, backwards)
+        return output if valid is None else xp.where(valid, output, 0.0), state
 
 
 class RNN(_Elman, _Stack):

@@ -17,19 +17,6 @@ _CODE = (type, types.ModuleType, types.FunctionType)
 _JITTED = type(xp.jit(lambda: None))
 
 
-def is_differentiated(x: Array) -> bool:
-    """Whether an enclosing `grad` follows `x`, which it shows by refusing to give out its values."""
-    if not extra.is_tracing():
-        return False
-    try:
-        xp.to_numpy(x[(slice(0, 0),) * x.ndim])
-    except ValueError:
-        return True
-    except (RuntimeError, TypeError):  # left over from another call, or on a lazy device
-        pass
-    return False
-
-
 def _global_names(code: types.CodeType) -> set[str]:
     inner = (_global_names(each) for each in code.co_consts if isinstance(each, types.CodeType))
     return set(code.co_names).union(*inner)
@@ -114,7 +101,7 @@ class Captured:
 
     def _new_builder(self, node: Any, depth: int) -> Builder | None:
         if isinstance(node, Array):
-            if not is_differentiated(node):
+            if not extra.is_differentiated(node):
                 return None
             self.arrays.append(node)
             return operator.itemgetter(len(self.arrays) - 1)

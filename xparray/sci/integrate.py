@@ -1,51 +1,29 @@
 """Ordinary differential equations, and a neural network layer that solves one."""
 
-import array
 import functools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import xparray as xp
 from xparray import Array, Device, DType, extra, nn, random, tree
-from xparray._portable import checks
+from xparray._portable import checks, loops
 from xparray._portable.checks import Progress
 
-from ._adjoint import AdaptiveAdjoint, Field, FixedAdjoint, checkpointed_steps, refined, row
-from ._captured import Captured, is_differentiated
-from ._dormand_prince import Clock, Step, chosen_steps, given_steps, outputs, require_values
-from ._runge_kutta import TABLEAUS, Options, State, fixed_steps, in_precision
+from ._solving import Problem, in_chosen_steps, in_fixed_steps
+from ._step_control import Options
+from ._steppers import ADAPTIVE, FIXED, State, in_precision
 
 __all__ = ["ODEBlock", "odeint"]
 
 
-class _Problem(NamedTuple):
-    """All of a call that has no gradient. `call` holds the leaves of ``(f, args)``, with None at `places`."""
-
-    state: Any
-    call_structure: Any
-    call: list[Any]
-    places: list[int]
-    limits: tuple[Array, Array] | None
-    options: Options
-    report: Progress
-
-    def call_with(self, parameters: State) -> Any:
-        leaves = list(self.call)
-        for place, parameter in zip(self.places, parameters):
-            leaves[place] = parameter
-        return tree.unflatten(self.call_structure, leaves)
-
-    def slope(self, call: Any, t: Array, y: State) -> State:
-        f, args = call
-        t = t if self.limits is None else _within(in_precision(t, y[0]), *self.limits)
-        slopes, structure = tree.flatten(f(t, tree.unflatten(self.state, y), *args))
-        if structure != self.state:
-            raise ValueError(f"odeint: f must return a tree like y0, {self.state}, got {structure}.")
-        return list(map(_checked_slope, slopes, y))
-
-    def field(self, call_with: Callable[[State], Any]) -> Field:
-        return lambda parameters: functools.partial(self.slope, call_with(parameters))
+def _slope(structure: Any, limits: tuple[Array, Array] | None, call: Any, t: loops.Scalar, y: State) -> State:
+    f, args = call
+    t = in_precision(t, y[0]) if limits is None else _within(in_precision(t, y[0]), *limits)
+    slopes, found = tree.flatten(f(t, tree.unflatten(structure, y), *args))
+    if found != structure:
+        raise ValueError(f"odeint: f must return a tree like y0, {structure}, got {found}.")
+    return list(map(_checked_slope, slopes, y))
 
 
 def _limits(t: Array, y: Array) -> tuple[Array, Array] | None:
@@ -78,95 +56,9 @@ def _checked_slope(slope: object, y: Array) -> Array:
     return xp.astype(result, y.dtype)
 
 
-def _stacked(y0: State, later: Iterable[State]) -> State:
-    return [xp.stack(list(column)) for column in zip(y0, *later)]
-
-
-def _solve_adaptively(problem: _Problem, call: Any, y0: State, t: Array) -> tuple[State, Sequence[float]]:
-    """The solution, and the distances between which its steps were taken.
-
-    Steps that suit the solution may not suit its gradient: at an equilibrium any would do. So if a gradient is wanted,
-    the steps are first divided until they suit that too, and then taken again for it.
-    """
-    f, clock, grid = functools.partial(problem.slope, call), Clock(t, False), array.array("d", [0.0])
-    is_tracing, has_gradient = extra.is_tracing(), any(map(is_differentiated, [t, *y0]))
-
-    def constant_slope(now: Array, y: State) -> State:
-        nonlocal has_gradient
-        slopes = f(now, y)
-        has_gradient = has_gradient or any(map(is_differentiated, slopes))
-        return xp.stop_gradient(slopes)
-
-    start = xp.stop_gradient(y0) if is_tracing else y0
-
-    def steps() -> Iterator[Step]:
-        for step in chosen_steps(constant_slope if is_tracing else f, clock, start, problem.options):
-            grid.append(step.end)
-            problem.report(step.end, clock.total)
-            yield step
-
-    solution = _stacked(start, outputs(clock, steps()))
-    if not has_gradient:
-        return solution, grid
-    captured = Captured(call)
-    finer = refined(problem.field(captured.rebuilt), captured.arrays, clock, y0, grid, problem.options)
-    clock = Clock(t, is_differentiated(t))
-    recorded = _stacked(y0, outputs(clock, given_steps(f, clock, y0, finer)))
-    # The value stays the one that is found without a gradient.
-    return [value - (xp.stop_gradient(part) - part) for value, part in zip(solution, recorded)], finer
-
-
-def _solve_and_keep(problem: _Problem, y0: State, t: Array, parameters: State) -> tuple[State, Any]:
-    call, grid = problem.call_with(parameters), None
-    if problem.options.method == "dopri5":
-        solution, grid = _solve_adaptively(problem, call, y0, t)
-    else:
-        f = functools.partial(problem.slope, call)
-        solution = _stacked(y0, fixed_steps(f, y0, t, problem.options, problem.report))
-    return solution, (solution, t, parameters, grid)
-
-
-def _solve(problem: _Problem, y0: State, t: Array, parameters: State) -> State:
-    return _solve_and_keep(problem, y0, t, parameters)[0]
-
-
-def _solve_backwards(problem: _Problem, kept: Any, cotangents: State) -> tuple[State, Array, State]:
-    """The gradients by `y0`, the times and the parameters, carried back from each output time to the one before."""
-    solution, t, parameters, grid = kept
-    field, options = problem.field(problem.call_with), problem.options
-
-    def rate(index: int, sensitivity: State) -> Array:
-        slopes = field(parameters)(t[index], row(index, solution))
-        parts = [xp.real(xp.sum(xp.conj(a) * slope)) for a, slope in zip(sensitivity, slopes)]
-        return xp.sum(xp.stack([xp.astype(part, t.dtype) for part in parts]))
-
-    carrier: FixedAdjoint | AdaptiveAdjoint
-    if grid is None:
-        carrier = FixedAdjoint(field, parameters, t, solution, options)
-    else:
-        y0 = row(0, solution)
-        # The gradient is itself being differentiated, and its own size may say nothing about the steps that this needs.
-        if any(map(is_differentiated, cotangents)):
-            grid = refined(field, parameters, Clock(t, False), y0, grid, options)
-        clock = Clock(t, is_differentiated(t))
-        steps = checkpointed_steps(field(parameters), clock, y0, grid)
-        carrier = AdaptiveAdjoint(field, parameters, clock, steps, options)
-
-    adjoint, totals, for_times = list(map(xp.zeros_like, row(0, solution))), list(map(xp.zeros_like, parameters)), []
-    for index in range(t.shape[0] - 1, 0, -1):
-        for_times.append(rate(index, row(index, cotangents)))
-        adjoint, totals = carrier.back_from(index, list(map(xp.add, adjoint, row(index, cotangents))), totals)
-    for_times.append(-rate(0, adjoint))
-    return list(map(xp.add, adjoint, row(0, cotangents))), xp.stack(for_times[::-1]), totals
-
-
-_solve_with_adjoint = xp.custom_vjp(_solve, nondiff_argnums=(0,))
-_solve_with_adjoint.defvjp(_solve_and_keep, _solve_backwards)
-
-
 def _options(function: str, method: str, substeps: int, rtol: float, atol: float, max_steps: int) -> Options:
     return Options(
-        checks.choice(function, "method", method, TABLEAUS),
+        checks.choice(function, "method", method, [*FIXED, *ADAPTIVE]),
         checks.integer(function, "substeps", substeps, 1),
         checks.number(function, "rtol", rtol, "finite and not negative"),
         checks.number(function, "atol", atol, "finite and positive"),
@@ -204,24 +96,24 @@ def odeint(
     Parameters
     ----------
     f
-        Takes a 0-d time first, as for `scipy.integrate.solve_ivp`, and returns a new array like `y0`. It is called as
-        it is, at times from the first to the last; pass ``xp.jit(f)`` to compile it.
+        Takes a 0-d time first, as for `scipy.integrate.solve_ivp`, and returns a new array like `y0`. It is called at
+        times from the first to the last. Under `jit` the whole solution is one compiled loop.
     y0
         A real or complex array, or a tree of them. It sets the precision.
     t
         The times, strictly increasing or decreasing.
     method
         ``"euler"`` and ``"rk4"`` take `substeps` equal steps between consecutive times, and let NaN spread.
-        ``"dopri5"`` chooses its own steps and interpolates; it needs values, so it is refused under `jit`, and it
-        raises if it cannot get past NaN or a singularity.
+        ``"dopri5"`` and ``"stiff"`` choose their own steps, and raise if they cannot get past NaN or a singularity.
+        ``"stiff"`` is implicit: at each step it differentiates `f` and inverts a dense matrix.
     rtol, atol, max_steps
-        ``"dopri5"`` keeps each step's error under ``atol + rtol * abs(y)``, and tries at most `max_steps` steps. For
-        a gradient it divides the steps until that meets the tolerances too, with at most `max_steps` more.
+        A method that chooses its steps keeps the error of each under ``atol + rtol * abs(y)``, and tries at most
+        `max_steps`. A gradient takes steps of its own, which meet the tolerances for it too.
     adjoint
-        Find gradients by going backwards over the solution, which is computed again from ten checkpoints however many
-        steps there are. They reach `y0`, `t`, `args`, and `f` if it is a module, but not arrays that `f` closes over.
+        Keep few states for a gradient, and compute the others again. Outside `jit` the gradient then reaches `y0`,
+        `t`, `args`, and `f` if it is a module, but not arrays that `f` closes over.
     progress
-        Called as ``progress(done, total)`` after each step. It counts steps, or for ``"dopri5"`` the time covered.
+        Called as ``progress(done, total)`` after each step. It counts fixed steps, or else the time covered.
 
     Examples
     --------
@@ -235,7 +127,7 @@ def odeint(
     if not isinstance(args, tuple):
         raise TypeError(f"odeint: args must be a tuple, got {type(args).__name__}.\nWrite args=(value,).")
     options = _options("odeint", method, substeps, rtol, atol, max_steps)
-    report = checks.progress("odeint", progress)
+    report = None if progress is None else loops.reporter("odeint", progress)
     leaves, structure = tree.flatten(y0)
     if not leaves:
         raise ValueError("odeint: y0 must hold at least one array.")
@@ -243,20 +135,16 @@ def odeint(
     t = _times(t, state)
     if t.shape[0] < 2:
         return tree.unflatten(structure, [xp.repeat(part[None, ...], t.shape[0], axis=0) for part in state])
-    if method == "dopri5":
+    if method in ADAPTIVE:
         if substeps != 1:
-            raise ValueError("odeint: substeps applies only to 'euler' and 'rk4'.\nSteer 'dopri5' with rtol and atol.")
-        require_values([*state, t])
+            raise ValueError(
+                f"odeint: substeps applies only to 'euler' and 'rk4'.\nSteer {method!r} with rtol and atol."
+            )
         for part in state:
-            extra.check(xp.isfinite(part), "odeint: y0 must be finite for method='dopri5'.")
-
-    # Only the adjoint needs `f` and `args` taken apart; otherwise they are passed on untouched.
-    call, call_structure = tree.flatten((f, args), is_leaf=lambda node: not adjoint)
-    places = [at for at, leaf in enumerate(call) if isinstance(leaf, Array) and checks.is_floating(leaf.dtype)]
-    constants = [None if at in places else leaf for at, leaf in enumerate(call)]
-    problem = _Problem(structure, call_structure, constants, places, _limits(t, state[0]), options, report)
-    solve = _solve_with_adjoint if adjoint else _solve
-    return tree.unflatten(structure, solve(problem, state, t, [call[at] for at in places]))
+            extra.check(xp.isfinite(part), f"odeint: y0 must be finite for method={method!r}.")
+    slope = functools.partial(_slope, structure, _limits(t, state[0]))
+    problem = Problem((f, args), functools.partial(functools.partial, slope), state, t, options, adjoint, report)
+    return tree.unflatten(structure, (in_chosen_steps if method in ADAPTIVE else in_fixed_steps)(problem))
 
 
 def _layer_slope(t: Array, y: Array, weight: Array, bias: Array, activation: Any, duration: float) -> Array:
@@ -341,7 +229,7 @@ class ODEBlock(nn.Module):
             self.method,
             rtol=self.rtol,
             atol=self.atol,
-            substeps=1 if self.method == "dopri5" else self.steps,
+            substeps=1 if self.method in ADAPTIVE else self.steps,
             adjoint=self.adjoint,
         )
         return states

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import xparray as xp
 from xparray import Array, extra
-from xparray._portable import checks
+from xparray._portable import checks, loops
 from xparray._portable.checks import Parameter, Progress
 from xparray._portable.compiling import Kernel
 from xparray._portable.slopes import root, squared_size
@@ -21,7 +21,10 @@ _POWER_ITERATIONS = 20
 
 
 class LandweberResult(NamedTuple):
-    """The result of `landweber`. `converged`, `residual_norm` and `step` are 0-d arrays."""
+    """The result of `landweber`. `converged`, `residual_norm` and `step` are 0-d arrays.
+
+    So is `iterations`, where `noise_level` decides it under `jit` or `vmap`, or on a lazy device.
+    """
 
     x: Array
     converged: Array
@@ -82,11 +85,12 @@ def _squared_operator_norm(normal: Map, like: Array, weights: Array | None) -> A
     index = xp.arange(like.size, device=like.device) % 1_000_003
     scattered = xp.astype((index * index * 7919 + index * 104_729 + 654_321) % 1_000_003, xp.finfo(like.dtype).dtype)
     v = xp.astype(xp.reshape(scattered / 1_000_003 - 0.4, like.shape), like.dtype)
-    length = _norm(v, weights)
-    for _ in range(_POWER_ITERATIONS):
-        v = normal(v * ratio(xp.ones_like(length), length, 0.0))
+
+    def multiply(_: loops.Scalar, v: Array) -> Array:
         length = _norm(v, weights)
-    return length
+        return normal(v * ratio(xp.ones_like(length), length, 0.0))
+
+    return _norm(loops.count(multiply, v, _POWER_ITERATIONS), weights)
 
 
 def landweber(
@@ -115,7 +119,7 @@ def landweber(
         The number of iterations; with `noise_level`, the most that are run.
     noise_level, tau
         The norm of the error in `y`. The iteration stops, converged, as soon as the residual's norm is at most
-        ``tau * noise_level`` (the discrepancy principle). That test needs values, so it is refused under `jit`.
+        ``tau * noise_level`` (the discrepancy principle).
     rtol
         Without `noise_level`, the result is converged if ``A* (y - A x)`` has at most `rtol` times the norm of
         ``A* y``.
@@ -140,7 +144,7 @@ def landweber(
     iterations = checks.integer("landweber", "iterations", iterations, 0)
     tau = checks.parameter("landweber", "tau", tau, y, "finite and positive")
     rtol = checks.parameter("landweber", "rtol", rtol, y, "finite and not negative")
-    report = checks.progress("landweber", progress)
+    report = loops.reporter("landweber", progress)
     target = None
     if noise_level is not None:
         target = tau * checks.parameter("landweber", "noise_level", noise_level, y, "finite and not negative")
@@ -168,16 +172,22 @@ def landweber(
         too_long = step * largest >= 2
         extra.check(~too_long, "landweber: step must be below 2 / norm(operator)**2, or x diverges.\nLeave step out.")
 
-    residual = y - forward(_weighted(x, weights))
-    if target is not None:
-        remedy = "Call it outside, or leave noise_level out and give a fixed number of iterations."
-        checks.require_values("landweber with noise_level", _norm(residual, data_weights) - target, remedy)
-    done = 0
-    while done < iterations and (target is None or bool(_norm(residual, data_weights) > target)):
-        x = _advance(x, step, pull_back(residual))
-        residual = y - forward(_weighted(x, weights))
-        done += 1
-        report(done, iterations)
+    def with_residual(x: Array) -> tuple[Array, Array]:
+        return x, y - forward(_weighted(x, weights))
+
+    def iterate(done: loops.Scalar, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        state = with_residual(_advance(state[0], step, pull_back(state[1])))
+        report(done + 1, iterations)
+        return state
+
+    if target is None:
+        done, (x, residual) = iterations, loops.count(iterate, with_residual(x), iterations)
+    else:
+        done, (x, residual) = loops.repeat(
+            lambda now: (now[0] < iterations) & (_norm(now[1][1], data_weights) > target),
+            lambda now: (now[0] + 1, iterate(*now)),
+            (0, with_residual(x)),
+        )
     residual_norm = _norm(residual, data_weights)
     if target is None:
         converged = _norm(pull_back(residual), weights) <= rtol * _norm(back_projection, weights)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import xparray as xp
 from xparray import Array
-from xparray._portable import checks
+from xparray._portable import checks, loops
 from xparray._portable.checks import Parameter, Progress
 from xparray._portable.compiling import Kernel
 
@@ -143,18 +143,22 @@ def leapfrog(
     steps = checks.integer("leapfrog", "steps", steps, 0)
     if record_every is not None and steps % checks.integer("leapfrog", "record_every", record_every, 1):
         raise ValueError(f"leapfrog: record_every must divide steps, got {record_every} and {steps}.")
-    report = checks.progress("leapfrog", progress)
+    report, half, stride = loops.reporter("leapfrog", progress), dt / 2, record_every or steps
 
-    x, v = xp.asarray(x, copy=True), xp.asarray(v, copy=True)
-    history = [State(x, v)]
-    half = dt / 2
-    kick = half * _accelerations(x, system)
-    for step in range(1, steps + 1):
-        v = v + kick
-        x = x + dt * v
-        kick = half * _accelerations(x, system)
-        v = v + kick
-        if record_every and step % record_every == 0:
-            history.append(State(x, v))
-        report(step, steps)
-    return State(*[xp.stack(list(column)) for column in zip(*history)]) if record_every else State(x, v)
+    def stretch(stretches: loops.Scalar, carry: list[Array]) -> tuple[list[Array], list[Array]]:
+        def step(done: loops.Scalar, carry: list[Array]) -> list[Array]:
+            x, v, kick = carry
+            v = v + kick
+            x = x + dt * v
+            kick = half * _accelerations(x, system)
+            report(stretches * stride + done + 1, steps)
+            return [x, v + kick, kick]
+
+        carry = loops.count(step, carry, stride)
+        return carry, carry[:2]
+
+    start = [xp.asarray(x, copy=True), xp.asarray(v, copy=True), half * _accelerations(x, system)]
+    if record_every is None:
+        return State(*stretch(0, start)[1])
+    later = loops.scan(stretch, start, steps // stride)[1]
+    return State(*[xp.concat([first[None, ...], *later[at : at + 1]]) for at, first in enumerate(start[:2])])
