@@ -1,7 +1,12 @@
-"""Recurrent cells, and stacks of them that run over sequences. Gates are in PyTorch's order."""
+"""Recurrent cells, and stacks of them that run over sequences. Gates are in PyTorch's order.
+
+Inside, each sample is a column: a state is (hidden_size, N). BLAS multiplies a large matrix by a narrow one much
+faster with the large one on the left, and each gate is then one block of memory.
+"""
 
 from __future__ import annotations
 
+import math
 from typing import Any, ClassVar, NamedTuple
 
 import xparray as xp
@@ -24,8 +29,8 @@ class _Weights(NamedTuple):
 
 
 def _gates(x: Array, count: int) -> list[Array]:
-    size = x.shape[-1] // count
-    return [x[..., at * size : (at + 1) * size] for at in range(count)]
+    size = x.shape[0] // count
+    return [x[at * size : (at + 1) * size, :] for at in range(count)]
 
 
 def _opening(gate: Array) -> Array:
@@ -33,8 +38,17 @@ def _opening(gate: Array) -> Array:
     return 0.5 * xp.tanh(0.5 * gate) + 0.5
 
 
-def _plus_bias(x: Array, bias: Array | None) -> Array:
-    return x if bias is None else x + bias
+def _columns(x: Array) -> Array:
+    """From any shape (..., features) to (features, samples)."""
+    return xp.reshape(x, (math.prod(x.shape[:-1]), x.shape[-1])).T
+
+
+def _rows(columns: Array, leading: tuple[int, ...]) -> Array:
+    return xp.reshape(columns.T, (*leading, columns.shape[0]))
+
+
+def _plus_bias(columns: Array, bias: Array | None) -> Array:
+    return columns if bias is None else columns + bias[:, None]
 
 
 class _Recurrent(Module):
@@ -70,12 +84,12 @@ class _Recurrent(Module):
         return None if weights.bias_ih is None or weights.bias_hh is None else weights.bias_ih + weights.bias_hh
 
     def _project(self, x: Array, weights: _Weights) -> Array:
-        """The part of the gates that does not depend on the state."""
-        if xp.isdtype(x.dtype, "integral"):
-            tokens = xp.reshape(checks.indices_below(type(self).__name__, "tokens", x, self.input_size), (x.size,))
-            rows = xp.take(weights.weight_ih.T, tokens, axis=0)
-            return _plus_bias(xp.reshape(rows, (*x.shape, rows.shape[1])), self._input_bias(weights))
-        return _plus_bias(x @ weights.weight_ih.T, self._input_bias(weights))
+        """The part of the gates that does not depend on the state, with a column for each token or row of `x`."""
+        bias = self._input_bias(weights)
+        if not xp.isdtype(x.dtype, "integral"):
+            return _plus_bias(weights.weight_ih @ _columns(x), bias)
+        tokens = xp.reshape(checks.indices_below(type(self).__name__, "tokens", x, self.input_size), (x.size,))
+        return _plus_bias(xp.take(weights.weight_ih, tokens, axis=1), bias)
 
     def _step(self, projected: Array, state: State, weights: _Weights) -> State:
         raise NotImplementedError
@@ -97,7 +111,9 @@ class _Elman(_Recurrent):
 
     def _step(self, projected: Array, state: State, weights: _Weights) -> State:
         function = activation(type(self).__name__, "nonlinearity", self.nonlinearity)
-        return (function(projected + state[0] @ weights.weight_hh.T),)
+        total = projected + weights.weight_hh @ state[0]
+        # A function of the user's may work along the features, which it expects last.
+        return (function(total) if isinstance(self.nonlinearity, str) else function(total.T).T,)
 
 
 class _Gated(_Recurrent):
@@ -108,7 +124,7 @@ class _Gated(_Recurrent):
 
     def _step(self, projected: Array, state: State, weights: _Weights) -> State:
         reset_x, update_x, new_x = _gates(projected, 3)
-        reset_h, update_h, new_h = _gates(_plus_bias(state[0] @ weights.weight_hh.T, weights.bias_hh), 3)
+        reset_h, update_h, new_h = _gates(_plus_bias(weights.weight_hh @ state[0], weights.bias_hh), 3)
         new = xp.tanh(new_x + _opening(reset_x + reset_h) * new_h)
         return (new + _opening(update_x + update_h) * (state[0] - new),)
 
@@ -118,7 +134,7 @@ class _LongShortTerm(_Recurrent):
     _state_count = 2
 
     def _step(self, projected: Array, state: State, weights: _Weights) -> State:
-        admit, forget, new, emit = _gates(projected + state[0] @ weights.weight_hh.T, 4)
+        admit, forget, new, emit = _gates(projected + weights.weight_hh @ state[0], 4)
         cell = _opening(forget) * state[1] + _opening(admit) * xp.tanh(new)
         return _opening(emit) * xp.tanh(cell), cell
 
@@ -149,7 +165,8 @@ class _Cell(_Recurrent):
         """
         weights, leading = self._weights(), self._leading_shape(input)
         state = self._initial(hx, (*leading, self.hidden_size), weights.weight_hh)
-        state = self._step(self._project(input, weights), state, weights)
+        state = self._step(self._project(input, weights), tuple(map(_columns, state)), weights)
+        state = tuple(_rows(part, leading) for part in state)
         return state if self._state_count == 2 else state[0]
 
 
@@ -275,15 +292,18 @@ class _Stack(_Recurrent):
     ) -> tuple[Array, State]:
         """One layer in one direction."""
 
-        def step(_: loops.Scalar, state: State, projected: Array, is_valid: Any = True) -> tuple[State, State]:
+        def step(_: loops.Scalar, state: State, projected: Array, is_valid: loops.Scalar = True) -> tuple[State, State]:
             state = loops.chosen(is_valid, self._step(projected, state, weights), state)
-            return state, state[:1]
+            return state, (state[0].T,)
 
-        xs = [self._project(x, weights), *([] if valid is None else [valid])]
-        if not x.shape[0]:
-            return xs[0][..., : self.hidden_size], state
-        state, (output,) = loops.scan(step, state, x.shape[0], xs, backwards)
-        return output if valid is None else xp.where(valid, output, 0.0), state
+        steps, batch, projected = x.shape[0], state[0].shape[:-1], self._project(x, weights)
+        if not steps:
+            return _rows(projected[: self.hidden_size, :], (0, *batch)), state
+        by_step = xp.moveaxis(xp.reshape(projected, (projected.shape[0], steps, math.prod(batch))), 1, 0)
+        xs = [by_step] if valid is None else [by_step, valid[..., 0]]
+        state, (output,) = loops.scan(step, tuple(map(_columns, state)), steps, xs, backwards)
+        output = xp.reshape(output, (steps, *batch, self.hidden_size))
+        return output if valid is None else xp.where(valid, output, 0.0), tuple(_rows(part, batch) for part in state)
 
 
 class RNN(_Elman, _Stack):

@@ -54,7 +54,7 @@ class Walk(NamedTuple):
         length, step = self.covered - self.start, self.steps[0]
         numbers = clock.direction * length, (distance - self.start) / length
         return [
-            interpolated(old, new, slopes, *[in_precision(number, old) for number in numbers])
+            interpolated.sized(old.size)(old, new, slopes, *[in_precision(number, old) for number in numbers])
             for old, new, slopes in zip(self.points[0][0], step.y, zip(*step.slopes))
         ]
 

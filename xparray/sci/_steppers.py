@@ -1,5 +1,7 @@
 """One step of each method of `odeint`, on a state that is a list of arrays."""
 
+import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -12,6 +14,8 @@ from xparray._portable.loops import Scalar
 State = list[Array]
 Slope = Callable[[Scalar, State], State]
 Row = tuple[float, ...]
+
+_REAL = {xp.complex64: xp.float32, xp.complex128: xp.float64}
 
 
 class Span(NamedTuple):
@@ -33,15 +37,14 @@ class Step(NamedTuple):
 
 
 def in_precision(number: Scalar, like: Array) -> Array:
-    dtype = xp.finfo(like.dtype).dtype if checks.is_complex(like) else like.dtype
-    if isinstance(number, Array):
-        return number if number.dtype == dtype else xp.astype(number, dtype)
+    dtype = _REAL.get(like.dtype, like.dtype)
+    if type(number) is Array:
+        return number if number.dtype is dtype else xp.astype(number, dtype)
     return xp.asarray(number, dtype=dtype, device=like.device)
 
 
 def weighted_sum(weights: Row, terms: Sequence[Array]) -> Array:
-    first, *rest = [k if weight == 1 else weight * k for weight, k in zip(weights, terms) if weight]
-    return sum(rest, first)
+    return functools.reduce(operator.add, [k if w == 1 else k * w for w, k in zip(weights, terms) if w])
 
 
 @Kernel

@@ -18,8 +18,11 @@ __all__ = ["ODEBlock", "odeint"]
 
 
 def _slope(structure: Any, limits: tuple[Array, Array] | None, call: Any, t: loops.Scalar, y: State) -> State:
+    """`structure` is that of the user's state, or None for one array."""
     f, args = call
     t = in_precision(t, y[0]) if limits is None else _within(in_precision(t, y[0]), *limits)
+    if structure is None:
+        return [_checked_slope(f(t, y[0], *args), y[0])]
     slopes, found = tree.flatten(f(t, tree.unflatten(structure, y), *args))
     if found != structure:
         raise ValueError(f"odeint: f must return a tree like y0, {structure}, got {found}.")
@@ -142,7 +145,7 @@ def odeint(
             )
         for part in state:
             extra.check(xp.isfinite(part), f"odeint: y0 must be finite for method={method!r}.")
-    slope = functools.partial(_slope, structure, _limits(t, state[0]))
+    slope = functools.partial(_slope, None if isinstance(y0, Array) else structure, _limits(t, state[0]))
     problem = Problem((f, args), functools.partial(functools.partial, slope), state, t, options, adjoint, report)
     return tree.unflatten(structure, (in_chosen_steps if method in ADAPTIVE else in_fixed_steps)(problem))
 

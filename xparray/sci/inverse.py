@@ -37,10 +37,6 @@ def _weighted(x: Array, weights: Array | None) -> Array:
     return x if weights is None else x * weights
 
 
-def _conjugate(x: Array) -> Array:
-    return xp.conj(x) if checks.is_complex(x) else x
-
-
 @Kernel
 def _norm(x: Array, weights: Array | None) -> Array:
     unit = unit_of(xp.abs(x), None)
@@ -57,7 +53,9 @@ def _operator_pair(operator: object, y: Array) -> tuple[Map, Map, Array]:
         checks.array("landweber", "operator", operator, ndim=2, kinds=checks.NUMBERS)
         checks.has_shape("landweber", "y", y, operator.shape[:1])
         matrix, y = checks.floats("landweber", operator=operator, y=y)
-        return (lambda x: matrix @ x), (lambda r: _conjugate(_conjugate(r) @ matrix)), y
+        if checks.is_complex(matrix):
+            return matrix.__matmul__, (lambda r: xp.conj(xp.conj(r) @ matrix)), y
+        return matrix.__matmul__, matrix.__rmatmul__, y
     if not isinstance(operator, (tuple, list)) or len(operator) != 2 or not all(map(callable, operator)):
         raise TypeError(
             "landweber: operator must be an xparray matrix or a pair of functions (forward, adjoint), "
@@ -172,11 +170,13 @@ def landweber(
         too_long = step * largest >= 2
         extra.check(~too_long, "landweber: step must be below 2 / norm(operator)**2, or x diverges.\nLeave step out.")
 
+    advance = _advance.sized(x.size)
+
     def with_residual(x: Array) -> tuple[Array, Array]:
         return x, y - forward(_weighted(x, weights))
 
     def iterate(done: loops.Scalar, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        state = with_residual(_advance(state[0], step, pull_back(state[1])))
+        state = with_residual(advance(state[0], step, pull_back(state[1])))
         report(done + 1, iterations)
         return state
 
