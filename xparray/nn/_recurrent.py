@@ -20,6 +20,9 @@ from ._module import Module
 
 State = tuple[Array, ...]  # the hidden state, then an LSTM's cell state
 
+# Up to this many tokens, products with one-hot columns beat a gather and the scatter that is its gradient.
+_SMALL_VOCABULARY = 512
+
 
 class _Weights(NamedTuple):
     weight_ih: Array
@@ -89,7 +92,10 @@ class _Recurrent(Module):
         if not xp.isdtype(x.dtype, "integral"):
             return _plus_bias(weights.weight_ih @ _columns(x), bias)
         tokens = xp.reshape(checks.indices_below(type(self).__name__, "tokens", x, self.input_size), (x.size,))
-        return _plus_bias(xp.take(weights.weight_ih, tokens, axis=1), bias)
+        if self.input_size > _SMALL_VOCABULARY:
+            return _plus_bias(xp.take(weights.weight_ih, tokens, axis=1), bias)
+        one_hot = xp.arange(self.input_size, device=x.device)[:, None] == tokens
+        return _plus_bias(weights.weight_ih @ xp.astype(one_hot, weights.weight_ih.dtype), bias)
 
     def _step(self, projected: Array, state: State, weights: _Weights) -> State:
         raise NotImplementedError
@@ -294,7 +300,7 @@ class _Stack(_Recurrent):
 
         def step(_: loops.Scalar, state: State, projected: Array, is_valid: loops.Scalar = True) -> tuple[State, State]:
             state = loops.chosen(is_valid, self._step(projected, state, weights), state)
-            return state, (state[0].T,)
+            return state, state[:1]
 
         steps, batch, projected = x.shape[0], state[0].shape[:-1], self._project(x, weights)
         if not steps:
@@ -302,7 +308,7 @@ class _Stack(_Recurrent):
         by_step = xp.moveaxis(xp.reshape(projected, (projected.shape[0], steps, math.prod(batch))), 1, 0)
         xs = [by_step] if valid is None else [by_step, valid[..., 0]]
         state, (output,) = loops.scan(step, tuple(map(_columns, state)), steps, xs, backwards)
-        output = xp.reshape(output, (steps, *batch, self.hidden_size))
+        output = xp.reshape(output.mT, (steps, *batch, self.hidden_size))
         return output if valid is None else xp.where(valid, output, 0.0), tuple(_rows(part, batch) for part in state)
 
 
