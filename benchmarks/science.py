@@ -1,8 +1,8 @@
 """The scientific routines beside SciPy, scikit-learn and NumPy. Every result is checked against the reference.
 
-Run as ``python -m benchmarks.science [morphology] [cdist] [dbscan] [nbody] [others]``. ``--scale 10`` takes ten times
-the pixels, rows or bodies. ``--memory`` (Linux) adds a first call in a new process: its time, with compiling, and how
-far it raises the process's peak memory. ``--only TEXT`` keeps the cases whose names hold the text.
+Run as ``python -m benchmarks.science [morphology] [cdist] [dbscan] [nbody] [ode] [others]``. ``--scale 10`` takes ten
+times the pixels, rows or bodies. ``--memory`` (Linux) adds a first call in a new process: its time, with compiling, and
+how far it raises the process's peak memory. ``--only TEXT`` keeps the cases whose names hold the text.
 """
 
 import argparse
@@ -16,12 +16,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import scipy.integrate
 import scipy.ndimage
 from scipy.spatial import distance
 
 import xparray as xp
 from benchmarks.timing import medians, print_table
-from xparray.sci import cluster, imaging, nbody, ndimage, spatial, stats
+from xparray.sci import cluster, imaging, integrate, nbody, ndimage, spatial, stats
 
 SETTLE = 0.05  # lets the reference's idle threads stop spinning
 
@@ -126,6 +127,32 @@ def gravity(scale):
         yield f"`accelerations`, N = {count:,}, {dtype}", functools.partial(case, dtype)
 
 
+def robertson(t, y):
+    slow, middle, fast = 0.04 * y[0], 1e4 * y[1] * y[2], 3e7 * y[1] ** 2
+    return [middle - slow, slow - middle - fast, fast]
+
+
+def van_der_pol(t, y):
+    return [y[1], 1000 * (1 - y[0] ** 2) * y[1] - y[0]]
+
+
+def lorenz(t, y):
+    return [10 * (y[1] - y[0]), y[0] * (28 - y[2]) - y[1], y[0] * y[1] - 8 / 3 * y[2]]
+
+
+def equations(scale):
+    """Compiled, beside LSODA at the same tolerances. `scipy.integrate.odeint` is the quickest way to call that."""
+
+    def case(f, start, end, method, tolerance):
+        ours = xp.jit(lambda y0, t: integrate.odeint(lambda t, y: xp.stack(f(t, y)), y0, t, method=method))
+        theirs = functools.partial(scipy.integrate.odeint, f, tfirst=True, rtol=1e-6, atol=1e-9, mxstep=100_000)
+        return same_arguments(ours, theirs, np.array(start, float), np.array([0.0, end]), tolerance=tolerance)
+
+    yield "`odeint`, stiff, Robertson to 40", functools.partial(case, robertson, [1, 0, 0], 40, "stiff", 1e-5)
+    yield "`odeint`, stiff, Van der Pol to 3,000", functools.partial(case, van_der_pol, [2, 0], 3000, "stiff", 1e-3)
+    yield "`odeint`, dopri5, Lorenz to 5", functools.partial(case, lorenz, [1, 1, 1], 5, "dopri5", 1e-3)
+
+
 def others(scale):
     from sklearn.metrics import pairwise
     from sklearn.neighbors import NearestNeighbors
@@ -167,7 +194,14 @@ def others(scale):
     yield f"`standardize`, {200_000 * scale:,} x 32", standardize
 
 
-PARTS = {"morphology": morphology, "cdist": cdist, "dbscan": dbscan, "nbody": gravity, "others": others}
+PARTS = {
+    "morphology": morphology,
+    "cdist": cdist,
+    "dbscan": dbscan,
+    "nbody": gravity,
+    "ode": equations,
+    "others": others,
+}
 
 
 def timed(function):

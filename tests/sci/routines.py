@@ -100,6 +100,7 @@ ROUTINES = {
     '`odeint`, `"rk4"` with `adjoint`': ode("rk4", adjoint=True),
     '`odeint`, `"dopri5"`': ode("dopri5", rtol=1e-7),
     '`odeint`, `"dopri5"` with `adjoint`': ode("dopri5", rtol=1e-7, adjoint=True),
+    '`odeint`, `"stiff"`': ode("stiff", rtol=1e-5),
     "`ODEBlock`": Routine(ode_block, [(5, 2), (2, 2, 2)]),
     "`landweber`": Routine(lambda a, y, v: inverse.landweber(a, y, iterations=2, rtol=v).x, [(4, 5), (4,)]),
     "`landweber` with `noise_level`": Routine(discrepancy, [(4, 5), (4,)]),

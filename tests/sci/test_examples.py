@@ -12,6 +12,7 @@ import pytest
         ("dbscan_digits", "", lambda purity: purity > 0.9),
         ("negative_binomial", "--sites 1000", lambda standard_errors_off: 0.3 < standard_errors_off < 3),
         ("orbit", "--periods 2", lambda energy_error: energy_error < 1e-3),
+        ("hamiltonian_monte_carlo", "--draws 400", lambda worst: worst[0] < 1.05 and worst[1] < 3),
         ("neural_ode", "--steps 200", lambda accuracy: accuracy > 0.97),
     ],
 )

@@ -122,7 +122,7 @@ def test_nan_raises_no_warning_and_reaches_the_result_unless_documented(name):
     routine = ROUTINES[name]
     first, *rest = routine.arrays()
     first[(0,) * first.ndim] = xp.nan
-    if "dopri5" in name or "dbscan" in name:
+    if re.search("dopri5|stiff|dbscan", name):
         with pytest.raises(ValueError, match="must be finite"):
             routine(first, *rest)
     else:
