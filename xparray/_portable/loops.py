@@ -99,7 +99,7 @@ def count(step: Callable[[Scalar, T], T], carry: T, length: int) -> T:
     return scan(lambda done, carry: (step(done, carry), ()), carry, length)[0]
 
 
-def when(flag: Scalar, action: Callable[[], None]) -> None:
+def when(flag: Scalar, action: Callable[[], object]) -> None:
     if flag is True:
         action()
     elif flag is not False:
@@ -109,8 +109,7 @@ def when(flag: Scalar, action: Callable[[], None]) -> None:
 def on_host(f: Callable[..., object], *scalars: Scalar) -> None:
     """Call `f` with Python numbers: at once, or whenever the compiled program gets here."""
     if extra.is_compiling() or Array in map(type, scalars):
-        arrays = [xp.stop_gradient(xp.asarray(each)) for each in scalars]
-        extra.callback(lambda *values: f(*[value.item() for value in values]) and None, None, *arrays)
+        extra.callback(lambda *given: f(*[x.item() if hasattr(x, "item") else x for x in given]), None, *scalars)
     else:
         f(*scalars)
 

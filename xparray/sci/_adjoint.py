@@ -54,10 +54,14 @@ def _steps(take: Take, count: int, report: Report, inputs: Any, state: Any) -> A
 def _backwards(take: Take, count: int, report: Report, kept: Any, g: Any) -> tuple[list[Array], Any]:
     inputs, first = kept
     totals = list(map(xp.zeros_like, inputs))
+
+    def step(index: int, inputs: Any, state: Any) -> Any:
+        return take(inputs, index, state)
+
     for index, state in in_reverse(functools.partial(take, inputs), first, count):
         # An array that stands in two places, as when `f` returns `y`, would get its whole gradient in both.
         apart = tree.map(functools.partial(xp.asarray, copy=True), (inputs, state))
-        for_inputs, g = xp.vjp(lambda inputs, state, index=index: take(inputs, index, state), *apart)[1](g)
+        for_inputs, g = xp.vjp(functools.partial(step, index), *apart)[1](g)
         totals = list(map(xp.add, totals, for_inputs))
     return totals, g
 

@@ -75,7 +75,7 @@ def in_chosen_steps(problem: Problem) -> State:
 
 def _solution(problem: Problem, lift: Lift) -> State:
     whole, progress = Clock(problem.t[0], problem.t[-1]), problem.progress
-    report = progress and (lambda time: progress(abs(time - whole.first), whole.total))
+    report = None if progress is None else lambda time: progress(abs(time - whole.first), whole.total)
     # Between the steps of a stiff method, a polynomial would miss what the fast parts of the solution do.
     interpolates = problem.options.method == "dopri5"
     control = Controller(lift, problem.y0, problem.options, 0 if interpolates else problem.t.shape[0] - 2, report)

@@ -75,7 +75,7 @@ class Controller:
     """
 
     def __init__(
-        self, lift: Lift, y: State, options: Options, spare: int, report: Callable[[Scalar], None] | None = None
+        self, lift: Lift, y: State, options: Options, spare: int, report: Callable[[Scalar], object] | None = None
     ) -> None:
         self._lift, self._options, self._report = lift, options, report
         self._method, self._most_tries = ADAPTIVE[options.method], options.max_steps + spare
