@@ -232,3 +232,12 @@ def test_f_is_called_only_within_the_interval(options, dtypes):
 def test_a_root_of_the_time_down_to_zero():
     y = odeint(lambda t, y: xp.sqrt(t), number(0), times(0.3, 0), method="rk4", substeps=10)
     assert float(y[-1]) == pytest.approx(-(0.3**1.5) / 1.5, rel=2e-3)
+
+
+@both_ways
+def test_an_f_without_a_forward_derivative_warns(adjoint):
+    negated = xp.custom_vjp(lambda y: number(-float(y)))
+    negated.defvjp(lambda y: (negated(y), None), lambda _, g: (negated(g),))
+    with pytest.warns(UserWarning, match="only the solution's error"):
+        found = xp.grad(lambda y0: odeint(lambda t, y: negated(y), y0, times(0, 1), adjoint=adjoint)[-1])(number(1))
+    assert float(found) == pytest.approx(1 / math.e, rel=1e-5)

@@ -62,6 +62,16 @@ def test_a_state_that_follows_its_forcing_is_right_at_every_time():
     close(y, np.cos(t), 0, 1e-6)
 
 
+def test_an_f_that_reads_the_time():
+    y = call(odeint, lambda t, y: -float(t) * y, np.array(1.0), np.array([0.0, 1]), method="stiff")
+    close(y, np.exp([0, -0.5]), 1e-5)
+
+
+def test_a_conserved_sum_in_steps_far_longer_than_rounding_resolves():
+    y = call(odeint, lambda t, y: 1e9 * (xp.flip(y) - y), np.array([1.0, 0]), np.array([0, 1e12]), method="stiff")
+    close(y[-1], np.full(2, 0.5), 1e-6)
+
+
 def test_trees_of_any_precision_backwards_and_not_holomorphic():
     y0, t = {"wave": np.array([[1 + 2j]]), "count": np.float32([1, 2])[:]}, np.array([0, -0.3])
     y = call(odeint, lambda t, y: {"wave": xp.conj(y["wave"]), "count": y["count"]}, y0, t, method="stiff", rtol=1e-5)

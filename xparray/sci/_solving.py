@@ -1,5 +1,6 @@
 """Solves an initial value problem at given times, in fixed steps or in chosen ones."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -67,10 +68,12 @@ def in_chosen_steps(problem: Problem) -> State:
         are_followed.append(any(map(extra.is_differentiated, tree.leaves(result))))
         return [xp.stop_gradient(result)]
 
-    solution = _solution(problem._replace(y0=xp.stop_gradient(problem.y0)), on_constants)
+    states = [xp.stop_gradient(problem.y0)]
+    solution = _solution(problem._replace(y0=states[0]), on_constants)
     if not any(are_followed):
         return solution
-    return [value - (xp.stop_gradient(part) - part) for value, part in zip(solution, _differentiable(problem))]
+    followed = _differentiable(problem, *(_with_tangents(problem) or (on_constants, states)))
+    return [value - (xp.stop_gradient(part) - part) for value, part in zip(solution, followed)]
 
 
 def _solution(problem: Problem, lift: Lift) -> State:
@@ -106,7 +109,7 @@ def _arbitrary(like: State) -> State:
     return found
 
 
-def _with_tangents(problem: Problem) -> tuple[Lift, list[State]]:
+def _with_tangents(problem: Problem) -> tuple[Lift, list[State]] | None:
     """The solution beside its change for an arbitrary change of the parameters, and for one of its start.
 
     The two are kept apart, so that the larger cannot hide the error of the smaller.
@@ -130,12 +133,19 @@ def _with_tangents(problem: Problem) -> tuple[Lift, list[State]]:
         # No step would make a derivative finite, and it may never be asked for.
         return xp.stop_gradient([pairs[0][0], *[tree.map(finite, tangent) for _, tangent in pairs]])
 
-    return lift, [y0, *[start for _, start in changes]]
+    states = [y0, *[start for _, start in changes]]
+    try:
+        lift(lambda f, y: f(xp.stop_gradient(problem.t[0]), y), [(y,) for y in states])
+    except (TypeError, ValueError) as error:
+        cause = str(error).partition("\n")[0]
+        warnings.warn(f"odeint: xp.jvp fails on f, so only the solution's error is controlled. {cause}", stacklevel=4)
+        return None
+    return lift, states
 
 
-def _differentiable(problem: Problem) -> State:
+def _differentiable(problem: Problem, lift: Lift, states: list[State]) -> State:
     """The solution in steps that end at each of the times. Each is chosen on constants, and then taken again."""
-    t, (lift, states) = problem.t, _with_tangents(problem)
+    t = problem.t
     control, method = Controller(lift, states[0], problem.options, t.shape[0] - 2), ADAPTIVE[problem.options.method]
     has_moving_times = extra.is_differentiated(t)
 

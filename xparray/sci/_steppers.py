@@ -165,14 +165,17 @@ def _rodas4(f: Slope, span: Span, y: State, slope: State) -> Step:
     def g(t: Scalar, vector: Array) -> Array:
         return _packed(f(t, _unpacked(vector, y)))
 
-    old = _packed(y)
-    h = in_precision(span.h, old)
+    old, first = _packed(y), _packed(slope)
+    h, now, eps = in_precision(span.h, old), in_precision(span.start, old), xp.finfo(old.dtype).eps
+    try:
+        drift = h * finite(xp.jvp(lambda t: g(t, old), (now,), (xp.ones_like(now),))[1])
+    except (TypeError, ValueError):  # `f` reads the time, as to look up a forcing
+        drift = (g(span.time(eps ** (1 / 3)), old) - first) / eps ** (1 / 3)
     # An infinite derivative, as of a root at zero, counts as none. The error estimate then keeps that step short.
-    by_time, by_state = map(finite, xp.jacobian(g, (0, 1))(in_precision(span.start, old), old))
-    # The shift keeps round numbers, such as a step of 1 and an eigenvalue of 4, from making the matrix singular.
-    diagonal = (1 + 3 * xp.finfo(old.dtype).eps) / _GAMMA / h
-    inverse = xp.linalg.inv(diagonal * xp.eye(old.size, dtype=old.dtype, device=old.device) - by_state)
-    increments, drift = [inverse @ (_packed(slope) + _GAMMA * h * by_time)], h * by_time
+    jacobian, eye = finite(xp.jacobian(g, 1)(now, old)), xp.eye(old.size, dtype=old.dtype, device=old.device)
+    # A few ulps on the diagonal keep a conserved sum, or round numbers, from making the matrix exactly singular.
+    inverse = xp.linalg.inv(eye / (_GAMMA * h) - jacobian * (1 + 4 * eps * eye))
+    increments = [inverse @ (first + _GAMMA * drift)]
     for fraction, of_drift, in_state, in_side in _RODAS4:
         state = old + weighted_sum(in_state, increments)
         side = g(span.time(fraction), state) + weighted_sum(in_side, increments) / h
