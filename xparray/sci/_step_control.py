@@ -91,6 +91,14 @@ class Controller:
         ]
         return (sum(squares[1:], squares[0]) / self._size) ** 0.5
 
+    def _tangent_size(self, old: Array, new: Array, y: Array) -> Array:
+        """What `rtol` is relative to. A tangent that dwarfs the solution, as in the jump of a relaxation oscillator,
+        may shrink again and leave its errors behind. So it is held up to a thousand times tighter.
+        """
+        size = xp.maximum(xp.abs(old), xp.abs(new))
+        least = max(1e-3, 1 / max(1.0, self._options.rtol / (100 * xp.finfo(y.dtype).eps)))
+        return xp.minimum(size, xp.maximum(least * size, 1e2 * xp.maximum(xp.abs(y), 1.0)))
+
     def first(self, clock: Clock, states: list[State]) -> Walk:
         """The starting step is that of Hairer, Norsett and Wanner: from the sizes of y, y' and an estimate of y''."""
 
@@ -118,7 +126,10 @@ class Controller:
             return self._method.step(f, span, y, slope)
 
         steps, weights = self._lift(step, points), self._method.error_weights
-        error = sum(self._norm(y, new, taken, weights, slopes) for (y, _), (new, slopes) in zip(points, steps))
+        error = self._norm(points[0][0], steps[0].y, taken, weights, steps[0].slopes)
+        for (old, _), (new, slopes) in zip(points[1:], steps[1:]):
+            sizes = list(map(self._tangent_size, old, new, steps[0].y))
+            error = error + self._norm(sizes, sizes, taken, weights, slopes)
         is_accepted = error <= 1
         factor = larger(0.9 * (error + 1e-30) ** (-1 / self._method.order), 0.2)
         length = taken * smaller(factor, chosen(walk.is_accepted, 10.0, 1.0))
