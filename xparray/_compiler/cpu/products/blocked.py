@@ -24,6 +24,7 @@ from .stepper import SKIP, Param, Table, Word
 _LINE = 64
 _MAX_WAYS = 4
 _MAX_PACKED = 1 << 18
+_FAR = 1 << 19  # bytes of an operand that will not be in a core's own caches
 _MAX_TASKS = 1024
 
 
@@ -180,12 +181,15 @@ class _Writer:
         if method.by_dots:
             call(routines.dot_products(tile, method.fetches, dtype, self.host.has_fma), [0] * len(widths), widths)
             return
+        is_far = not method.streams and b.buffer not in self.plan.scratch and b.buffer.nbytes > _FAR
+        fetches = tile.fetches(max(self.plan.lengths(rows)), dtype) if is_far else method.fetches
         # What is left of a block after its whole panels takes a narrower tile. That may step back over the
         # last panel and leave a partial sum there, so it goes first.
         rests = [-(-width // tile.lanes) % tile.columns for width in widths]
         ends = [(-(-width // tile.lanes) - rest) * tile.lanes if rest else width for width, rest in zip(widths, rests)]
         for vectors in sorted(set(rests) - {0}) + [tile.columns] * any(ends):
-            source = routines.outer_products(tile._replace(columns=vectors), method.fetches, dtype, self.host.has_fma)
+            narrower = tile._replace(columns=vectors)
+            source = routines.outer_products(narrower, fetches, method.streams, dtype, self.host.has_fma)
             if vectors == tile.columns:
                 call(source, [0] * len(ends), ends)
             else:

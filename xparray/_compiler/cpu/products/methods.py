@@ -113,11 +113,12 @@ def _by_outer_products(product: Multiply, is_near: Callable[[View], bool], host:
     row = abs(b.stride(terms)) * size
     if not streams:
         method = Method(tile, chunk=max(128, _NEAREST_CACHE * 3 // 4 // panel))
-    elif (passes == 1 and row >= 2048) or (passes == 2 and row % 4096 == 0):
+    elif (passes == 1 and row >= 2048) or (passes <= 4 and row % 4096 == 0):
         # The processor follows so few long rows by itself, and more of them might all fall on one set of the cache.
         method = Method(tile, streams=True, chunk=8)
     else:
-        method = Method(tile, streams=True, chunk=16 if passes < 4 else 32, fetches=-(-panel // (64 * passes)))
+        fetches = tile.fetches(rows.extent, a.buffer.dtype)
+        method = Method(tile, streams=True, chunk=16 if passes < 4 else 32, fetches=fetches)
     product = product._replace(method=method)
     return _packed(product, (terms, rows) if packs_a else None, (terms, columns) if packs_b else None)
 

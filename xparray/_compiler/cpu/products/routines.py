@@ -31,6 +31,10 @@ class Tile(NamedTuple):
     columns: int  # in vectors for `outer_products`, in elements for `dot_products`
     lanes: int
 
+    def fetches(self, rows: int, dtype: DType) -> int:
+        """The cache lines that each pass over `rows` must fetch, for all of them to cover the width of a panel."""
+        return -(-self.columns * self.lanes * dtype._bits // (_LINE_BITS * -(-rows // self.rows)))
+
 
 class _Writer:
     def __init__(self, words: Sequence[str], dtype: DType, has_fma: bool) -> None:
@@ -118,10 +122,10 @@ class _Writer:
 
 
 @cache
-def outer_products(tile: Tile, fetches: int, dtype: DType, has_fma: bool) -> Source:
+def outer_products(tile: Tile, fetches: int, streams: bool, dtype: DType, has_fma: bool) -> Source:
     """Each term adds single elements of `a`, which may have any strides, times vectors along a row of `b`.
 
-    If `b` comes straight from memory, each term `fetches` some cache lines of its next chunk of rows.
+    Each term `fetches` some cache lines of `b`: of the next panel, or if it `streams`, of the next chunk of this one.
     """
     w, lanes, line = _Writer(MULTIPLY_WORDS, dtype, has_fma), tile.lanes, _LINE_BITS // dtype._bits
     asm, width = w.asm, tile.columns * tile.lanes
@@ -132,11 +136,14 @@ def outer_products(tile: Tile, fetches: int, dtype: DType, has_fma: bool) -> Sou
         with w.over(w["columns"], width, w["first_column"]) as column:
             edge, repeated = w.fitted(column, width - lanes, lanes, w["columns"])
             panel, panel_edge = w.at(b, column), w.at(b, edge)
+            below, beside = asm.binary("mul", w["chunk"], b_term), asm.binary("add", column, width)
+            following = asm.select(asm.binary("icmp slt", beside, w["columns"]), beside, below)
+            later = w.at(panel, below) if streams else w.at(b, following)
             with w.over(w["rows"], tile.rows) as row:
                 rows = w.rows(a, "a_row", row, tile.rows)
                 # Each pass over the panel fetches its own share.
                 share = asm.binary("mul", asm.binary("udiv", row, tile.rows), fetches * line)
-                ahead = w.at(w.at(panel, w["chunk"], b_term), asm.binary("urem", share, width))
+                ahead = w.at(later, asm.binary("urem", share, width))
 
                 def add(term: Register, sums: list[Register]) -> list[Register]:
                     places = [w.at(w.at(panel, term, b_term), at) for at in range(0, width - lanes, lanes)]
