@@ -161,17 +161,47 @@ def test_a_step_that_fails_gives_the_eager_error_and_changes_nothing(name):
     assert_same(x, xp.eye(3))
 
 
-def test_a_library_call_keeps_only_its_own_loop_in_python():
-    def f(x):
-        def step(x, _):
-            x = xp.fori_loop(0, 3, lambda i, x: xp.roll(x, 1) - x / 2, xp.sort(x))
-            return x, xp.fft.fft(xp.astype(x, xp.complex128))
+def test_library_calls_see_the_rows_and_carries_of_their_step():
+    def f(blocks):
+        def inner(pair, row):
+            q, r = xp.linalg.qr(pair[1] + row)
+            return (xp.sort(pair[1] * q, axis=0), pair[0] + r), xp.fft.rfft(row)
 
-        return xp.scan(step, x, length=4, reverse=True)
+        def outer(pair, block):
+            return xp.scan(inner, pair, block, reverse=True)
 
-    x = normal(50)
-    body = body_of(run_both(f, x), x)
-    assert body.startswith("loop of 4 steps, run from Python:") and "    loop of 3 steps, in native code:" in body
+        return xp.scan(outer, (xp.eye(40), xp.ones((40, 40))), blocks)
+
+    blocks = normal(2, 3, 40)
+    body = body_of(run_both(f, blocks, rtol=1e-9), blocks)
+    assert "Python" not in body and "library call qr" in body
+
+
+def test_a_callback_in_a_branch_runs_only_when_taken_and_may_call_compiled_code():
+    seen, double = [], xp.jit(lambda x: xp.fori_loop(0, 1, lambda i, x: 2 * x, x))
+
+    def report(i, x):
+        seen.append((int(i), float(double(x))))
+
+    def step(i, x):
+        xp.cond(i % 400_000 == 0, lambda: extra.callback(report, None, i, x), lambda: None)
+        return x + 1
+
+    jitted = xp.jit(lambda x: xp.fori_loop(0, 10**6, step, x))
+    assert "run from Python" not in jitted.explain(xp.asarray(0.0))
+    assert float(jitted(xp.asarray(0.0))) == 10**6
+    assert seen == [(i, 2 * i) for i in range(0, 10**6, 400_000)]
+
+
+def test_results_do_not_depend_on_which_steps_threads_share():
+    def f(x, steps):
+        return xp.fori_loop(0, steps, lambda i, x: xp.sin(xp.roll(x, 1)) + xp.mean(x), x)
+
+    x = expected = normal(10_000)
+    jitted = xp.jit(f)
+    for _ in range(30):
+        expected = jitted(expected, 4)
+    assert_same(jitted(x, 120), expected)
 
 
 def test_the_program_does_not_grow_with_the_steps():
@@ -181,12 +211,12 @@ def test_the_program_does_not_grow_with_the_steps():
     assert summary(2) == summary(10**9)
 
 
-@pytest.mark.parametrize("size", [1, 300_000])
-def test_ctrl_c_stops_an_endless_loop(size):
+@pytest.mark.parametrize(("size", "step"), [(1, xp.sin), (300_000, xp.sin), (1, lambda x: x), (100, xp.sort)])
+def test_ctrl_c_stops_an_endless_loop(size, step):
     @xp.jit
     def spin(x, limit):
         x += 1
-        x[...] = xp.while_loop(lambda y: y[0] < limit, xp.sin, x)
+        x[...] = xp.while_loop(lambda y: y[0] < limit, step, x)
 
     x = xp.zeros(size)
     spin(x, xp.asarray(0.0))

@@ -100,7 +100,7 @@ class Costs:
 class Launcher(NamedTuple):
     """Compiled nests. ``function(arrays)`` runs them in order, given a tuple with the array of each of `holders`."""
 
-    function: Callable[[tuple[Native, ...]], object]
+    function: Callable[..., object]
     holders: list[Buffer]
     descriptions: list[str]  # one for each nest, for `explain`
     swapped: Sequence[Buffer] = ()  # `function` gives the array that each of these has afterwards
@@ -136,7 +136,11 @@ class Target(ABC):
         """One launcher for each run of consecutive nests. Their memory is planned by now."""
 
     def compile_control(self, control: "Control") -> Launcher:
-        """One launcher for a whole loop or branch, in which nothing but a check is a library call."""
+        """One launcher for a whole loop or branch. After the arrays, it takes a function for each of `library_calls`.
+
+        That is given a sequence: for each of `swapped`, the position in that list of the one whose array it has, and
+        then the step that each loop is at.
+        """
         raise NotImplementedError
 
     @abstractmethod

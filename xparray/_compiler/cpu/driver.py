@@ -1,8 +1,8 @@
 """Writes a whole loop or branch as one function, which does its small nests itself and calls the kernels of the rest.
 
-The function is a kernel like any other. Its `%params` are the addresses of `run_job` and `steps_alone`, the jobs of
-those kernels, and the words that pace each loop. It keeps a table of pointers of its own, in which it moves rows along
-and swaps buffers. Its last operand takes its `status`.
+The function is a kernel like any other. Its `%params` are the addresses of `LOOP_ROUTINES`, the jobs of those
+kernels, and the words that pace each loop. It keeps a table of pointers of its own, in which it moves rows along and
+swaps buffers. Its last operand takes its `status`.
 """
 
 from collections.abc import Iterator, Mapping
@@ -16,9 +16,11 @@ from ..llvm.assembly import Register, Source, literal
 from ..llvm.costs import cost_of
 from ..loops.nests import Buffer, Nest, Owner, evaluations, iterations
 from ..ops import CHECK_BOUNDS, CHECK_WINDOW
+from ..runtime.calls import TESTED_INLINE, library_calls
 from ..runtime.launcher import JOB_WORDS, KERNEL_ARGUMENTS
 from ..runtime.pacing import PACE_WORDS
 from ..runtime.program import Branch, Call, Control, Instruction, Launch, Loop, Rows, Swap, accesses, flattened
+from ..runtime.threads import LOOP_ROUTINES
 from .scalars import ScalarEmitter, scalar_work
 
 # The most instructions that are unrolled for one nest, and for all. Beyond the first, a vector kernel repays its call.
@@ -27,7 +29,7 @@ _MAX_UNROLLED = 8000
 _MAX_REGISTERS = 64  # elements of one buffer
 _MAX_INLINED_MATH = 32
 _POLL_EVERY = 1 << 18  # work
-_ROUTINES = 2
+PLACES = 2  # the word of the status at which they start
 
 
 class Job(NamedTuple):
@@ -75,11 +77,12 @@ def _in_registers(control: Control, in_memory: set[Buffer]) -> list[Buffer]:
 
 
 class Driver:
-    """After `source` has run, the `status` words hold:
+    """The `status` words hold:
 
-    - which of `checks` failed, counted from 1, or else 0;
-    - for each of `swapped`, the position in that list of the one whose array it now has;
-    - the operands of the check that failed.
+    - which of `checks` failed, counted from 1, or else 0; or minus that number for the one of `calls` to be made;
+    - the address of the Python function that makes it;
+    - the places, as `Target.compile_control` describes them;
+    - from `evidence` on, the operands of the check that failed.
     """
 
     def __init__(
@@ -93,6 +96,8 @@ class Driver:
         unrolled = [evaluations(nest) for nest in nests_in(control) if id(nest) not in jobs]
         routines = sum(count for each in unrolled for expr, count in each.items() if cost_of(expr) == MATH_COST)
         self.scalars.arithmetic.inlines_math = routines <= _MAX_INLINED_MATH
+        self.calls = library_calls([control])
+        in_memory = in_memory.union(*[buffers for call in self.calls for buffers in accesses(call)])
         self.registers = {
             buffer: asm.raw(f"alloca [{buffer.nbytes} x i8], align 8", at_entry=True)
             for buffer in _in_registers(control, in_memory)
@@ -100,8 +105,10 @@ class Driver:
         within = list(flattened([control]))
         swapped = [buffer for each in within if isinstance(each, Swap) for buffer in (each.first, each.second)]
         self.swapped = [buffer for buffer in dict.fromkeys(swapped) if buffer not in self.registers]
-        self.checks = [each for each in within if isinstance(each, Call)]
-        self.status_words = 1 + len(self.swapped) + max([len(check.operands) for check in self.checks], default=0)
+        self.checks = [each for each in within if isinstance(each, Call) and each.op in TESTED_INLINE]
+        self.loops = [each for each in within if isinstance(each, Loop)]
+        self.evidence = PLACES + len(self.swapped) + len(self.loops)
+        self.status_words = self.evidence + max([len(check.operands) for check in self.checks], default=0)
         lasting = [buffer for buffer in self.registers if buffer in control.lasting]
 
         for position, buffer in enumerate(self.swapped):
@@ -113,7 +120,7 @@ class Driver:
             self.move(buffer, self.registers[buffer], self.in_memory(buffer))
         asm.enter("leave")
 
-        rows = {each.row for loop in within if isinstance(loop, Loop) for each in loop.scanned + loop.stacked}
+        rows = {each.row for loop in self.loops for each in loop.scanned + loop.stacked}
         self.holders = [buffer for buffer in slots if buffer not in rows]
         self.source = self.finished()
 
@@ -142,7 +149,7 @@ class Driver:
         return self.word("%table", self.slots.setdefault(buffer.holder, len(self.slots)))
 
     def origin_of(self, buffer: Buffer) -> str:
-        return self.word("%status", 1 + self.swapped.index(buffer))
+        return self.word("%status", PLACES + self.swapped.index(buffer))
 
     def in_memory(self, buffer: Buffer) -> str:
         start = self.asm.raw(f"load ptr, ptr {self.slot_of(buffer)}")
@@ -184,8 +191,10 @@ class Driver:
             match instruction:
                 case Launch(_, kernels):
                     work += sum(self.nest(nest) for kernel in kernels for nest in kernel.nests)
-                case Call():
+                case Call(op) if op in TESTED_INLINE:
                     self.check(instruction)
+                case Call():
+                    self.detour(instruction)
                 case Swap(first, second):
                     self.swap(first, second)
                 case Loop():
@@ -203,15 +212,26 @@ class Driver:
         if job is None:
             self.scalars.write(nest)
             return scalar_work(nest)
-        first = _ROUTINES + JOB_WORDS * job.position
+        first = len(LOOP_ROUTINES) + JOB_WORDS * job.position
         if job.is_one_task:
             kernel, params, bounds = [asm.raw(f"load ptr, ptr {self.word('%params', first + at)}") for at in range(3)]
             asm.lines.append(f"call void {kernel}(ptr %table, ptr {params}, ptr {bounds}, ptr %watch)")
         else:
-            run_job, words = asm.raw("load ptr, ptr %params"), self.word("%params", first)
+            run_job, words = self.routine("run_job"), self.word("%params", first)
             asm.lines.append(f"call void {run_job}(ptr {words}, ptr %table, ptr %watch, {self.is_alone})")
         self.scalars.forget(*nest.writes)
         return job.work
+
+    def routine(self, name: str) -> str:
+        return self.asm.raw(f"load ptr, ptr {self.word('%params', LOOP_ROUTINES.index(name))}")
+
+    def detour(self, call: Call) -> None:
+        asm = self.asm
+        self.store(literal(-1 - self.calls.index(call), int64), "%status")
+        function = asm.raw(f"load ptr, ptr {self.word('%status', 1)}")
+        with asm.only_if(asm.put(f"call i1 {self.routine('detour')}(ptr {function}, ptr %watch)", bool_, 1)):
+            asm.leave_for("leave")
+        self.scalars.forget(call.result)
 
     def check(self, call: Call) -> None:
         asm, params = self.asm, call.params
@@ -225,7 +245,7 @@ class Driver:
         holds = reduce(partial(asm.binary, "and"), tests)
         with asm.only_if(asm.binary("xor", holds, True), is_rare=True):
             self.store(literal(1 + self.checks.index(call), int64), "%status")
-            for position, value in enumerate(values, 1 + len(self.swapped)):
+            for position, value in enumerate(values, self.evidence):
                 self.store(self.scalars.arithmetic.cast(value, int64), self.word("%status", position))
             asm.leave_for("leave")
 
@@ -244,6 +264,8 @@ class Driver:
         first, last, stride = (count - 1, 0, -1) if loop.reverse else (0, count - 1, 1)
         with self.only_if(literal(count > 0, bool_)), asm.loop([literal(first, int64)]) as turn:
             (step,) = turn.carried
+            if self.calls:
+                self.store(step, self.word("%status", PLACES + len(self.swapped) + self.loops.index(loop)))
             for rows in loop.scanned + loop.stacked:
                 self.point_at(rows, step)
             work = self.step(loop)
@@ -260,9 +282,8 @@ class Driver:
 
         asm, outer = self.asm, self.is_alone
         if is_threaded(loop) and not any(isinstance(each, Loop) and is_threaded(each) for each in flattened(loop.body)):
-            pace = self.word("%params", _ROUTINES + JOB_WORDS * len(self.jobs) + self.pace_words)
-            steps_alone = asm.raw(f"load ptr, ptr {self.word('%params', 1)}")
-            self.is_alone = asm.put(f"call i1 {steps_alone}(ptr {pace})", bool_, 1)
+            pace = self.word("%params", len(LOOP_ROUTINES) + JOB_WORDS * len(self.jobs) + self.pace_words)
+            self.is_alone = asm.put(f"call i1 {self.routine('steps_alone')}(ptr {pace})", bool_, 1)
             self.pace_words += PACE_WORDS
         work = self.block(loop.body)
         self.is_alone = outer

@@ -28,7 +28,7 @@ from ..runtime.program import Control, Instruction, Surroundings
 from ..runtime.threads import pool, thread_count
 from ..target import Launcher, Target
 from .costs import CpuCosts
-from .driver import Driver, Job, nests_in, too_large_to_unroll
+from .driver import PLACES, Driver, Job, nests_in, too_large_to_unroll
 from .emit import LoopEmitter
 from .factorisations import factorising
 from .products.blocked import Blocked, job_for
@@ -248,17 +248,23 @@ def _launch_control(control: Control) -> Launcher:
     job = [code.address, params.ctypes.data, 0, 0, 1, False, True]
     start = _starter(len(driver.holders) + 1, job, kernels, data, codes, code, params)
     positions = [driver.holders.index(buffer) for buffer in driver.swapped]
-    status_words = driver.status_words
+    status_words, evidence = driver.status_words, driver.evidence
     checks = [(native_of(check), len(check.operands), check.params) for check in driver.checks]
 
-    def run(arrays: tuple[Native, ...]) -> list[Native]:
+    def run(arrays: tuple[Native, ...], *detours: Callable[[Sequence[int]], None]) -> list[Native]:
         status = np.zeros(status_words, np.int64)
+        words = status.data
+        places = words[PLACES:]
+
+        def detour() -> None:
+            detours[-1 - words[0]](places)
+
+        words[1] = id(detour)
         start((*arrays, status))
-        failed, *origins = status[: 1 + len(positions)].tolist()
-        if failed:
+        if (failed := words[0]) > 0:
             check, operands, parameters = checks[failed - 1]
-            check(*status[1 + len(positions) :][:operands], *parameters)
-        return [arrays[positions[origin]] for origin in origins]
+            check(*status[evidence:][:operands], *parameters)
+        return [arrays[positions[origin]] for origin in places[: len(positions)]]
 
     descriptions = [large[id(nest)].description if id(nest) in large else "unrolled" for nest in nests]
     return Launcher(run, driver.holders, descriptions, driver.swapped)

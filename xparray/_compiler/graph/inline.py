@@ -86,7 +86,7 @@ class _Inliner:
 
     def while_loop(self, scope: Scope, params: Any, args: Values, wanted: Positions) -> list[Any]:
         """The test runs once before the loop and then at the end of each step, where it fuses with the body."""
-        changing = _changing(params.body, params.carries, wanted)
+        changing = _changing(params.body, params.carries, wanted) or sorted(wanted)  # it may still be endless
 
         def tested(where: Scope, carries: list[Node]) -> list[Node]:
             return self.replay(where, params.test, _replaced(args, changing, carries), frozenset([0])) + carries

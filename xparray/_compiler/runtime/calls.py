@@ -1,7 +1,7 @@
 """The Python function that runs each library call, with those for the compiler's own ops."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -14,7 +14,7 @@ from ..._core.shapes import as_slice, window
 from ..._tracing.graph import PART
 from ..._tracing.host import CALLBACK
 from ..ops import CHECK_BOUNDS, CHECK_MATRIX, CHECK_STATUS, CHECK_WINDOW
-from .program import Call, Delivery
+from .program import Call, Delivery, Instruction, flattened
 
 # The checks that a native loop tests itself. It calls their functions only to raise the error.
 TESTED_INLINE = (p.CHECK, CHECK_BOUNDS, CHECK_WINDOW, CHECK_MATRIX)
@@ -56,6 +56,11 @@ _OWN: dict[Op, Callable[..., Any]] = {
     CALLBACK: lambda *arguments: arguments[-1](*arguments[:-1]),
     PART: operator.getitem,
 }
+
+
+def library_calls(body: Iterable[Instruction]) -> list[Call]:
+    """The calls for which a native loop goes back to Python."""
+    return [each for each in flattened(body) if isinstance(each, Call) and each.op not in TESTED_INLINE]
 
 
 def native_of(call: Call, library: NativeTable | None = None) -> Callable[..., Any]:

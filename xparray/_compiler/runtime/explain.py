@@ -5,6 +5,7 @@ from itertools import islice
 
 from ..._core.ops import Family
 from ..target import Launcher
+from .calls import TESTED_INLINE
 from .program import Branch, Call, Control, Delivery, Instruction, Kernel, Launch, Program, flattened
 
 _NESTS_SHOWN = 4
@@ -45,7 +46,7 @@ def _lines(
             assert descriptions is not None
             for kernel in instruction.kernels:
                 yield from _kernel_lines(kernel, list(islice(descriptions, len(kernel.nests))))
-        elif isinstance(instruction, Call) and native:
+        elif isinstance(instruction, Call) and native and instruction.op in TESTED_INLINE:
             yield f"inline {instruction.op.name}"
         elif isinstance(instruction, Call) and _is_shown(instruction):
             in_place = ", in place" * (instruction.delivery is Delivery.IN_PLACE)
@@ -58,8 +59,8 @@ def _lines(
 
 def explain(program: Program, launchers: Mapping[Instruction, Launcher]) -> str:
     kernels = sum(len(launch.kernels) for launch in program.launches())
-    native = set(flattened(launchers))
-    calls = sum(isinstance(each, Call) and _is_shown(each) and each not in native for each in program.instructions())
+    inline = {each for each in flattened(launchers) if isinstance(each, Call) and each.op in TESTED_INLINE}
+    calls = sum(isinstance(each, Call) and _is_shown(each) and each not in inline for each in program.instructions())
     temporaries = 0 if program.arena is None else program.arena.nbytes
     lines = [f"{_counted(kernels, 'kernel')}, {_counted(calls, 'library call')}, {temporaries} bytes of temporaries"]
     if program.is_mirrored:

@@ -12,7 +12,7 @@ from ..._core.process import sheltered
 from ..._core.shapes import as_slice
 from ..loops.nests import Buffer
 from ..target import Launcher, Target, Targets
-from .calls import TESTED_INLINE, native_of
+from .calls import library_calls, native_of
 from .memory import reclaiming
 from .program import (
     Allocate,
@@ -36,10 +36,11 @@ _MAX_NESTED_VIEWS = 32  # Python's parser limits nesting
 
 
 def _native_target(control: Control, targets: Targets) -> Target | None:
-    """The target that can run all of a loop or a branch with no Python."""
-    for each in flattened([control]):
-        if isinstance(each, WriteBack) or (isinstance(each, Call) and each.op not in TESTED_INLINE):
-            return None
+    """The target that should run a loop or a branch as native code."""
+    if any(isinstance(each, WriteBack) for each in flattened([control])):
+        return None
+    if isinstance(control, Branch) and library_calls([control]):
+        return None
     devices = {buffer.device for buffers in accesses(control) for buffer in buffers}
     found = [targets[device] for device in devices]
     return found[0] if found and all(target.has_native_loops for target in found) else None
@@ -117,7 +118,8 @@ class _Writer:
                 text = name
         return text
 
-    def call(self, call: Call) -> str:
+    def call(self, call: Call, is_allocated: bool = False) -> str:
+        """A result that `is_allocated` is copied into its array."""
         device, result = call.result.device, self.array(call.result)
         function = native_of(call, self.targets[device].library(device))
         arguments = ", ".join([*map(self.operand, call.operands), *map(self.bound, call.params)])
@@ -127,6 +129,8 @@ class _Writer:
             return f"{self.bound(self.targets[device].writers[call.op])}({arguments}, {result})"
         size = call.result.nbytes
         text = f"{self.bound(reclaiming(function, size))}({arguments})"
+        if call.delivery is Delivery.ARRAY and is_allocated:
+            return f"{result}[...] = {text}"
         if call.delivery is Delivery.ARRAY:
             text = f"{self.bound(reclaiming(_settler(call), size))}({text})"
         return text if call.delivery is Delivery.NOTHING else f"{result} = {text}"
@@ -163,7 +167,36 @@ class _Writer:
         self.lines += first
         for each in body:
             self.write(each)
+        self.indent(start)
+
+    def indent(self, start: int) -> None:
         self.lines[start:] = [f"    {line}" for line in self.lines[start:] or ["pass"]]
+
+    def arrays(self, buffers: Sequence[Buffer]) -> str:
+        return f"({''.join(f'{self.array(each)}, ' for each in buffers)})"
+
+    def detour(self, call: Call, within: list[Instruction], swapped: Sequence[Buffer]) -> str:
+        """Define the function that makes `call` for a native loop, which has moved rows and swapped arrays."""
+        name, result = f"detour{len(self.lines)}", self.array(call.result)
+        if call.delivery is Delivery.ARRAY:
+            self.write(Allocate(call.result))
+        lines, used = [], {call.result, *[operand.buffer for operand in call.operands]}
+        loops = [each for each in within if isinstance(each, Loop)]
+        for at, loop in reversed(list(enumerate(loops, len(swapped)))):
+            for whole, row in loop.scanned + loop.stacked:
+                if row in used:
+                    used.add(whole)
+                    lines.append(f"{self.array(row)} = {self.array(whole)}[places[{at}], ...]")
+        lines += [f"{self.array(each)} = swapped[places[{at}]]" for at, each in enumerate(swapped) if each in used]
+        if call.delivery is Delivery.TUPLE:
+            self.lines.append(f"{result} = None")
+            lines.append(f"nonlocal {result}")
+        self.lines.append(f"def {name}(places):")
+        start = len(self.lines)
+        self.lines += reversed(lines)
+        self.lines.append(self.call(call, is_allocated=True))
+        self.indent(start)
+        return name
 
     def launch(self, instruction: Instruction) -> None:
         """A native loop cannot allocate, so it has all of its memory from start to end."""
@@ -171,8 +204,12 @@ class _Writer:
         within = list(flattened([instruction]))
         for allocation in [each for each in within if isinstance(each, Allocate)]:
             self.write(allocation)
-        results = f"[{', '.join(map(self.array, swapped))}] = " if swapped else ""
-        self.lines.append(f"{results}{self.bound(function)}(({''.join(f'{self.array(each)}, ' for each in holders)}))")
+        detours = [self.detour(call, within, swapped) for call in library_calls([instruction])]
+        if detours:
+            self.lines.append(f"swapped = {self.arrays(swapped)}")
+        results = f"{self.arrays(swapped)} = " if swapped else ""
+        self.lines.append(f"{results}{self.bound(function)}({', '.join([self.arrays(holders), *detours])})")
+        self.lines += ["swapped = None"] * bool(detours)
         for release in [each for each in within if isinstance(each, Free)]:
             self.write(release)
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..._core.process import STACK_BYTES, with_large_stacks
 from ..llvm import machine
-from . import launcher, pacing
+from . import detours, launcher, pacing
 
 _TURNS_PER_YIELD, _TURNS_BEFORE_SLEEP = 64, 4096
 _MAX_WORKERS = 255
@@ -26,6 +26,7 @@ _WORDS |= {"threads": 12, "cursors": _WORDS["workers"] + 2 * (_MAX_WORKERS + 1)}
 _LASTING = _WORDS["cursors"] + 8 * (_MAX_WORKERS + 1)
 _WORDS |= {"main_thread": _LASTING, "forks": _LASTING + 1, "last_tick": _LASTING + 2, "stacks": _LASTING + 16}
 
+LOOP_ROUTINES = ("run_job", "steps_alone", "detour")  # what a native loop calls
 _FORK_MESSAGE = b"jit: a signal handler forked during this call, and the child has none of the threads that ran it."
 
 
@@ -61,6 +62,8 @@ def _imported_addresses() -> dict[str, int]:
         "drop_gil": python.PyEval_SaveThread,
         "take_gil": python.PyEval_RestoreThread,
         "check_signals": python.PyErr_CheckSignals,
+        "call_python": python.PyObject_CallNoArgs,
+        "forget": python.Py_DecRef,
         "raise_error": python.PyErr_SetString,
         "fork_message": _FORK_MESSAGE,
     }
@@ -74,7 +77,7 @@ class Pool:
         self._words[_WORDS["main_thread"]] = threading.main_thread().ident or 0
         self._is_started = False
         addresses = {name: self._word_address(word) for name, word in _WORDS.items()} | _imported_addresses()
-        text = (launcher.TEXT + pacing.TEXT).format(
+        text = (launcher.TEXT + pacing.TEXT + detours.TEXT).format(
             **{name: f"inttoptr (i64 {address} to ptr)" for name, address in addresses.items()},
             patience=_TURNS_BEFORE_SLEEP,
             turns_per_yield=_TURNS_PER_YIELD,
@@ -88,7 +91,7 @@ class Pool:
             # Windows allows no other stack, and lets every thread's own grow as far as the main thread's.
             switches_stacks="false" if sys.platform == "win32" else "true",
         )
-        self._launch, self._work, *self.for_loops = machine.load(text, ["launch", "work", "run_job", "steps_alone"])
+        self._launch, self._work, *self.for_loops = machine.load(text, ["launch", "work", *LOOP_ROUTINES])
         self.launch: Callable[[int, tuple[Any, ...]], None]
         self.launch = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.py_object)(self._launch.address)
         # Workers outlive the interpreter's shutdown, so their code and words must too.
