@@ -70,6 +70,9 @@ def science(a, x, labels):
         sci.inverse.landweber(a, x[:, 0], iterations=5),
         sci.nbody.leapfrog(x, x / 2, a[0, :], 0.01, 2),
         sci.ndimage.grey_opening(a, 3),
+        [sci.ndimage.gaussian_filter(a, 1), sci.ndimage.correlate(a, x), sci.ndimage.median_filter(a, 6)],
+        sci.ndimage.map_coordinates(a, x.mT[:2, :] + 2, order=1, mode="mirror"),
+        sci.ndimage.center_of_mass(a, sci.ndimage.label(a > 0.6)[0], [1, 2]),
         sci.spatial.nearest(x, x + 0.5, 2),
         sci.stats.standardize(x),
     )

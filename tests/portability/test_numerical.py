@@ -1,6 +1,7 @@
 """The numerical routines of `extra`, against NumPy and SciPy."""
 
 import math
+import os
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from xparray._portable.compiling import Kernel
 from xparray.extra._order import _POSITIONS
 
 nan, inf = math.nan, math.inf
+LIBRARIES = os.environ.get("XPARRAY_TEST_DEVICES", "torch:cpu dask").split()  # JAX takes seconds to compile
 
 
 def traced(function):
@@ -184,7 +186,7 @@ def assert_alike(actual, expected, tolerance):
         np.testing.assert_allclose(ours, theirs, tolerance, tolerance)
 
 
-@pytest.mark.parametrize("device", ["sim:gpu", "sim:float32", "sim:lazy", "sim:immutable", "torch:cpu", "dask"])
+@pytest.mark.parametrize("device", ["sim:gpu", "sim:float32", "sim:lazy", "sim:immutable", *LIBRARIES])
 def test_devices(device):
     if not device.startswith("sim"):
         pytest.importorskip(device.partition(":")[0])

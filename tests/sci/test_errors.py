@@ -31,6 +31,29 @@ CALLS = {
         {"input": TABLE, "footprint": [[1, 0]]},
         {"footprint": [[1, 0], [[0, 0]], [[]], [[1], [1, 1]], "a", ELSEWHERE], "structure": [[[1, 2, 3]], [[1j, 0]]]},
     ),
+    ndimage.gaussian_filter: (
+        {"input": TABLE, "sigma": 1.0},
+        {
+            "input": NOT_ARRAYS,
+            "sigma": [-1, np.nan, "1", (1, 1, 1), xp.asarray(1.0)],
+            "order": NOT_COUNTS,
+            "radius": NOT_COUNTS,
+            "truncate": [-1],
+            "cval": ["0", ROW],
+        },
+    ),
+    ndimage.uniform_filter: ({"input": TABLE}, {"size": [0, (3,)], "origin": [2], "mode": ["edge"], "output": [ROW]}),
+    ndimage.convolve: ({"input": TABLE, "weights": TABLE}, {"weights": [ROW, [[]], ELSEWHERE, "a"], "origin": [2]}),
+    ndimage.median_filter: ({"input": TABLE, "size": 3}, {"input": NOT_ARRAYS, "size": [None, 0], "axes": [2]}),
+    ndimage.map_coordinates: (
+        {"input": TABLE, "coordinates": ROW, "order": 1},
+        {"coordinates": [COLUMN, [ROW, COLUMN], ELSEWHERE, 1.0], "order": [3, 0.5], "mode": ["edge"], "output": [ROW]},
+    ),
+    ndimage.label: ({"input": TABLE}, {"structure": [TABLE, np.tri(3), "a"], "output": [ROW, xp.complex64]}),
+    ndimage.center_of_mass: (
+        {"input": TABLE, "labels": TABLE},
+        {"input": [*NOT_ARRAYS, xp.asarray(1.0)], "labels": [COLUMN, ELSEWHERE], "index": ["a", ELSEWHERE]},
+    ),
     imaging.flat_field: (
         {"frames": TABLE, "dark": ROW, "flat": ROW},
         {"frames": NOT_ARRAYS, "dark": [COLUMN, ELSEWHERE], "flat": [2.0], "min": [3, np.nan], "dtype": [xp.uint8]},

@@ -8,6 +8,7 @@ import pytest
     ("name", "options", "is_good"),
     [
         ("tophat_background", "", lambda coins: coins == 24),
+        ("count_coins", "", lambda widths: len(widths) == 24 and 30 < min(widths) < 45 < max(widths) < 70),
         ("landweber_deblur", "--noise 0.01", lambda decibels_gained: decibels_gained > 3),
         ("dbscan_digits", "", lambda purity: purity > 0.9),
         ("negative_binomial", "--sites 1000", lambda standard_errors_off: 0.3 < standard_errors_off < 3),

@@ -1,4 +1,7 @@
-"""The filters, sampling and measurements of `ndimage` against SciPy. XPARRAY_TEST_ROUNDS=50 draws many more cases."""
+"""The filters, sampling and measurements of `ndimage` against SciPy.
+
+XPARRAY_TEST_ROUNDS=50 draws many more cases, and XPARRAY_TEST_DEVICES="jax dask" tries the slower libraries.
+"""
 
 import os
 
@@ -7,6 +10,7 @@ import pytest
 import scipy.ndimage
 
 import xparray as xp
+from tests.sci.routines import MORPHOLOGY, ROUTINES
 from tests.sci.support import call, close, normal
 from tests.sci.test_ndimage import DTYPES, image
 from xparray.sci import ndimage
@@ -184,3 +188,27 @@ def test_regions_that_are_missing_or_hold_nan():
     close(call(ndimage.sum_labels, x, labels, [1, 2, 3]), np.array([3, np.nan, 0]))
     close(call(ndimage.center_of_mass, x, labels, [[1, 3]]), np.array([[[4 / 3], [np.nan]]]))
     assert call(ndimage.center_of_mass, x, labels, []).shape == (0, 1)
+
+
+NAMES = [name for name in ndimage.__all__ if name not in MORPHOLOGY]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_vmap(name):
+    routine = ROUTINES[f"`{name}`"]
+    lanes = [routine.arrays(), [1.1 * xp.flip(each) for each in routine.arrays()]]
+    expected = xp.tree.map(lambda *leaves: xp.stack(leaves), *[routine(*arrays) for arrays in lanes])
+    xp.tree.map(xp.testing.assert_close, xp.vmap(routine)(*map(xp.stack, zip(*lanes))), expected)
+
+
+@pytest.mark.parametrize("device", ["sim:immutable", *os.environ.get("XPARRAY_TEST_DEVICES", "torch:cpu").split()])
+def test_other_devices(device):
+    if not device.startswith("sim"):
+        pytest.importorskip(device.partition(":")[0])
+    for name in NAMES:
+        routine = ROUTINES[f"`{name}`"]
+        for ours, expected in zip(
+            *[xp.tree.leaves(routine(*routine.arrays(xp.float32, at))) for at in (device, "cpu")]
+        ):
+            assert str(ours.device) == device
+            close(xp.to_numpy(ours), xp.to_numpy(expected), 1e-5, 1e-5)

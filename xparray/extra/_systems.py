@@ -12,6 +12,7 @@ from .._api.extra.windows import dynamic_update_slice
 from .._array.array import Array
 from .._array.dispatch import apply_multi, cast
 from .._array.operands import accepted, same_device
+from .._array.views import broadcasted
 from .._core import primitives
 from .._core.dtypes import NUMERIC, REAL_OF
 from .._core.promotion import plain_number
@@ -40,7 +41,7 @@ def _system(function: str, a: Array, b: Array) -> tuple[Array, Array]:
         raise ValueError(f"{function}: the stacks of a {a.shape} and b {b.shape} do not broadcast.") from None
     a, b = floating(a), floating(b[:, None] if b.ndim == 1 else b)
     dtype = xp.result_type(a, b)
-    a, b = (xp.broadcast_to(cast(each, dtype), stack + each.shape[-2:]) for each in (a, b))
+    a, b = (broadcasted(cast(each, dtype), stack + each.shape[-2:]) for each in (a, b))
     return a, b
 
 
@@ -87,6 +88,8 @@ def _suits_loop(a: Array, b: Array) -> bool:
 
 @Kernel
 def _substituted(a: Array, b: Array, lower: bool, unit: bool) -> Array:
+    if not unit:
+        check(xp.linalg.diagonal(a) != 0, "solve_triangular: a is singular, with a zero on its diagonal.")
     if is_compiling() and _suits_loop(a, b) and not is_mapping():
         solve, block = _by_rows, max(_BLOCK, a.shape[0] // _MOST_LOOPS)
     else:
@@ -143,8 +146,6 @@ def solve_triangular(
         matrix = xp.conj(matrix)
     if trans not in (0, "N"):
         matrix, lower = matrix.mT, not lower
-    if not unit_diagonal:
-        check(xp.linalg.diagonal(matrix) != 0, "solve_triangular: a is singular, with a zero on its diagonal.")
     x = _solve(matrix, columns, bool(lower), bool(unit_diagonal)) if columns.size else xp.zeros_like(columns)
     return x[..., 0] if b.ndim == 1 else x
 

@@ -35,7 +35,7 @@ def _one_by_one(parents: Array, edges: list[_Edges], count: Array) -> Array:
 
     def climb(state: Triple) -> Triple:
         parents, low, high = state[0], xp.minimum(*state[1:]), xp.maximum(*state[1:])
-        above = parents[high]
+        above = parents[parents[high]]  # two steps at a time, which keeps the trees shallow
         return _put(parents, high, xp.minimum(above, low)), xp.where(above == high, low, above), low
 
     def join(parents: Array, edge: _Edges) -> tuple[Array, None]:
@@ -84,13 +84,19 @@ def _labelled(mask: Array, structure: Array, places: tuple[Position, ...], dtype
     # With a gap after each row and each plane, the mask is one line on which a neighbour is at a fixed distance.
     padded = extra.pad(mask, (0, 1))
     line, integer = xp.reshape(padded, (-1,)), xp.int32 if padded.size < 2**31 else xp.int64
-    starts = line & ~(extra.pad(line[:-1], (1, 0)) & structure[(1,) * (mask.ndim - 1) + (0,)])
+    beside = extra.pad(line, 1)
+    joins_rows = structure[(1,) * (mask.ndim - 1) + (0,)]
+    starts = line & ~(beside[:-2] & joins_rows)
     runs = xp.cumulative_sum(xp.astype(starts, integer), dtype=integer)
     edges = []
     for place, distance in _distances(places, padded.shape):
         near, far = slice(-distance), slice(distance, None)
-        first_contact = line[near] & line[far] & (starts[near] | starts[far]) & structure[place]
-        edges.append(_Edges(first_contact, runs[near], runs[far]))
+        touch = line[near] & line[far] & (starts[near] | starts[far]) & structure[place]
+        if place[-1] != 1:
+            # Runs that touch at a corner need no edge for it, if they touch straight across as well.
+            behind, ahead = (beside[:-2], beside[2:]) if place[-1] == 0 else (beside[2:], beside[:-2])
+            touch = touch & ~((ahead[near] | behind[far]) & joins_rows & structure[(*place[:-1], 1)])
+        edges.append(_Edges(touch, runs[near], runs[far]))
     nodes = xp.arange(mask.size + 1, dtype=integer, device=mask.device)
     if extra.is_compiling() and mask.device == Device("cpu") and not extra.is_mapping():
         numbers = _one_by_one(nodes, edges, runs[-1])
