@@ -188,6 +188,7 @@ from ._core.restrictions import (
     restrict_by_environment as _restrict_by_environment,
 )
 from ._core.strictness import PortabilityWarning as PortabilityWarning, strictness as strictness
+from ._tracing.nans import debug_nans as debug_nans
 from ._transforms.autodiff.custom_jvp import custom_jvp as custom_jvp
 from ._transforms.autodiff.custom_vjp import custom_vjp as custom_vjp
 from ._transforms.autodiff.jacobians import hessian as hessian, jacobian as jacobian

@@ -15,7 +15,7 @@ NOT_IN_NUMPY = {
     *("custom_jvp", "hessian", "jvp"),
     *("custom_vjp", "grad", "jacobian", "jit", "stop_gradient", "value_and_grad", "vjp"),
     *("default_device", "strictness", "synchronize", "from_native", "to_native", "to_numpy"),
-    *("cond", "fori_loop", "remat", "scan", "vmap", "while_loop"),
+    *("cond", "debug_nans", "fori_loop", "remat", "scan", "vmap", "while_loop"),
     *("extra.check", "extra.erf", "extra.erfc", "extra.is_tracing", "extra.is_compiling", "extra.is_differentiated"),
 }
 

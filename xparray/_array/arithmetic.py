@@ -12,7 +12,7 @@ from .._core.promotion import NOT_PLAIN, PLAIN_SCALARS, Number
 from .._core.restrictions import WATCHED, uses
 from .._core.shapes import broadcasts_to
 from .._core.strictness import is_pedantic, non_portable
-from .._core.values import TRACING, Scalar, Value, bind, this_thread
+from .._core.values import TRACING, Scalar, Value, this_thread
 from .array import Array
 from .dispatch import apply_many, cast, explain, native_result
 from .operands import (
@@ -52,7 +52,7 @@ def unary(op: Elementwise, x: Array) -> Array:
         uses("complex")
     device = x._device
     if TRACING and (trace := this_thread.trace) is not None:
-        return trace.wrap(bind(op, (trace.value(x),), (), device))  # type: ignore[no-any-return]
+        return trace.wrap(trace.bind(op, (trace.value(x),), (), device))  # type: ignore[no-any-return]
     try:
         data = device._ops[op.name](x._data)
     except Exception as error:
@@ -130,7 +130,7 @@ def _checked_pair(op: Elementwise, x1: Any, x2: Any) -> tuple[Any, Any, DType, D
 def _combine(op: Elementwise, x1: Any, x2: Any, dtype: DType, device: Device) -> Array:
     if TRACING and (trace := this_thread.trace) is not None:
         values = operand_value(x1, dtype, device), operand_value(x2, dtype, device)
-        return trace.wrap(bind(op, values, (), device))  # type: ignore[no-any-return]
+        return trace.wrap(trace.bind(op, values, (), device))  # type: ignore[no-any-return]
     try:
         data = device._ops[op.name](_native_operand(x1, x2, dtype), _native_operand(x2, x1, dtype))
     except Exception as error:

@@ -12,6 +12,7 @@ import numpy as np
 from .._core.backend import Native
 from .._core.ops import OPS, Elementwise
 from .._core.shapes import Shape, as_slice, window
+from .._core.sites import check_failure
 from .corrections import CorrectedNatives
 from .fourier import FourierNatives
 from .linalg import LinalgNatives
@@ -170,7 +171,7 @@ class Natives(CorrectedNatives, FourierNatives, LinalgNatives, OrderingNatives):
     def check(self, condition: Native, message: str) -> Native:
         holds = condition.all()
         if not holds:
-            raise ValueError(message)
+            raise check_failure(message)
         return holds
 
     # Reductions

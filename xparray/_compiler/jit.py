@@ -13,9 +13,11 @@ from .._array.array import Array
 from .._array.transfer import copy_of
 from .._core import tree
 from .._core.devices import Device, current_device
+from .._core.nan_watch import WATCHERS, muted, watch
 from .._core.overlap import check_writes
 from .._core.process import load
 from .._core.restrictions import current_rules
+from .._core.sites import at_site
 from .._core.strictness import caller_stacklevel
 from .._core.values import TRACING, this_thread
 from .._tracing.boundary import Boundary, leaf_names
@@ -37,6 +39,7 @@ _LAYOUTS_PER_TRACE = 16
 _TRACES_BEFORE_WARNING = 10
 _RETRACES_BEFORE_WARNING = 8
 _new = object.__new__
+_nan_watch = watch.get
 _tick = itertools.count().__next__
 
 
@@ -80,7 +83,9 @@ class _Traced:
         compile_recording = load("xparray._compiler.pipeline").compile_recording
         program = self.programs.get(layouts)
         if program is None:
-            program = library_program(self.recording, compile_recording(self.recording, list(layouts)), jit)
+            program = library_program(
+                self.recording, at_site(None, compile_recording, self.recording, list(layouts)), jit
+            )
         _store(self.programs, layouts, program, _LAYOUTS_PER_TRACE)
         return program
 
@@ -94,7 +99,7 @@ class _Traced:
         recording = self.recording
         if recording.writes:
             check_writes("jit", payloads, [array._device for array in inputs], recording.writes)
-        results = program.run(*payloads)
+        results = muted(program.run, *payloads) if WATCHERS else program.run(*payloads)
         for position in program.rebinds:
             inputs[position]._data = results.pop()
         for position, dtype, device in self.to_wrap:
@@ -142,7 +147,7 @@ class Jitted(Wrapper, Generic[P, R]):
         if TRACING and this_thread.trace is not None:
             return with_natives(self._inline, args, kwargs)  # type: ignore[no-any-return]
         # A shortcut for the commonest call, of distinct arrays alone. It builds the same key as `_look_up`.
-        key: Key = (current_rules(), current_device())
+        key: Key = (current_rules(), current_device(), _nan_watch())
         for arg in args:
             if type(arg) is not Array:
                 break
@@ -189,7 +194,7 @@ class Jitted(Wrapper, Generic[P, R]):
             raise
         as_native = 0 < len(signature.natives) == len(signature.arrays)
         home = _home(signature.arrays, as_native)
-        key: Key = (current_rules(), home, *signature.key)
+        key: Key = (current_rules(), home, _nan_watch(), *signature.key)
         if as_native:
             key += (home._backend.native_default(),)
         was_rebound = False

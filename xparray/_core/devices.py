@@ -14,6 +14,7 @@ from .strictness import device_refuses
 # Backends register here, by the part of a device's name before the colon.
 OPENERS: dict[str, Callable[[str], Backend]] = {}
 _opened: dict[str, "Device"] = {}
+_natives_of: "Callable[[Device], NativeTable] | None" = None
 
 
 @final
@@ -54,6 +55,8 @@ class Device:
             backend = device._backend = opener(name)
             device._ops, device._array_type = backend.ops, backend.array_type
             device._is_cpu = backend.name == "cpu"
+            if _natives_of is not None:
+                device._ops = _natives_of(device)
             _opened[name] = _opened.setdefault(backend.name, device)
         return _opened[name]
 
@@ -65,6 +68,14 @@ class Device:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Device, (self._backend.name,)
+
+
+def use_natives(table_of: Callable[[Device], NativeTable] | None) -> None:
+    """Give every device, opened or not, another table than its backend's, or with None its backend's again."""
+    global _natives_of
+    _natives_of = table_of
+    for device in list(_opened.values()):
+        device._ops = device._backend.ops if table_of is None else table_of(device)
 
 
 def unknown_device(name: str) -> ValueError:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from operator import attrgetter
@@ -15,6 +15,7 @@ from .._core.devices import Device
 from .._core.dtypes import DType, bool_
 from .._core.ops import Control, Family, Op
 from .._core.shapes import Shape
+from .._core.sites import at_site, current, unreadable
 from .._core.values import EAGER, Concrete, Scalar, Value, bind
 
 INPUT = Op("input", Family.LEAF)
@@ -34,7 +35,7 @@ class Node(Value):
     An op with several results is one node with no value of its own, which a `PART` node reads for each.
     """
 
-    __slots__ = ("op", "args", "params", "number", "graph", "needs_input", "data")
+    __slots__ = ("op", "args", "params", "number", "graph", "needs_input", "data", "site")
 
     def __init__(
         self, graph: Graph, op: Op, args: tuple[Node, ...], params: Any, shape: Shape, dtype: DType, device: Device
@@ -44,6 +45,7 @@ class Node(Value):
         self.number = graph.count = graph.count + 1
         self.needs_input: bool = op is INPUT or any(map(attrgetter("needs_input"), args))
         self.data: Native = None
+        self.site = current.site
 
     @property
     def size(self) -> int:
@@ -56,17 +58,18 @@ class Node(Value):
         if not self.graph.is_open:
             raise escaped()
         if self.needs_input:
-            error = TypeError if function in ("numpy.asarray", "pickle") else ValueError
+            unknown = f"so the values of this array (the result of {self!r}) are not known."
             if self.graph.is_nested:
-                raise error(
-                    f"{function}: under xp.jit, xp.vmap or xp.remat a body or branch is traced once, so the values of "
-                    f"this array (the result of {self!r}) are not known.\nChoose with xp.cond or xp.where instead of "
-                    "`if`, or assert with xparray.extra.check."
+                raise unreadable(
+                    function,
+                    f"under xp.jit, xp.vmap or xp.remat a body or branch is traced once, {unknown}",
+                    "Choose with xp.cond or xp.where instead of `if`, or assert with xparray.extra.check.",
                 )
-            raise error(
-                f"{function}: xp.jit is tracing, so the values of this array (the result of {self!r}) are not known.\n"
+            raise unreadable(
+                function,
+                f"xp.jit is tracing, {unknown}",
                 "Choose with xp.where instead of `if`, assert with xparray.extra.check, pass the value as a Python "
-                "number, or do this outside the jitted function."
+                "number, or do this outside the jitted function.",
             )
         if self.data is None:
             self.data = _evaluated(self).read(function, keeps_magnitude)
@@ -188,7 +191,17 @@ def repeated(node: Node, known: dict[Node, Any], apply: Apply) -> Any:
         return Concrete(node.data, node.dtype, node.device)
     if node.op is PART:
         return known[node.args[0]][node.params.position]
-    return apply(node.op, tuple([known[arg] for arg in node.args]), node.params, node.device)
+    arguments = node.op, tuple([known[arg] for arg in node.args]), node.params, node.device
+    return apply(*arguments) if node.site is None else at_site(node.site, apply, *arguments)
+
+
+def at_their_sites(nodes: Iterable[Node]) -> Iterator[Node]:
+    """`nodes`, for a pass under `at_site`. What it makes of each one inherits that one's site."""
+    outer = current.site
+    for node in nodes:
+        current.site = node.site
+        yield node
+    current.site = outer
 
 
 def flattening(apply: Apply) -> Apply:

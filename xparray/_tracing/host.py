@@ -10,6 +10,7 @@ import numpy as np
 from .._core.backend import HostArray, Native
 from .._core.devices import Device, current_device
 from .._core.ops import Family, Op
+from .._core.sites import at_site
 from .._core.values import Like, Value, bind
 from .stack import run_under
 
@@ -26,7 +27,7 @@ class HostCall:
 
     def __call__(self, *operands: Native) -> list[Native]:
         given = [np.array(device._backend.to_host(data)) for device, data in zip(self.sources, operands)]
-        results = run_under(None, None, lambda: self.function(*given))
+        results = run_under(None, None, lambda: at_site(None, self.function, *given))
         return [like.device._backend.adopt(result) for like, result in zip(self.likes, results)]
 
 

@@ -8,9 +8,11 @@ from typing import Any
 from .._array.tracing import escaped
 from .._core.devices import Device
 from .._core.ops import Family, Op
+from .._core.sites import current
 from .._core.values import EAGER, Concrete, Interpreter, Scalar, Value, bind, this_thread
 from .boundary import current_boundary
 from .graph import Graph, Node, Region, ancestors
+from .nans import site_for
 from .stack import run_under
 from .trace import Trace
 
@@ -48,7 +50,11 @@ class Recorder(Interpreter):
             return call_as_region(op, args, params, device)
         nodes = tuple([self.node(arg) for arg in args])
         if op.family is not Family.SELECTION:
-            return self.graph.apply(op, nodes, params, device)
+            before, current.site = current.site, current.site or site_for(op)
+            try:
+                return self.graph.apply(op, nodes, params, device)
+            finally:
+                current.site = before
         if any(node.needs_input for node in nodes):
             raise ValueError(
                 f"{op.name}: xp.jit is tracing, and this result's shape depends on values, as for x[mask].\n"

@@ -13,14 +13,18 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+
 from .._array.array import Array
 from .._array.tracing import Slot, escaped
 from .._array.views import put_back
-from .._core import primitives
+from .._core import primitives, tree
 from .._core.devices import Device
+from .._core.nan_watch import WATCHERS, is_watching, muted
 from .._core.ops import Composite, Op
 from .._core.overlap import check_writes
 from .._core.values import Concrete, Scalar, Value, bind
+from .nans import check_op
 from .versions import Versioned
 
 _new = object.__new__
@@ -125,15 +129,28 @@ class Trace:
         slot.parent, slot.op, slot.params, slot.seen = parent, op, params, slot.root.clock
         return array
 
+    def bind(self, op: Op, args: tuple[Value, ...], params: tuple[Any, ...], device: Device) -> Any:
+        """`bind` for an op that array code asks for, which `debug_nans` checks."""
+        if not (WATCHERS and is_watching()):
+            return bind(op, args, params, device)
+        with np.errstate(invalid="ignore"):
+            result = bind(op, args, params, device)
+        check_op(op, args, result if type(result) is tuple else [result])
+        return result
+
     def apply(self, op: Op, arrays: Sequence[Array], device: Device, params: tuple[Any, ...]) -> Any:
         if isinstance(op, Composite):
             if op.shape is not None:
                 op.result_shape(*[array.shape for array in arrays], *params)
-            result = op.decompose(*arrays, *params)
+            if WATCHERS and is_watching():
+                result = muted(op.decompose, *arrays, *params)
+                check_op(op, [*map(self.value, arrays), *params], [*map(self.value, tree.leaves(result))])
+            else:
+                result = op.decompose(*arrays, *params)
             if isinstance(result, tuple):
                 return tuple(self.wrap(self.value(part)) for part in result)
             return self.wrap(self.value(result))
-        value = bind(op, tuple([self.value(array) for array in arrays]), params, device)
+        value = self.bind(op, tuple([self.value(array) for array in arrays]), params, device)
         if op.is_view and device._backend.is_view(op, params):
             return self.view(arrays[0], value, op, params)
         return tuple(map(self.wrap, value)) if type(value) is tuple else self.wrap(value)

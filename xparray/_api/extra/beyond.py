@@ -1,6 +1,7 @@
 """Primitive ops that the standard lacks. `xparray.extra` publishes them."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from ..._array.dispatch import apply
 from ..._array.operands import accepted
 from ..._core import primitives
 from ..._core.dtypes import BOOLEAN
+from ..._core.nan_watch import WATCHERS, muting
 from ..._core.strictness import AUDITS, report
 
 
@@ -37,10 +39,11 @@ def check(cond: Array | bool, message: str) -> None:
         apply(primitives.CHECK, cond, message)
 
 
-def errstate(**settings: Any) -> AbstractContextManager[Any]:
+@contextmanager
+def errstate(**settings: Any) -> Iterator[None]:
     """NumPy's ``errstate``: whether eager arithmetic warns of overflow, division by zero and NaN, in a ``with`` block.
 
-    Compiled code and GPUs never warn.
+    Compiled code and GPUs never warn. Where invalid results are ignored, `debug_nans` ignores them too.
 
     Examples
     --------
@@ -48,7 +51,9 @@ def errstate(**settings: Any) -> AbstractContextManager[Any]:
     ...     xp.log(xp.zeros(1))
     Array([-inf], dtype=float64)
     """
-    return np.errstate(**settings)
+    expects_nans = settings.get("invalid", settings.get("all")) == "ignore"
+    with np.errstate(**settings), muting() if WATCHERS and expects_nans else nullcontext():
+        yield
 
 
 def is_tracing() -> bool:

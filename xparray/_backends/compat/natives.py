@@ -11,6 +11,7 @@ from ..._core.backend import HostArray, NativeFunction
 from ..._core.dtypes import FROM_NUMPY, int64
 from ..._core.ops import Elementwise, Family, Op
 from ..._core.shapes import Shape, as_slice, window
+from ..._core.sites import check_failure
 from ..linalg import failure
 from ..natives import Axes
 from ..numpy import NumpyBackend
@@ -88,7 +89,7 @@ class StandardNatives(ElementwiseNatives):
         return x
 
     def check(self, condition: Any, message: str) -> Any:
-        self.require(condition, ValueError(message))
+        self.require(condition, check_failure(message))
         return self.from_host(np.array(True))
 
     # Parts

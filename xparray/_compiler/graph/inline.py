@@ -11,7 +11,7 @@ from typing import Any
 from ..._core import primitives as p
 from ..._core.ops import Family, Op
 from ..._tracing.control import COND, SCAN, WHILE
-from ..._tracing.graph import CONSTANT, LITERAL, PART, Node, Region
+from ..._tracing.graph import CONSTANT, LITERAL, PART, Node, Region, at_their_sites
 from .computation import Computation
 from .liveness import Liveness, Positions
 from .placement import Placement
@@ -43,9 +43,10 @@ class _Inliner:
     def replay(self, scope: Scope, region: Region, operands: Values, wanted: Positions) -> list[Any]:
         known: dict[Node, Any] = dict(zip(region.inputs, operands, strict=True))
         effects = set(region.effects)
-        for node, results in self.liveness.nodes(region, wanted).items():
+        live = self.liveness.nodes(region, wanted)
+        for node in at_their_sites(live):
             if node not in known:
-                known[node] = self.node(scope, node, [known.get(arg) for arg in node.args], results, node in effects)
+                known[node] = self.node(scope, node, [known.get(arg) for arg in node.args], live[node], node in effects)
         return [known[node] if at in wanted else None for at, node in enumerate(region.outputs)]
 
     def node(self, scope: Scope, node: Node, args: Values, wanted: Positions, is_effect: bool) -> Any:

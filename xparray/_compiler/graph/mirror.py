@@ -10,7 +10,7 @@ from typing import Any
 from ..._core import primitives as p
 from ..._core.ops import Family
 from ..._core.shapes import Shape
-from ..._tracing.graph import CONSTANT, INPUT, LITERAL, Graph, Node
+from ..._tracing.graph import CONSTANT, INPUT, LITERAL, Graph, Node, at_their_sites
 from .computation import Computation
 from .placement import Placement
 
@@ -101,7 +101,7 @@ def mirror(computation: Computation, placement: Placement) -> Computation:
     images = builder.images
     for node in computation.inputs:
         images[node] = builder.graph.input(node.shape[::-1], node.dtype, node.device)
-    for node in computation.live_nodes():
+    for node in at_their_sites(computation.live_nodes()):
         if node.op is not INPUT:
             images[node] = builder.image(node)
     return Computation(

@@ -7,7 +7,7 @@ padding with -0.0 keeps every bit.
 from dataclasses import replace
 
 from ..._core import primitives as p
-from ..._tracing.graph import CONSTANT, INPUT, LITERAL, Graph, Node
+from ..._tracing.graph import CONSTANT, INPUT, LITERAL, Graph, Node, at_their_sites
 from .computation import Computation
 
 _FEW_SLICES = 9
@@ -50,7 +50,7 @@ def pad(computation: Computation) -> Computation:
         return computation
     graph = Graph()
     new = {node: graph.input(node.shape, node.dtype, node.device) for node in computation.inputs}
-    for node in nodes:
+    for node in at_their_sites(nodes):
         dtype, device = node.dtype, node.device
         if node in chosen and (g := _addend(node)) is not None:
             padding = graph.apply(p.BROADCAST_TO, (graph.literal(-0.0, dtype, device),), (node.shape,), device)

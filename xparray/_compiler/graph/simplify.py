@@ -13,7 +13,7 @@ from ..._core.devices import Device
 from ..._core.dtypes import DType, bool_, int32, int64
 from ..._core.ops import Family, Op
 from ..._core.shapes import Shape, broadcast, inverse_permutation, with_size
-from ..._tracing.graph import CONSTANT, INPUT, LITERAL, Graph, Node
+from ..._tracing.graph import CONSTANT, INPUT, LITERAL, Graph, Node, at_their_sites
 from ..loops.nests import SHORT
 from ..ops import CHECK_BOUNDS, CHECK_WINDOW, COMBINER, COPY, PARTIAL, PRODUCT
 from .computation import Computation
@@ -376,7 +376,7 @@ def simplify(computation: Computation, placement: Placement) -> Computation:
     new = {node: simplifier.rewritten(graph.input(node.shape, node.dtype, node.device)) for node in computation.inputs}
     nodes = computation.live_nodes()
     generated = generated_products(nodes, computation, placement)
-    for node in nodes:
+    for node in at_their_sites(nodes):
         if node.op is CONSTANT:
             new[node] = simplifier.rewritten(graph.constant(node.data, node.dtype, node.device))
         elif node.op is LITERAL:

@@ -11,6 +11,7 @@ from ..._core.backend import Native, NativeTable
 from ..._core.devices import Device
 from ..._core.ops import Op
 from ..._core.shapes import as_slice, window
+from ..._core.sites import at_site
 from ..._tracing.graph import PART
 from ..._tracing.host import CALLBACK
 from ..ops import CHECK_BOUNDS, CHECK_MATRIX, CHECK_STATUS, CHECK_WINDOW
@@ -68,4 +69,5 @@ def native_of(call: Call, library: NativeTable | None = None) -> Callable[..., A
     ops = call.result.device._ops if library is None else library
     if call.delivery is Delivery.IN_PLACE:
         return partial(_update_window, ops) if call.op is p.DYNAMIC_UPDATE_SLICE else ops[call.op.name + "_into"]
-    return _OWN.get(call.op) or ops[call.op.name]
+    function = _OWN.get(call.op) or ops[call.op.name]
+    return function if call.site is None else partial(at_site, call.site, function)

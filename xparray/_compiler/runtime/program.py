@@ -10,6 +10,7 @@ from ..._core.backend import Native
 from ..._core.devices import Device
 from ..._core.ops import Op
 from ..._core.shapes import Shape
+from ..._core.sites import Site
 from ..loops.nests import Buffer, Nest
 
 
@@ -70,6 +71,7 @@ class Call:
     result: Buffer
     delivery: Delivery
     reason: str  # why it is not fused
+    site: Site | None = None  # if it may raise
 
 
 @dataclass(eq=False)

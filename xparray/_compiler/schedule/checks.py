@@ -11,7 +11,7 @@ from functools import reduce
 from ..._core import primitives as p
 from ..._core.devices import Device
 from ..._core.dtypes import bool_, int64
-from ..._core.ops import Op
+from ..._core.ops import Family, Op
 from ..graph.placement import INDEXING
 from ..loops.expressions import Affine, Expr, Form, constant, expression
 from ..loops.nests import Buffer, Nest, Owner, Store
@@ -57,7 +57,7 @@ def _has_failed(check: Call, values: Sequence[Expr]) -> Expr:
 
 
 def _has_effect(op: Op) -> bool:
-    return op.family.name == "HOST" or (op.raises is not None and op.family not in INDEXING)
+    return op.family is Family.HOST or (op.raises is not None and op.family not in INDEXING)
 
 
 class _Deferrer:

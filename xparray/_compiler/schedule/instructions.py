@@ -6,7 +6,7 @@ from ..._core.ops import Family
 from ..._tracing.graph import CONSTANT, LITERAL, PART, Node
 from ..graph.computation import Computation
 from ..graph.fuse import Fusion
-from ..graph.placement import Placement
+from ..graph.placement import Placement, raises_when_called
 from ..loops.complex.split import in_real_parts
 from ..loops.nests import Buffer
 from ..loops.restructure import merged, with_flat_addresses
@@ -79,7 +79,8 @@ def write_program(
         else:
             operands = [_operand(arg, fusion, buffers) for arg in node.args]
             delivery = _delivery(step, tuples, placement)
-            body.append(Call(node.op, operands, node.params, buffers[node], delivery, placement.reason(node)))
+            site = node.site if raises_when_called(node) else None
+            body.append(Call(node.op, operands, node.params, buffers[node], delivery, placement.reason(node), site))
     inputs = [buffers[node] for node in computation.inputs]
     body += deliver({inputs[at]: buffers[node] for at, node in computation.writes.items()}, placement)
     outputs = [(buffers[node], shape) for node, shape in zip(computation.outputs, computation.shapes)]

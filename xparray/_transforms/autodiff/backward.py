@@ -17,9 +17,12 @@ from ..._array.dispatch import apply, cast
 from ..._array.transfer import copy_of
 from ..._array.views import broadcasted, reshaped
 from ..._core import primitives
+from ..._core.nan_watch import muted, watch
 from ..._core.shapes import Shape, broadcasts_to
+from ..._core.sites import at_site
 from ..._core.values import Scalar
 from .cotangents import Cotangent, Masked, Owned, PartlyUsed, Placed, Product, Scattered
+from .nans import CotangentWatch
 from .operations import summed
 from .rules import General, Pointwise, Step
 from .totals import Total
@@ -61,25 +64,36 @@ class Backward:
         self.steps, self.consume = steps, consume
         self.eager = tracing.active() is None
         self.cotangents: list[Array | Total | None] = [None] * len(steps)
+        self._watch = CotangentWatch() if watch.get() else None
 
     def run(self, seeds: Iterable[tuple[int, Array]], inputs: int) -> list[Array | None]:
         """From cotangents at some places, those of the first `inputs` steps, with None for zero."""
-        steps, cotangents = self.steps, self.cotangents
+        return self._run(seeds, inputs) if self._watch is None else muted(self._run, seeds, inputs)
+
+    def _run(self, seeds: Iterable[tuple[int, Array]], inputs: int) -> list[Array | None]:
         # Rules also run on elements that a mask then drops, where a warning would be a false alarm.
         with np.errstate(all="ignore"):
             for place, g in seeds:
                 self._add(place, g)
-            for place in range(len(steps) - 1, inputs - 1, -1):
-                step = steps[place]
-                rule = step.rule
-                if type(rule) is Pointwise:
-                    if cotangents[place] is not None:
-                        self._pull_pointwise(step, rule, self._take(place, True))
-                elif type(rule) is General:
-                    self._pull_general(step, rule, place)
+            for place in range(len(self.steps) - 1, inputs - 1, -1):
+                step = self.steps[place]
+                if step.site is None:
+                    self._pull(step, place)
+                else:
+                    at_site(step.site._replace(is_backward=True), self._pull, step, place)
                 if self.consume:
                     step.saved, step.params = [], ()
             return [self._take(place, False) for place in range(inputs)]
+
+    def _pull(self, step: Step, place: int) -> None:
+        rule = step.rule
+        if self._watch is not None and rule is not None:
+            self._watch.begin(step)
+        if type(rule) is Pointwise:
+            if self.cotangents[place] is not None:
+                self._pull_pointwise(step, rule, self._take(place, True))
+        elif type(rule) is General:
+            self._pull_general(step, rule, place)
 
     @cached_property
     def _needs_mask(self) -> list[bool]:
@@ -104,10 +118,14 @@ class Backward:
     def _take(self, place: int, may_be_masked: bool) -> Any:
         g, self.cotangents[place] = self.cotangents[place], None
         if type(g) is Total:
-            return g.masked() if may_be_masked and g.masks is not None and self._needs_mask[place] else g.formed()
+            g = g.masked() if may_be_masked and g.masks is not None and self._needs_mask[place] else g.formed()
+        if self._watch is not None:
+            self._watch.taken(place, g)
         return g
 
     def _add(self, place: int, part: Cotangent) -> None:
+        if self._watch is not None:
+            self._watch.added(place, part)
         total = self.cotangents[place]
         if type(total) is not Total:
             if total is None and type(part) is Array:

@@ -6,10 +6,14 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from ..._array.tracing import escaped
+from ..._core import tree
 from ..._core.devices import Device
+from ..._core.nan_watch import WATCHERS, is_watching, muted
 from ..._core.ops import Family, Op
 from ..._core.process import load
+from ..._core.sites import site_of
 from ..._core.values import Interpreter, Value, bind
+from ..._tracing.nans import nan_flags, refuse_new_nans
 from .linear import Vector
 from .rules import RULES, Substitute
 from .tape import Differentiated
@@ -31,6 +35,14 @@ class Application(NamedTuple):
 # A rule gives the result and its tangent, or a sequence of each. An op's own rule comes before its family's.
 Rule = Callable[[Application], tuple[Any, Any]]
 TANGENTS: dict[Op | Family, Rule] = {}
+
+
+def _without_new_nans(rule: Rule, step: Application) -> tuple[Any, Any]:
+    results, slopes = rule(step)
+    before = nan_flags(tree.leaves((step.primals, step.tangents, results)))
+    site = site_of(step.op.name)._replace(op=f"the tangent of {step.op.name}")
+    refuse_new_nans(site, before, nan_flags(tree.leaves(slopes)))
+    return results, slopes
 
 
 class Dual(Differentiated):
@@ -57,7 +69,9 @@ class ForwardMode(Interpreter):
             return substitute.applied(args, params)
         primals, tangents = zip(*map(self.split, args))
         rule = TANGENTS.get(op) or TANGENTS[op.family]
-        results, slopes = rule(Application(op, primals, tangents, params, device))
+        step = Application(op, primals, tangents, params, device)
+        is_checked = WATCHERS and is_watching() and op.family not in (Family.CALL, Family.CONTROL)
+        results, slopes = muted(_without_new_nans, rule, step) if is_checked else rule(step)
         if isinstance(results, Value):
             return self.paired(results, slopes)
         if any(value is not None and value.level >= self.level for value in (*results, *slopes)):

@@ -16,6 +16,7 @@ from ..._core.devices import Device
 from ..._core.dtypes import DType
 from ..._core.ops import Op
 from ..._core.shapes import Shape
+from ..._core.sites import Site
 from ..._core.values import Value
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -108,7 +109,7 @@ class Step:
     are.
     """
 
-    __slots__ = ("shape", "dtype", "device", "rule", "sources", "saved", "params", "shapes", "count")
+    __slots__ = ("shape", "dtype", "device", "rule", "sources", "saved", "params", "shapes", "count", "site")
     sources: Sequence[int | None]
     saved: list[Any]
     params: tuple[Any, ...]
@@ -118,6 +119,7 @@ class Step:
     def __init__(self, shape: Shape, dtype: DType, device: Device) -> None:
         self.shape, self.dtype, self.device = shape, dtype, device
         self.rule: Pointwise | General | None = None
+        self.site: Site | None = None
 
     def wants(self, position: int) -> bool:
         return self.sources[position] is not None

@@ -10,7 +10,9 @@ from ..._core.backend import Native
 from ..._core.devices import Device
 from ..._core.ops import Family, Op
 from ..._core.process import load
+from ..._core.sites import unreadable
 from ..._core.values import Interpreter, Value, bind
+from ..._tracing.nans import site_for
 from ..._tracing.versions import compacted
 from .rules import ON_TAPE, RULES, General, Pointwise, Step, Substitute
 
@@ -27,12 +29,12 @@ class Differentiated(Value):
         if not self.interpreter.is_open:
             raise escaped()
         if keeps_magnitude:
-            error = TypeError if function in ("numpy.asarray", "pickle") else ValueError
-            raise error(
-                f"{function}: this array depends on an argument that is being differentiated, and taking its values "
-                "out would cut the gradient.\n"
+            raise unreadable(
+                function,
+                "this array depends on an argument that is being differentiated, and taking its values out would cut "
+                "the gradient.",
                 "Keep computing with xparray, return it with has_aux=True, or cut the gradient on purpose with "
-                "xp.stop_gradient(x)."
+                "xp.stop_gradient(x).",
             )
         return self.inner.read(function, keeps_magnitude)
 
@@ -61,6 +63,14 @@ class Tape(Interpreter):
     def process(self, op: Op, args: tuple[Value, ...], params: tuple[Any, ...], device: Device) -> Any:
         if not self.is_open:
             raise escaped()
+        first = len(self.steps)
+        result = self._taken(op, args, params, device)
+        if (site := site_for(op)) is not None:
+            for step in self.steps[first:]:
+                step.site = step.site or site
+        return result
+
+    def _taken(self, op: Op, args: tuple[Value, ...], params: tuple[Any, ...], device: Device) -> Any:
         if op in ON_TAPE:
             return ON_TAPE[op](self, args, *params)
         if op.family is Family.CALL:

@@ -11,6 +11,7 @@ from ..._core.backend import Native
 from ..._core.devices import Device
 from ..._core.ops import Family, Op
 from ..._core.process import load
+from ..._core.sites import unreadable
 from ..._core.values import Interpreter, Value, bind, this_thread
 from .stacks import repeated
 
@@ -44,10 +45,10 @@ class Batched(Value):
     def read(self, function: str, keeps_magnitude: bool) -> Native:
         if not self.interpreter.is_open:
             raise escaped()
-        error = TypeError if function in ("numpy.asarray", "pickle") else ValueError
-        raise error(
-            f"{function}: under xp.vmap this array has other values in each lane, so they cannot be read.\n"
-            "Choose with xp.where or xp.cond instead of `if`, or assert with xparray.extra.check."
+        raise unreadable(
+            function,
+            "under xp.vmap this array has other values in each lane, so they cannot be read.",
+            "Choose with xp.where or xp.cond instead of `if`, or assert with xparray.extra.check.",
         )
 
 
