@@ -138,7 +138,7 @@ with_jvp.defjvp(lambda p, t: (with_jvp(*p), 3 * t[0] * p[1] + t[1] * p[0]))
 def closing_over(x, w):
     scale = xp.stop_gradient(xp.cos(x))
     f = xp.custom_vjp(lambda y: y * scale)
-    f.defvjp(lambda y: (f(y), None), lambda _, g: (2 * g * scale,))
+    f.defvjp(lambda y: (f(y), 2 * scale), lambda kept, g: (g * kept,))
     return f(x * w)
 
 
@@ -146,6 +146,7 @@ FUNCTIONS = {
     "custom_vjp": with_vjp,
     "custom_jvp": with_jvp,
     "a rule with a closure": closing_over,
+    "that in a loop": lambda x, w: xp.scan(lambda c, v: (closing_over(c + v, w), c), w, x)[1],
     "remat": xp.remat(lambda x, w: xp.tanh(x * w)),
     "while_loop": lambda x, w: halved(x * w, xp.astype(3 * x[0], xp.int64)),
     "scan": lambda x, w: xp.scan(lambda c, v: (with_vjp(c + v, w), c), w, x)[1],

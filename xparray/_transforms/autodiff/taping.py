@@ -165,7 +165,7 @@ class TapedCall:
         try:
             boundary.run(lambda: self._call(boundary, tape, f, list(args), kwargs, positions, has_aux, checked_output))
         finally:
-            self._steps = tape.close()
+            self.steps = tape.close()
 
     def _call(
         self,
@@ -218,7 +218,7 @@ class TapedCall:
 
     def pull_back(self, seeds: Iterable[tuple[int | None, Array]], consume: bool) -> list[Value]:
         """From cotangents at places on the tape, the gradient of each distinct input."""
-        backward = Backward(self._steps, consume)
+        backward = Backward(self.steps, consume)
         found = backward.run([(place, g) for place, g in seeds if place is not None], len(self.inputs))
         return [
             tracing.unwrap(zeros(step.shape, dtype=step.dtype, device=step.device) if g is None else g)

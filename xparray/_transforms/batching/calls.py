@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -152,18 +152,26 @@ def _call(step: Application) -> Any:
         return call_as_region(step.op, args, step.params, step.device)
     wanted = mapped_results(step.op, step.mapped, step.params)
     region, captures = record(lambda *inputs: on_lanes(step, body, inputs, step.mapped, wanted), step.operands)
-    params = (region,) if step.op is REMAT else (region, _stacked_call(step, region))
+    params = (region,) if step.op is REMAT else (region, _StackedCall(step, region))
     return lifted(step, bind(step.op, (*step.operands, *captures), params, step.device), wanted)
 
 
-def _stacked_call(step: Application, region: Region) -> Call:
-    call: Call = step.params[1]
-    count = len(call.arguments.values)
-    function = (_JvpInLanes if step.op is CUSTOM_JVP else _VjpInLanes)(call, step.mapped[:count], step.batcher)
-    stacked = Call(function, *call.arguments.rebuilt(map(wrap, step.operands)))
-    outputs = iter(region.outputs)
-    stacked.result = _changed(call.result, lambda _: next(outputs))
-    return stacked
+class _StackedCall(Call):
+    """The call of `step`, for all its lanes. `region` computes that."""
+
+    def __init__(self, step: Application, region: Region) -> None:
+        (self._body, self._call), self._mapped, self._lift = step.params, step.mapped, step.batcher.lift
+        call: Call = self._call
+        kind = _JvpInLanes if step.op is CUSTOM_JVP else _VjpInLanes
+        function = kind(call, step.mapped[: len(call.arguments.values)], step.batcher)
+        super().__init__(function, *call.arguments.rebuilt(map(wrap, step.operands)))
+        outputs = iter(region.outputs)
+        self.result = _changed(call.result, lambda _: next(outputs))
+
+    def as_recorded(self, body: Callable[..., Any], operands: Sequence[Value | None]) -> Any:
+        return self._call.as_recorded(
+            self._body, [x and self._lift(x, flag) for x, flag in zip(operands, self._mapped)]
+        )
 
 
 @rule(CALLBACK)
