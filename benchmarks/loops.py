@@ -1,6 +1,6 @@
-"""Compiled loops and their gradients beside `jax.jit`, with results checked.
+"""Compiled loops, their gradients and `vmap` beside `jax.jit`, with results checked.
 
-python -m benchmarks.loops [--only main|more|grad] [NAME ...]
+python -m benchmarks.loops [--only main|more|grad|vmap] [NAME ...]
 """
 
 import argparse
@@ -13,21 +13,25 @@ import numpy as np
 
 import xparray as xp
 from benchmarks.looping_programs import LOOPS, MORE_LOOPS
+from benchmarks.mapped_programs import MAPPED
 from benchmarks.timing import geometric_mean, medians, print_table
 from xparray import extra
 
 jax.config.update("jax_enable_x64", True)
 
-PROGRAMS = LOOPS | MORE_LOOPS
+PROGRAMS = LOOPS | MORE_LOOPS | MAPPED
 TABLES = {
     "main": list(LOOPS),
     "more": list(MORE_LOOPS),
     "grad": ["pendulum", "heat", "gru_sequence", "planets", "burgers", "lstm_sequence"],
+    "vmap": list(MAPPED),
 }
 FLOW = SimpleNamespace(**vars(xp), dynamic_slice=extra.dynamic_slice, dynamic_update_slice=extra.dynamic_update_slice)
 
 
 def compiled(library, namespace, flow, program, count, is_gradient):
+    if program.__name__ in MAPPED:
+        return library.jit(partial(program, namespace, library))
     function = partial(program, namespace, flow)
     if not is_gradient:
         return library.jit(lambda *arrays: (function(*arrays),))
