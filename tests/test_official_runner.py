@@ -57,6 +57,13 @@ def test_counts_and_exit_status(checkout, capsys, extra, status, counts):
     assert sorted(checkout.rglob("*")) == before
 
 
+def test_another_namespace_can_be_measured(checkout, capsys):
+    test = "import os\ndef test_module():\n    assert os.environ['ARRAY_API_TESTS_MODULE'] == 'jax.numpy'"
+    (checkout / "array_api_tests" / "test_small.py").write_text(test)
+    assert run_official.main([str(checkout), "--namespace", "jax.numpy"]) == 0
+    assert "jax.numpy, 200 examples" in capsys.readouterr().out
+
+
 def test_what_is_missing_is_named(checkout, capsys, monkeypatch):
     def complaint(path):
         with pytest.raises(SystemExit, match="2"):

@@ -43,6 +43,16 @@ def test_functions(device, subtests):
             check_values(device, name, examples=10 if EVERYTHING else 2)
 
 
+def test_powers_and_their_logarithms_are_exact(device):
+    def results():
+        bytes_ = xp.asarray([3, 2, 0], dtype=xp.uint8) ** xp.asarray([200, 64, 128], dtype=xp.uint8)
+        logs = xp.log2(xp.asarray([8.0, 0.0, xp.inf])), xp.log10(xp.asarray([1e15, 1e-3, 1.0]))
+        return bytes_, 3 ** xp.asarray([70, 2**40 + 1]), xp.asarray(0j) ** 0, [xp.floor(each) for each in logs]
+
+    with np.errstate(divide="ignore"):
+        assert_as_on_the_cpu(device, results)
+
+
 def test_gradients(device, subtests):
     for name, kind in sampled(device, GRADIENT_ROWS, 70):
         with subtests.test(name):

@@ -139,6 +139,11 @@ class ElementwiseNatives(ABC):
         if self.kind(x2) == "i":
             message = "pow: an integer to a negative power is unspecified in the array API standard.\n"
             self.require(x2 >= 0, ValueError(message + "Cast both operands first, with xp.astype(x, xp.float64)."))
+        if self.kind(x1) == "c":
+            x1 = self.xp.where((x1 == 0) & (x2 == 0), 1.0, x1)
+        return self.integer_power(x1, x2) if self.kind(x1) in "iu" else self.xp.pow(x1, x2)
+
+    def integer_power(self, x1: Any, x2: Any) -> Any:
         return self.xp.pow(x1, x2)
 
     def _safe_divisor(self, x: Any) -> Any:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import jax.scipy.special
 
 from ..._core import dtypes
-from ..._core.backend import Backend, HostArray
+from ..._core.backend import Backend, HostArray, NativeFunction
 from ..._core.devices import unknown_device
 from ..._core.dtypes import DType
 from ..._core.shapes import Shape
@@ -20,7 +20,35 @@ from .natives import StandardNatives
 _SINGLE_PRECISION = dtypes.ANY.members - {dtypes.float64, dtypes.complex128}
 
 
+@jax.jit
+def _integer_power(base: Any, exponent: Any) -> Any:
+    """JAX's own reads only the lowest six bits of the exponent."""
+
+    def step(bit: Any, state: tuple[Any, Any]) -> tuple[Any, Any]:
+        result, square = state
+        return jnp.where((exponent >> bit.astype(exponent.dtype)) & 1, result * square, result), square * square
+
+    ones = jnp.ones(jnp.broadcast_shapes(base.shape, exponent.shape), base.dtype)
+    return jax.lax.fori_loop(0, 8 * exponent.dtype.itemsize, step, (ones, base))[0]
+
+
+def _exact_at_powers(logarithm: NativeFunction, base: float) -> NativeFunction:
+    """JAX scales the natural logarithm, which puts log2(8) just below 3."""
+
+    def native(x: Any) -> Any:
+        result = logarithm(x)
+        if jnp.iscomplexobj(x):
+            return result
+        whole = jnp.round(result)
+        is_power = jnp.isfinite(result) & (base**whole == x)
+        return result + jax.lax.stop_gradient(jnp.where(is_power, whole - result, 0.0))
+
+    return staticmethod(jax.jit(native))
+
+
 class JaxNatives(StandardNatives):
+    log2, log10 = _exact_at_powers(jnp.log2, 2.0), _exact_at_powers(jnp.log10, 10.0)
+    integer_power: Any = staticmethod(_integer_power)
     erf, erfc = staticmethod(jax.scipy.special.erf), staticmethod(jax.scipy.special.erfc)
     stop_gradient: Any = staticmethod(jax.lax.stop_gradient)
 
