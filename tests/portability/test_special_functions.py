@@ -106,7 +106,7 @@ def test_scipys_ways_to_call():
     orders = xp.asarray([[0], [2], [12]], device="sim:gpu")
     for n, host in ((orders, xp.to_numpy(orders)), (0, 0), (2, 2), (12, 12), (np.int8(1), 1), ([1, 2], [1, 2])):
         found = special.polygamma(n, x)
-        assert (found.dtype, found.device) == (x.dtype, x.device)
+        assert (found.dtype, found.device) == (x.dtype if isinstance(n, int) else xp.float64, x.device)
         assert_allclose(xp.to_numpy(found), theirs("polygamma", host, [0.5, 2.0]), rtol=1e-7)
     out = xp.zeros((3, 2), device="sim:gpu")
     assert special.betainc(orders, x, 0.5, out=out) is out

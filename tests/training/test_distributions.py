@@ -209,7 +209,7 @@ def test_singular_and_stacked_covariances():
     assert_allclose([np.cov(x[:, 0].T), np.cov(x[:, 1].T)], [COV, np.eye(3)], atol=0.2)
     assert rng.multivariate_normal(xp.zeros((4, 3)), COV).shape == (4, 3)
     with pytest.warns(RuntimeWarning, match="cov must be symmetric"):
-        rng.multivariate_normal([0, 0], [[1, 2], [2, 1]], check_valid="warn")
+        xp.jit(lambda: rng.multivariate_normal([0, 0], [[1, 2], [2, 1]], check_valid="warn"))()
     assert np.isfinite(host(rng.multivariate_normal([0, 0], [[1, 2], [2, 1]], check_valid="ignore"))).all()
 
 

@@ -93,7 +93,7 @@ def test_large_draws_continue_the_same_stream(count):
     assert int(rng.counter) == int(reference.counter)
 
 
-@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("device", [*DEVICES, "sim:immutable"])
 def test_large_draws_with_array_parameters(device):
     high = xp.reshape(xp.arange(1, 4, dtype=xp.float32, device=device), (3, 1))
     drawn = default_rng(5, device=device).uniform(0.0, high, (3, 6000))

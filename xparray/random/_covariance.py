@@ -63,5 +63,5 @@ def factor(cov: Array, method: str, check_valid: str, tol: float) -> Array:
         if check_valid == "raise":
             extra.check(is_valid, _INVALID)
         else:
-            _warn(is_valid)
+            extra.callback(_warn, None, is_valid)
     return deviations * found

@@ -108,9 +108,12 @@ class Generator:
         out = xp.empty(count, dtype=dtype, device=self.device)
         flat = [flattened(each, shape) for each in parameters]
         start = self._advance(count)
-        for piece in pieces(count, _PIECES):
-            parts = [each[piece] if each.ndim else each for each in flat]
-            _fill.compiled(out[piece], sampler, self.key, start + piece.start, *parts)
+        if self.device == Device("cpu"):
+            for piece in pieces(count, _PIECES):
+                parts = [each[piece] if each.ndim else each for each in flat]
+                _fill.compiled(out[piece], sampler, self.key, start + piece.start, *parts)
+        else:  # where a slice may be a copy
+            _fill.compiled(out, sampler, self.key, start, *flat)
         return xp.reshape(out, shape)
 
     def random(self, size: Size = None, dtype: DType | None = None) -> Array:

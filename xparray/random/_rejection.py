@@ -20,7 +20,7 @@ _FEW = 512
 
 
 def _packed(entries: Array, kept: Array) -> tuple[Array, Array]:
-    """An array that starts with the `entries` that are `kept`, and their number."""
+    """An array that starts with the `entries` that are `kept`, and their number. The others all go to its last place."""
     ranks = xp.cumulative_sum(xp.astype(kept, xp.int64))
     return extra.index_set(xp.zeros_like(entries), xp.where(kept, ranks, 0) - 1, entries), ranks[-1]
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import xparray as xp
 from xparray import Array
-from xparray._portable.checks import is_complex, is_floating
+from xparray._portable.checks import is_complex
 from xparray._portable.slopes import nan_where, with_slopes
 
 from . import _coefficients as c
@@ -268,11 +268,7 @@ def polygamma(n: Any, x: Any) -> Array:
     """The `n`th derivative of `psi` at `x`. It is NaN where `n` is negative or not whole."""
     if isinstance(n, int) and 0 <= n < len(_low_polygammas):
         return _low_polygammas[n](*floating("polygamma", x))
-    order, argument = floating("polygamma", n, x)
-    result = _polygamma_of(order, argument)
-    # An array of integer orders does not widen the result.
-    is_typed = isinstance(x, Array) and is_floating(x.dtype)
-    return xp.astype(result, x.dtype, copy=False) if is_typed else result
+    return _polygamma_of(*floating("polygamma", n, x))
 
 
 def betaln(a: Any, b: Any, /, out: Array | None = None) -> Array:
