@@ -127,7 +127,14 @@ def test_coordinates_that_are_not_finite_or_are_a_list():
     x = xp.asarray([[1.0, 2.0]])
     for mode in MODES:
         result = ndimage.map_coordinates(x, [0, xp.asarray([xp.nan, 1e300, -xp.inf])], order=1, mode=mode, cval=1.5)
-        assert float(result[0]) == 1.5 and xp.all((result >= 1) & (result <= 2))
+        at_infinity = 1.5 if mode.endswith("constant") else 1.0 if mode == "nearest" else np.nan
+        close(xp.to_numpy(result[::2]), np.array([1.5 if mode == "constant" else np.nan, at_infinity]))
+        assert 1 <= float(result[1]) <= 2
+
+
+def test_the_slope_at_the_outer_pixels_is_from_the_inside():
+    slopes = xp.grad(lambda at: xp.sum(ndimage.map_coordinates(xp.asarray([0.0, 1.0, 4.0]), at, order=1)))
+    close(call(slopes, np.array([[0.0, 2.0, 2.5]])), np.array([[1.0, 3.0, 0.0]]))
 
 
 def labelled_as_by_scipy(label, mask, structure):

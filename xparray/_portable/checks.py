@@ -190,7 +190,7 @@ def weights(function: str, name: str, value: object, shape: tuple[int, ...], lik
 
 
 def per_axis(function: str, name: str, value: Any, count: int) -> list[Any]:
-    if isinstance(value, str) or not isinstance(value, Collection):
+    if isinstance(value, str) or not isinstance(value, Collection) or getattr(value, "ndim", 1) == 0:
         return [value] * count
     if len(value) != count:
         raise ValueError(f"{function}: {name} must be one value, or one for each of {count} axes, got {value!r}.")

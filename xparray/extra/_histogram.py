@@ -6,7 +6,7 @@ from typing import Any
 
 import xparray as xp
 
-from .._api.extra.beyond import check
+from .._api.extra.beyond import check, errstate
 from .._api.extra.scatter import bincount
 from .._array.array import Array
 from .._array.dispatch import cast
@@ -40,9 +40,10 @@ def _even_edges(values: Array, count: int, limits: Any) -> Array:
     if count < 1:
         raise ValueError(f"histogram: bins must be at least 1, got {count}.")
     low, high = _ends(values, limits)
-    inner = xp.arange(count, dtype=low.dtype, device=low.device) * ((high - low) / count) + low
+    with errstate(all="ignore"):
+        inner = xp.arange(count, dtype=low.dtype, device=low.device) * ((high - low) / count) + low
     edges = cast(xp.concat([inner, high[None]]), floating(values[:0]).dtype)
-    check(edges[1:] > edges[:-1], f"histogram: the range is too narrow for bins={count} in {edges.dtype}.")
+    check(edges[1:] > edges[:-1], f"histogram: the range is too narrow or too wide for bins={count} in {edges.dtype}.")
     return edges
 
 
@@ -111,7 +112,7 @@ def histogram(
     if isinstance(bins, str):
         raise TypeError(f"histogram: bins must be a number of bins or their edges, got {bins!r}.")
     values = xp.stop_gradient(xp.reshape(a, (a.size,)))
-    if isinstance(bins, Sequence) or getattr(bins, "ndim", 0):
+    if isinstance(bins, Sequence) or getattr(bins, "ndim", 0) > 0:
         edges = _given_edges(values, bins)
         is_exact = values.dtype._kind == edges.dtype._kind
         common = xp.result_type(values, edges) if is_exact else widest_float(a.device)

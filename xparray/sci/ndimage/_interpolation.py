@@ -26,7 +26,9 @@ def _folded(at: Array, length: int, mode: str) -> Array:
     last = length - 1.0
     if mode == "grid-constant":
         return xp.clip(at, -2.0, last + 2)
-    if mode in ("constant", "nearest") or length == 1:
+    if mode == "constant":
+        return at
+    if mode == "nearest" or length == 1:
         return xp.clip(at, 0.0, last)
     if mode == "grid-wrap":
         return _modulo(at, length)
@@ -42,6 +44,8 @@ def _folded(at: Array, length: int, mode: str) -> Array:
 def _taps(at: Array, length: int, order: int, mode: str) -> list[Tap]:
     at = _folded(at, length, mode)
     first = xp.floor(at if order else at + 0.5)
+    if order and mode in ("constant", "wrap"):
+        first = xp.minimum(first, max(length - 2.0, 0.0))  # so that the slope at the last pixel is from the inside
     weights = [1 - (at - first), at - first] if order else [None]
     taps = []
     for step, weight in enumerate(weights):
@@ -49,7 +53,7 @@ def _taps(at: Array, length: int, order: int, mode: str) -> list[Tap]:
         inside = (index >= 0) & (index < length) if mode == "grid-constant" else None
         if mode == "grid-wrap":
             index = xp.where(index >= length, index - length, index)
-        elif mode in ("mirror", "constant", "wrap"):
+        elif mode == "mirror":
             index = xp.where(index >= length, 2 * length - 2 - index, index)
         taps.append((xp.clip(index, 0, length - 1), weight, inside))
     return taps
@@ -68,12 +72,13 @@ def _rounded(x: Array, dtype: DType) -> Array:
 @compiled_from(1 << 18)
 def _sampled(x: Array, coordinates: Array, fill: Array, order: int, mode: str, dtype: DType) -> Array:
     is_valid = xp.ones(coordinates.shape[1:], dtype=xp.bool, device=x.device)
+    otherwise = fill if mode == "constant" else xp.full_like(fill, math.nan)
     by_axis = []
     for at, length in zip(xp.unstack(coordinates), x.shape):
         if mode == "constant":
             usable = (at >= 0) & (at <= length - 1)
         else:
-            usable = ~xp.isnan(at) if mode == "nearest" else xp.isfinite(at)
+            usable = ~xp.isnan(at) if mode in ("nearest", "grid-constant") else xp.isfinite(at)
         is_valid = is_valid & usable
         by_axis.append(_taps(xp.where(usable, at, 0.0), length, order, mode))
     terms = []
@@ -84,7 +89,7 @@ def _sampled(x: Array, coordinates: Array, fill: Array, order: int, mode: str, d
         for _, weight, _ in corner:
             term = term if weight is None else term * xp.astype(weight, xp.finfo(fill.dtype).dtype, copy=False)
         terms.append(term)
-    return _rounded(xp.where(is_valid, sum(terms[1:], terms[0]), fill), dtype)
+    return _rounded(xp.where(is_valid, sum(terms[1:], terms[0]), otherwise), dtype)
 
 
 def map_coordinates(
@@ -102,7 +107,7 @@ def map_coordinates(
     ----------
     coordinates
         Holds along its first axis the positions along each axis of `input`, which may be given as a list of arrays.
-        The result has the shape of one of them. A position that is NaN gives `cval`.
+        The result has the shape of one of them. A NaN gives NaN, or `cval` in mode ``"constant"``.
     order
         0 for the nearest pixel, or 1 for linear interpolation. It must be given: SciPy's default is a cubic spline.
     mode

@@ -148,7 +148,8 @@ def gaussian_filter(
     truncate = checks.number(function, "truncate", truncate, "finite and not negative")
     orders = layout.integers("order", order, 0)
     sigma = xp.unstack(sigma) if isinstance(sigma, Array) and sigma.ndim else sigma
-    sigmas, radii = (checks.per_axis(function, *each, len(orders)) for each in (("sigma", sigma), ("radius", radius)))
+    sigmas = checks.per_axis(function, "sigma", sigma, len(orders))
+    radii = checks.per_axis(function, "radius", radius, len(orders))
     spans, weights, odd = [], [], []
     for axis, pad_mode, width, derivative, reach in zip(layout.axes, layout.modes, sigmas, orders, radii):
         if (half := _gaussian_kernel(width, derivative, reach, truncate, fill)) is not None:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import xparray as xp
-from xparray import Array, extra
+from xparray import Array, DType, extra
 from xparray._portable import checks
 from xparray._portable.compiling import Kernel
 
@@ -21,52 +21,51 @@ def _own_bins(labels: Array, count: int) -> Array:
     return xp.where((wide >= 0) & (wide < count), wide, count)
 
 
-def _searched_bins(labels: Array, index: Array, count: int) -> tuple[Array, Array]:
-    ordered = xp.sort(index)
-    found = xp.minimum(xp.searchsorted(ordered, labels), index.size - 1)
-    return xp.where(ordered[found] == labels, found, count), xp.searchsorted(ordered, index)
+def _comparable(labels: Array, index: Array) -> DType:
+    is_whole = not (checks.is_floating(labels.dtype) or checks.is_floating(index.dtype))
+    return xp.int64 if is_whole else checks.default_float(labels.device)
 
 
 def _by_index(labels: Array, index: Array) -> Totals:
     """Labels are their own bins if those asked for are small, as `label` makes them. Any others are looked up."""
-    shape, count = index.shape, 2 * index.size + _SPARE_BINS
-    is_whole = not (checks.is_floating(labels.dtype) or checks.is_floating(index.dtype))
-    common = xp.int64 if is_whole else checks.default_float(labels.device)
+    shape, count, common = index.shape, 2 * index.size + _SPARE_BINS, _comparable(labels, index)
     labels, index = xp.reshape(labels, (-1,)), xp.reshape(xp.astype(index, common), (-1,))
-
-    def searched() -> tuple[Array, Array]:
-        return _searched_bins(xp.astype(labels, common), index, count)
-
     if not index.size:
         return lambda weights: xp.zeros(shape, dtype=weights.dtype, device=weights.device)
-    if is_whole:
-        bins, wanted = xp.cond(
-            xp.all((index >= 0) & (index < count)), lambda: (_own_bins(labels, count), index), searched
-        )
-    else:
-        bins, wanted = searched()
-    return lambda weights: xp.reshape(extra.bincount(bins, xp.reshape(weights, (-1,)), length=count + 1)[wanted], shape)
+
+    def direct() -> tuple[Array, Array]:
+        return _own_bins(labels, count), index
+
+    def searched() -> tuple[Array, Array]:
+        ordered, wide = xp.sort(index), xp.astype(labels, common)
+        found = xp.minimum(xp.searchsorted(ordered, wide), index.size - 1)
+        return xp.where(ordered[found] == wide, found, count), xp.searchsorted(ordered, index)
+
+    def totals(weights: Array) -> Array:
+        return xp.reshape(extra.bincount(bins, xp.reshape(weights, (-1,)), length=count + 1)[wanted], shape)
+
+    is_small = xp.all((index >= 0) & (index < count))
+    bins, wanted = xp.cond(is_small, direct, searched) if common == xp.int64 else searched()
+    return totals
 
 
-def _regions(function: str, input: Any, labels: Any, index: Any, kinds: checks.Kinds) -> tuple[Array, Totals]:
-    """The checked input, and the function that sums an array of its shape over each region."""
-    x = checks.array(function, "input", input, kinds)
+def _regions(function: str, x: Array, labels: Any, index: Any) -> tuple[Array, Totals]:
+    """The input, ready to be summed, and the function that sums an array of its shape over each region."""
+    x = xp.astype(x, xp.int64) if x.dtype == xp.bool else x
     if labels is None:
-        return xp.astype(x, xp.int64) if x.dtype == xp.bool else x, xp.sum
+        return x, xp.sum
     labels = array_like(function, "labels", labels, x)
     checks.broadcast(function, input=x, labels=labels)
     x, labels = xp.broadcast_arrays(x, labels)
-    wanted = None if index is None else array_like(function, "index", list(index) if type(index) is range else index, x)
-    if wanted is not None and wanted.ndim:
-        return checks.floats(function, input=x)[0], _by_index(labels, wanted)
-    labels = xp.astype(labels, xp.uint8) if labels.dtype == xp.bool else labels
-    if wanted is None:
-        inside = labels > 0
+    if index is None:
+        inside = labels if labels.dtype == xp.bool else labels > 0
     else:
-        is_whole = not (checks.is_floating(labels.dtype) or checks.is_floating(wanted.dtype))
-        common = xp.int64 if is_whole else checks.default_float(x.device)
+        wanted = array_like(function, "index", list(index) if type(index) is range else index, x)
+        if wanted.ndim:
+            return checks.floats(function, input=x)[0], _by_index(labels, wanted)
+        common = _comparable(labels, wanted)
         inside = xp.astype(labels, common) == xp.astype(wanted, common)
-    return xp.astype(x, xp.int64) if x.dtype == xp.bool else x, lambda weights: xp.sum(xp.where(inside, weights, 0))
+    return x, lambda weights: xp.sum(xp.where(inside, weights, 0))
 
 
 def sum_labels(input: Array, labels: Any = None, index: Any = None) -> Array:
@@ -86,7 +85,7 @@ def sum_labels(input: Array, labels: Any = None, index: Any = None) -> Array:
     >>> ndimage.sum_labels(xp.asarray([1.0, 2.0, 4.0, 8.0]), xp.asarray([1, 0, 2, 1]), [1, 2, 3])
     Array([9., 4., 0.], dtype=float64)
     """
-    x, totals = _regions("sum_labels", input, labels, index, checks.NUMBERS)
+    x, totals = _regions("sum_labels", checks.array("sum_labels", "input", input, checks.NUMBERS), labels, index)
     return totals(x)
 
 
@@ -103,7 +102,7 @@ def center_of_mass(input: Array, labels: Any = None, index: Any = None) -> Array
     Array([0.75, 1.5 ], dtype=float64)
     """
     function = "center_of_mass"
-    x, totals = _regions(function, checks.array(function, "input", input, min_ndim=1), labels, index, checks.REAL)
+    x, totals = _regions(function, checks.array(function, "input", input, min_ndim=1), labels, index)
     (x,) = checks.floats(function, input=x)
     grid = xp.meshgrid(*[xp.arange(size, dtype=x.dtype, device=x.device) for size in x.shape], indexing="ij")
     mass, moments = totals(x)[..., None], xp.stack([totals(x * position) for position in grid], axis=-1)

@@ -66,14 +66,13 @@ def _by_sorting(x: Array, window: Window, fill: Array) -> Array:
     rows = min(x.size, max(_LEAST_BLOCK, x.size // 4) // len(steps) + 1)
     blocks = xp.reshape(xp.extra.pad(xp.reshape(corners, (-1,)), (0, -x.size % rows)), (-1, rows))
     mask = None if window.mask is None else xp.reshape(window.mask, (-1,))
+    rank = (len(steps) if mask is None else xp.count_nonzero(mask)) // 2
 
     def medians(_: None, block: Array) -> tuple[None, Array]:
         values = flat[block[:, None] + offsets]
-        if mask is None:
-            ordered, rank = xp.sort(values, stable=False), len(steps) // 2
-        else:
-            ordered = xp.sort(xp.where(mask, values, saturated(math.inf, x.dtype)), stable=False)
-            rank = xp.count_nonzero(mask) // 2
+        if mask is not None:
+            values = xp.where(mask, values, saturated(math.inf, x.dtype))
+        ordered = xp.sort(values, stable=False)
         return None, xp.where(xp.isnan(ordered[:, -1]), ordered[:, -1], ordered[:, rank])
 
     return xp.reshape(xp.reshape(xp.scan(medians, None, blocks)[1], (-1,))[: x.size], x.shape)
