@@ -1,15 +1,15 @@
 """Writes what one thread does for a section."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from ..._core import primitives as p
 from ..._core.dtypes import DType, int32, int64, uint32
 from ..llvm.arithmetic import MATH_COST, Arithmetic
-from ..llvm.assembly import Register, literal, type_of
+from ..llvm.assembly import Assembler, Register, literal, type_of
 from ..llvm.costs import cost_of
 from ..llvm.emit import Emitter
-from ..loops.expressions import Expr, Var, invariants, walk
+from ..loops.expressions import Expr, Form, Var, dependents, invariants, walk
 from ..loops.nests import Store, iterations
 from ..ops import identity_of
 from .folds import Fold, rounds
@@ -23,6 +23,8 @@ _MAX_SHORT_GRID = 2**31
 _MAX_INLINED_MATH = 24
 # A thread that adds more floats than this also sums their rounding errors.
 _MAX_PLAIN_SUM = 128
+# A thread with one load in flight leaves memory idle, so terms of up to so much work are taken several at a time.
+_MAX_UNROLLED, _LOADS_AT_ONCE = 32, 4
 
 
 def reciprocal(divisor: int) -> tuple[int, int]:
@@ -73,11 +75,11 @@ class SectionEmitter(Emitter):
         with asm.only_if(asm.binary("and", is_inside, asm.binary("icmp eq", self.team.member, 0))):
             self.write(once)
         if each := [store for store in section.stores if store not in once]:
-            with asm.only_if(is_inside), self.loop(section.within, section.team, section.part):
-                self.compute([expr for store in each for expr in store.needs])
-                self.write(each)
+            with asm.only_if(is_inside):
+                self.loop(section.within, *self.share(section.team, section.part), partial(self.write, each))
 
     def write(self, stores: Sequence[Store]) -> None:
+        self.compute([expr for store in stores for expr in store.needs])
         if not self.section.scatter:
             self.store(stores)
             return
@@ -108,38 +110,45 @@ class SectionEmitter(Emitter):
         product = self.asm.binary("mul", position, self.access.integer(factor, (var, "reciprocal")))
         return self.asm.binary("lshr", product, self.access.integer(shift, (var, "shift")))
 
-    @contextmanager
-    def loop(self, variables: Sequence[Var], threads: int, part: Var | None) -> Iterator[None]:
-        """This thread's turns of a loop that its team shares, if `threads` is not 1, with the teams of other parts."""
-        asm, access = self.asm, self.access
+    def share(self, threads: int, part: Var | None) -> tuple[Register, Register]:
+        """This thread's first position and its step, in a loop that it shares with its team and with other parts."""
+        asm = self.asm
         start, step = self.team.member if threads > 1 else literal(0, int64), literal(threads, int64)
-        if part is not None:
-            parts, which = self.length([part]), access.atoms[part]
-            if self.section.is_interleaved:
-                start = asm.binary("add", asm.binary("mul", start, parts), which)
-            else:
-                start = asm.binary("add", asm.binary("mul", which, step), start)
-            step = asm.binary("mul", parts, step)
-        saved, stop = (self.values, access.atoms, self.is_in_loop), self.length(variables)
-        self.values = {expr: value for expr, value in self.values.items() if expr.free.isdisjoint(variables)}
-        access.atoms, self.is_in_loop = dict(access.atoms), True
-        with asm.only_if(asm.binary("icmp slt", start, stop)), asm.loop([start]) as loop:
-            self.unravel(loop.carried[0], variables)
-            yield
-            loop.carried = [asm.binary("add nsw", loop.carried[0], step)]
-            loop.again = asm.binary("icmp slt", loop.carried[0], stop)
-        self.values, access.atoms, self.is_in_loop = saved
+        if part is None:
+            return start, step
+        parts, which = self.length([part]), self.access.atoms[part]
+        major, size, minor = (start, parts, which) if self.section.is_interleaved else (which, step, start)
+        return asm.binary("add", asm.binary("mul", major, size), minor), asm.binary("mul", parts, step)
+
+    def loop(
+        self, variables: Sequence[Var], start: Register, step: Register, body: Callable[[], None], copies: int = 1
+    ) -> Register:
+        """Run `body` for as long as `copies` more turns remain, and give the position that comes next."""
+        asm, access = self.asm, self.access
+        values, atoms, was_in_loop = self.values, access.atoms, self.is_in_loop
+        stop = asm.binary("sub", self.length(variables), asm.binary("mul", step, copies - 1))
+        following = _Variable(asm, start)
+        with asm.only_if(asm.binary("icmp slt", start, stop)), asm.loop([]) as loop:
+            for _ in range(copies):
+                self.values = {expr: value for expr, value in values.items() if expr.free.isdisjoint(variables)}
+                access.atoms, self.is_in_loop = dict(atoms), True
+                self.unravel(position := following.read(), variables)
+                body()
+                following.write(asm.binary("add nsw", position, step))
+            loop.again = asm.binary("icmp slt", following.read(), stop)
+        self.values, access.atoms, self.is_in_loop = values, atoms, was_in_loop
+        return following.read()
 
     # Reductions
 
     def compute(self, roots: Sequence[Expr]) -> None:
         """Compute `roots` here. Folds over the same variables that do not depend on each other share a loop."""
-        partial = {store.value for store in self.section.stores if self.section.is_partial and not self.is_in_loop}
+        in_parts = {store.value for store in self.section.stores if self.section.is_partial and not self.is_in_loop}
         for folds in rounds(roots, self.values):
             batches: dict[tuple[frozenset[Var], bool, bool], list[Fold]] = {}
             for fold in folds:
                 is_shared = not self.is_in_loop and not fold.is_ordered
-                batches.setdefault((frozenset(fold.variables), is_shared, fold.expr in partial), []).append(fold)
+                batches.setdefault((frozenset(fold.variables), is_shared, fold.expr in in_parts), []).append(fold)
             for (_, is_shared, is_partial), batch in batches.items():
                 self.reduce(batch, self.section.team if is_shared else 1, self.section.part if is_partial else None)
         super().compute(roots)
@@ -148,38 +157,54 @@ class SectionEmitter(Emitter):
         terms = [fold.term for fold in batch]
         variables = in_memory_order(batch[0].variables, terms)
         super().compute(invariants(terms, frozenset(variables)))
-        is_long = batch[0].length > _MAX_PLAIN_SUM * threads * (part.extent if part else 1)
-        totals = [_Total(self.arithmetic, fold.expr, is_long) for fold in batch]
-        with self.loop(variables, threads, part):
+        turns = batch[0].length // (threads * (part.extent if part else 1))
+        totals = [_Total(self.arithmetic, fold.expr, turns > _MAX_PLAIN_SUM) for fold in batch]
+
+        def add_terms() -> None:
             self.compute(terms)
             for total, term in zip(totals, terms):
                 total.add(self.values[term])
+
+        start, step = self.share(threads, part)
+        varying = dependents(terms, frozenset(variables))
+        is_light = sum(map(cost_of, varying)) <= _MAX_UNROLLED and all(each.op is not Form.REDUCE for each in varying)
+        if is_light and turns >= _LOADS_AT_ONCE:
+            start = self.loop(variables, start, step, add_terms, _LOADS_AT_ONCE)
+        self.loop(variables, start, step, add_terms)
         for fold, total in zip(batch, totals):
             own = total.value()
             self.define(fold.expr, own if threads == 1 else self.team.combined(fold.expr.param.combiner, own))
 
 
+class _Variable:
+    """A place on the stack, which LLVM turns into a register."""
+
+    def __init__(self, asm: Assembler, first: Register) -> None:
+        self.asm, self.first, self.place = asm, first, asm.raw(f"alloca {first.type}", at_entry=True)
+        self.write(first)
+
+    def read(self) -> Register:
+        return self.asm.put(f"load {self.first.type}, ptr {self.place}", self.first.dtype, 1)
+
+    def write(self, value: Register) -> None:
+        self.asm.lines.append(f"store {value}, ptr {self.place}")
+
+
 class _Total:
-    """One thread's total of a reduction, in variables that LLVM turns into registers."""
+    """One thread's total of a reduction."""
 
     def __init__(self, arithmetic: Arithmetic, reduction: Expr, is_long: bool) -> None:
-        self.arithmetic, self.asm, self.combiner = arithmetic, arithmetic.asm, reduction.param.combiner
-        self.start = literal(identity_of(self.combiner, reduction.dtype), reduction.dtype)
+        self.arithmetic, self.combiner = arithmetic, reduction.param.combiner
+        start = literal(identity_of(self.combiner, reduction.dtype), reduction.dtype)
         keeps_errors = is_long and self.combiner is p.ADD and reduction.dtype._kind == "f"
-        self.slots = [self.asm.raw(f"alloca {self.start.type}", at_entry=True) for _ in range(1 + keeps_errors)]
-        self.write([self.start] * len(self.slots))
-
-    def read(self) -> list[Register]:
-        return [self.asm.put(f"load {self.start.type}, ptr {slot}", self.start.dtype, 1) for slot in self.slots]
-
-    def write(self, values: Sequence[Register]) -> None:
-        self.asm.lines += [f"store {value}, ptr {slot}" for value, slot in zip(values, self.slots)]
+        self.total = _Variable(arithmetic.asm, start)
+        self.lost = _Variable(arithmetic.asm, start) if keeps_errors else None
 
     def add(self, term: Register) -> None:
-        before, *errors = self.read()
-        total = self.arithmetic.apply(self.combiner, before, term)
-        self.write([total, *[self.arithmetic.with_error(lost, before, term, total) for lost in errors]])
+        before = self.total.read()
+        self.total.write(total := self.arithmetic.apply(self.combiner, before, term))
+        if self.lost:
+            self.lost.write(self.arithmetic.with_error(self.lost.read(), before, term, total))
 
     def value(self) -> Register:
-        total, *errors = self.read()
-        return self.arithmetic.corrected(total, *errors) if errors else total
+        return self.arithmetic.corrected(self.total.read(), self.lost.read()) if self.lost else self.total.read()

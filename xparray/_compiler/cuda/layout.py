@@ -84,10 +84,15 @@ def in_memory_order(variables: Sequence[Var], exprs: Sequence[Expr], stores: Seq
 
 
 def _loop(variables: Sequence[Var], exprs: Sequence[Expr], stores: Sequence[Store] = ()) -> _Loop:
-    varying = dependents(exprs, frozenset(variables))
-    terms = sum(expr.param.var.extent for expr in varying if expr.op is Form.REDUCE)
-    ordered = in_memory_order(variables, exprs, stores)
-    return _Loop(ordered, accesses_of(varying, stores), iterations(variables) * max(1, terms))
+    inner = [expr.param.var for expr in dependents(exprs, frozenset(variables)) if expr.op is Form.REDUCE]
+    accesses = accesses_of(dependents(exprs, frozenset((*variables, *inner))), stores)
+    work = iterations(variables) * max(1, sum(var.extent for var in inner))
+    return _Loop(in_memory_order(variables, exprs, stores), accesses, work)
+
+
+def work_in(fold: Fold) -> int:
+    """Its terms, counting those of the reductions within them."""
+    return _loop(fold.variables, [fold.term]).work
 
 
 def shared_folds(values: Sequence[Expr]) -> list[Fold]:

@@ -24,7 +24,7 @@ from ..loops.nests import SHORT, Buffer, Nest, Store, enclosing_loops, iteration
 from ..loops.restructure import coalesced, unrolled
 from ..target import Costs
 from .folds import Fold, rounds, work_of
-from .layout import ENOUGH_THREADS, SECTOR, Section, accesses_of, form_teams, in_rows, shared_folds, traffic
+from .layout import ENOUGH_THREADS, SECTOR, Section, accesses_of, form_teams, in_rows, shared_folds, traffic, work_in
 
 # A launch takes about as long as this many instructions of all threads, or this many terms of one thread.
 _LAUNCH_WORK, _LAUNCH_TERMS = 1 << 24, 32
@@ -161,9 +161,7 @@ class _Stager:
         layout = (part, *rows) if section.is_interleaved else (*rows, part)
 
         def is_long(fold: Fold) -> bool:
-            nested = [each for each in dependents([fold.term], frozenset(fold.variables)) if each.op is Form.REDUCE]
-            is_costly = fold.length * max([each.param.var.extent for each in nested], default=1) > turns
-            return is_costly and not fold.is_ordered and fold.variables != (which,)
+            return work_in(fold) > turns and not fold.is_ordered and fold.variables != (which,)
 
         while long := next(filter(None, [[*filter(is_long, folds)] for folds in rounds(section.row_values)]), None):
             stores = [self.place_for(fold.expr, layout) for fold in long]
