@@ -90,7 +90,7 @@ def test_a_normalisation_fills_the_gpu_with_few_launches(cost, function, shape, 
 @pytest.mark.parametrize("metric", ["euclidean", "cityblock", "chebyshev", "cosine"])
 def test_cdist(cost, metric):
     measured = cost(spatial.cdist, array(20_000, 128), array(20_000, 128), metric)
-    assert measured.launches <= 3 and measured.peak < 1.1 * 4 * 20_000**2
+    assert measured.launches == 2 and measured.peak < 1.1 * 4 * 20_000**2
 
 
 def test_the_pieces_of_a_result_share_a_launch(cost):
@@ -148,7 +148,7 @@ def test_a_training_step(cost):
 
     with np.errstate(all="ignore"):
         measured = cost(step, model, optim.AdamW(model, lr=1e-3), x, labels)
-    assert measured.launches <= 20 and measured.waits == 1
+    assert measured.launches <= 18 and measured.waits == 1
 
 
 def test_a_loop_neither_waits_nor_grows(cost):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import xparray as xp
-from tests.compiler.random_programs import check_program
+from tests.cuda.random_reductions import check_reductions
 from tests.cuda.support import ON_GPU, against_eager, assemble, on_gpu, small_gpu
 from xparray._compiler.cuda import ptx as cuda_ptx
 
@@ -95,7 +95,7 @@ def test_stages(cupy, name):
         against_eager(PROGRAMS[name], RNG.uniform(1, 2, (33, 70)), rtol=1e-11, atol=1e-15)
 
 
-@pytest.mark.parametrize("seed", range(1000, 1500 if ON_GPU else 1010))
-def test_random_programs_in_stages(cupy, seed):
-    with xp.default_device("cuda"), small_gpu():
-        check_program(seed)
+@pytest.mark.parametrize("seed", range(500 if ON_GPU else 20))
+def test_random_reductions(cupy, seed):
+    with small_gpu():
+        check_reductions(seed)

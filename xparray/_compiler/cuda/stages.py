@@ -131,7 +131,7 @@ class _Stager:
         alike: dict[frozenset[Var], list[Expr]] = {}
         for expr in dict.fromkeys(exprs):
             alike.setdefault(expr.free, []).append(expr)
-        loads = {}
+        loads: dict[Expr, Expr] = {}
         for free, group in alike.items():
             others = sorted(free.difference(last), key=lambda var: var.order)
             variables = (*others, *[var for var in last if var in free])

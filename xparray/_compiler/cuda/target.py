@@ -31,6 +31,7 @@ class CudaCosts(Costs):
     """The defaults have not been tuned on a GPU. `stages` splits long reductions, once their strides are known."""
 
     hoists_in_any_order = waits_for_values = True
+    small_kernel_sizes = Costs.kernel_sizes  # a launch takes as long as any small kernel
 
     def fuses_scatter(self, op: Op, dtype: DType) -> bool:
         # Threads have no order, and CUDA adds atomically in 32 and 64 bits only.

@@ -4,9 +4,10 @@ from collections.abc import Iterator, Mapping
 from itertools import islice
 
 from ..._core.ops import Family
+from ..loops.nests import Buffer
 from ..target import Launcher
 from .calls import TESTED_INLINE
-from .program import Branch, Call, Control, Delivery, Instruction, Kernel, Launch, Program, flattened
+from .program import Allocate, Branch, Call, Control, Delivery, Free, Instruction, Kernel, Launch, Program, flattened
 
 _NESTS_SHOWN = 4
 
@@ -57,11 +58,24 @@ def _lines(
                 yield from [f"    {line}" for line in _lines(block, launchers, descriptions)]
 
 
+def _temporaries(program: Program) -> int:
+    """The most bytes that kernels' temporaries take at once on a device that allocates each by itself."""
+    outputs, most = {buffer for buffer, _ in program.outputs}, 0
+    live: set[Buffer] = set()
+    for each in program.instructions():
+        if isinstance(each, Allocate) and each.buffer not in outputs and not each.buffer.device._backend.in_host_memory:
+            live.add(each.buffer)
+            most = max(most, sum(buffer.nbytes for buffer in live))
+        elif isinstance(each, Free):
+            live.discard(each.buffer)
+    return most
+
+
 def explain(program: Program, launchers: Mapping[Instruction, Launcher]) -> str:
     kernels = sum(len(launch.kernels) for launch in program.launches())
     inline = {each for each in flattened(launchers) if isinstance(each, Call) and each.op in TESTED_INLINE}
     calls = sum(isinstance(each, Call) and _is_shown(each) and each not in inline for each in program.instructions())
-    temporaries = 0 if program.arena is None else program.arena.nbytes
+    temporaries = _temporaries(program) if program.arena is None else program.arena.nbytes
     lines = [f"{_counted(kernels, 'kernel')}, {_counted(calls, 'library call')}, {temporaries} bytes of temporaries"]
     if program.is_mirrored:
         lines.append("all axes are reversed, as the inputs are in Fortran order")
