@@ -113,6 +113,15 @@ def test_temporaries_are_reused():
     assert (kernels, calls) == (20, 0) and temporaries < 3 * 32 * 32 * 8
 
 
+@pytest.mark.parametrize("trailing", [(), (3,), (40,)])
+def test_a_scatter_joins_what_feeds_it_and_adds_in_the_eager_order(trailing):
+    def deposit(grid, places, weights):
+        return xp.extra.index_add(grid, xp.astype(xp.abs(places) * 9, xp.int64) % 20, weights * weights + 1)
+
+    args = normal(20, *trailing), normal(5003, seed=1), normal(5003, *trailing, seed=2)
+    assert counts(run_both(deposit, *args), *args) == (2, 0, 0)
+
+
 class TestInPlace:
     @pytest.mark.parametrize("size", [5, 37, 300_001])
     def test_an_update_needs_no_temporary(self, size):

@@ -133,6 +133,7 @@ def test_short_sorts_and_searches_are_inline(shape, dtype):
 FAILURES = {
     "gather": lambda x, i: x[i, :],
     "scatter": lambda x, i: extra.index_add(x, -1 - i, 1.0),
+    "constant indices": lambda x, i: xp.take(x, xp.asarray([0, 3]), axis=1),
     "window": lambda x, i: extra.dynamic_slice(x, (i, 0), (2, 1)),
     "update": lambda x, i: extra.dynamic_update_slice(x, x[:1, :], (1 - i, 0)),
     "check": lambda x, i: extra.check(i < 2, "too far"),
@@ -157,7 +158,7 @@ def test_a_step_that_fails_gives_the_eager_error_and_changes_nothing(name):
         f(xp.eye(3))
     with pytest.raises(eager.type) as compiled:
         xp.jit(f)(x)
-    assert name in ("gather", "scatter") or str(eager.value) in str(compiled.value)
+    assert name in ("gather", "scatter", "constant indices") or str(eager.value) in str(compiled.value)
     assert_same(x, xp.eye(3))
 
 
@@ -202,6 +203,22 @@ def test_results_do_not_depend_on_which_steps_threads_share():
     for _ in range(30):
         expected = jitted(expected, 4)
     assert_same(jitted(x, 120), expected)
+
+
+def test_the_range_of_indices_that_stay_the_same_is_found_before_the_loop():
+    def spread(x, sources, targets):
+        return xp.fori_loop(0, 3, lambda i, x: extra.index_add(x / 2, targets, xp.take(x, sources) / 4), x)
+
+    body = run_native(spread, normal(50), xp.arange(-50, 50), xp.arange(100) % 7)
+    assert "scatter_add, multiply, gather" in body and "max" not in body
+
+
+def test_few_of_many_small_carries_are_unrolled():
+    def decay(*carries):
+        return xp.scan(lambda state, _: ([x / 2 for x in state], state), list(carries), length=2)
+
+    body = run_native(decay, *[normal(30, seed=seed) for seed in range(40)])
+    assert body.count("unrolled") < 30
 
 
 def test_the_program_does_not_grow_with_the_steps():

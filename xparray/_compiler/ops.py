@@ -23,6 +23,8 @@ PARTIAL = Op("partial", Family.REDUCTION, "reduction axes block", _partial_shape
 PRODUCT = Op("product", Family.CONTRACTION, "", shape_rules.matmul)
 # (least index, greatest index): raises IndexError unless both are within an axis of this size.
 CHECK_BOUNDS = Op("check_bounds", Family.CHECK, "size", lambda *_: (), INTEGER, lambda _: bool_, raises=INTEGER)
+# Indices that have a `check_bounds` already. It only tells `simplify` so.
+BETWEEN = Op("between", Family.ELEMENTWISE, "least most", shape_rules.same)
 # (*starts): raises IndexError unless a window of these sizes is within this shape.
 CHECK_WINDOW = Op(
     "check_window", Family.CHECK, "name shape sizes", lambda *_: (), INTEGER, lambda _: bool_, raises=INTEGER
@@ -46,6 +48,7 @@ BRANCH = Op("branch", Family.CONTROL, "if_true if_false starts")
 # `OPS` lists what a trace can meet, for which backends and transforms owe rules.
 for _op in (
     COPY,
+    BETWEEN,
     MULTIPLY_ADD,
     PARTIAL,
     PRODUCT,

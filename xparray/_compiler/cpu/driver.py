@@ -14,19 +14,16 @@ from ..._core.dtypes import bool_, int64, uint8
 from ..llvm.arithmetic import MATH_COST
 from ..llvm.assembly import Register, Source, literal
 from ..llvm.costs import cost_of
-from ..loops.nests import Buffer, Nest, Owner, evaluations, iterations
+from ..loops.nests import Buffer, Nest, evaluations
 from ..ops import CHECK_BOUNDS, CHECK_WINDOW
 from ..runtime.calls import TESTED_INLINE, library_calls
 from ..runtime.launcher import JOB_WORDS, KERNEL_ARGUMENTS
 from ..runtime.pacing import PACE_WORDS
 from ..runtime.program import Branch, Call, Control, Instruction, Launch, Loop, Rows, Swap, accesses, flattened
 from ..runtime.threads import LOOP_ROUTINES
+from .registers import in_registers
 from .scalars import ScalarEmitter, scalar_work
 
-# The most instructions that are unrolled for one nest, and for all. Beyond the first, a vector kernel repays its call.
-_SMALL_NEST = 200
-_MAX_UNROLLED = 8000
-_MAX_REGISTERS = 64  # elements of one buffer
 _MAX_INLINED_MATH = 32
 _POLL_EVERY = 1 << 18  # work
 PLACES = 2  # the word of the status at which they start
@@ -44,36 +41,6 @@ class Job(NamedTuple):
 def nests_in(control: Instruction) -> list[Nest]:
     launches = [each for each in flattened([control]) if isinstance(each, Launch)]
     return [nest for launch in launches for kernel in launch.kernels for nest in kernel.nests]
-
-
-def too_large_to_unroll(nests: list[Nest]) -> list[Nest]:
-    """Those with no stores are routines, such as products."""
-    large, total = [], 0
-    for nest in nests:
-        work = scalar_work(nest)
-        has_loops = bool(nest.variables) or max(evaluations(nest).values(), default=0) > 1
-        is_long = work > _SMALL_NEST or iterations(nest.variables) > _MAX_REGISTERS
-        if not nest.stores or (has_loops and is_long) or total + work > _MAX_UNROLLED:
-            large.append(nest)
-        else:
-            total += work
-    return large
-
-
-def _in_registers(control: Control, in_memory: set[Buffer]) -> list[Buffer]:
-    """The small buffers that `control` writes, and that no kernel needs in memory."""
-    within = list(flattened([control]))
-    wholes = {rows.whole for each in within if isinstance(each, Loop) for rows in each.scanned + each.stacked}
-    chosen = dict.fromkeys(
-        buffer
-        for buffer in accesses(control)[1]
-        if buffer.owner is Owner.RUN and buffer not in in_memory and buffer not in wholes
-        if buffer.scalars <= _MAX_REGISTERS
-    )
-    pairs = [(each.first, each.second) for each in within if isinstance(each, Swap)]
-    while mixed := {buffer for a, b in pairs if (a in chosen) != (b in chosen) for buffer in (a, b)}:
-        chosen = {buffer: None for buffer in chosen if buffer not in mixed}
-    return list(chosen)
 
 
 class Driver:
@@ -100,7 +67,7 @@ class Driver:
         in_memory = in_memory.union(*[buffers for call in self.calls for buffers in accesses(call)])
         self.registers = {
             buffer: asm.raw(f"alloca [{buffer.nbytes} x i8], align 8", at_entry=True)
-            for buffer in _in_registers(control, in_memory)
+            for buffer in in_registers(control, in_memory)
         }
         within = list(flattened([control]))
         swapped = [buffer for each in within if isinstance(each, Swap) for buffer in (each.first, each.second)]

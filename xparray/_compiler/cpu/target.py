@@ -28,12 +28,13 @@ from ..runtime.program import Control, Instruction, Surroundings
 from ..runtime.threads import pool, thread_count
 from ..target import Launcher, Target
 from .costs import CpuCosts
-from .driver import PLACES, Driver, Job, nests_in, too_large_to_unroll
+from .driver import PLACES, Driver, Job, nests_in
 from .emit import LoopEmitter
 from .factorisations import factorising
 from .products.blocked import Blocked, job_for
 from .products.fusing import with_blocked_products
 from .products.stepper import STEPPER
+from .registers import too_large_to_unroll
 from .tiling import tiled, with_row_ends
 from .vectorize import choose_lanes, packed
 

@@ -12,10 +12,11 @@ from ..._core import primitives as p
 from ..._core.ops import Family, Op
 from ..._tracing.control import COND, SCAN, WHILE
 from ..._tracing.graph import CONSTANT, LITERAL, PART, Node, Region, at_their_sites
+from ..ops import BETWEEN, CHECK_BOUNDS
 from .computation import Computation
 from .liveness import Liveness, Positions
 from .placement import Placement
-from .scopes import Scope
+from .scopes import Runs, Scope
 from .small_matrices import matrix_expansion
 from .small_orderings import ordering_expansion
 
@@ -33,6 +34,17 @@ def _replaced(values: Values, positions: Sequence[int], new: Sequence[Node]) -> 
 
 def _changing(body: Region, carries: int, wanted: Positions) -> list[int]:
     return [at for at in range(carries) if at in wanted and body.outputs[at] is not body.inputs[at]]
+
+
+def _with_known_ends(scope: Scope, args: Values, first: int) -> Values:
+    """The operands of an op whose indices start at `first`. The ends of those that no step changes are found once."""
+    indices = list(args[first:])
+    for at, (index, size) in enumerate(zip(indices, args[0].shape)):
+        if index.size > 1 and not scope.owns(index) and all(each.size for each in indices):
+            ends = [scope.make(op, [index], tuple(range(len(index.shape))), False) for op in (p.MIN, p.MAX)]
+            scope.graph.apply(CHECK_BOUNDS, tuple(map(scope.local, ends)), (size,), index.device)
+            indices[at] = scope.graph.apply(BETWEEN, (scope.local(index),), (-size, size - 1), index.device)
+    return [*args[:first], *indices]
 
 
 class _Inliner:
@@ -70,6 +82,8 @@ class _Inliner:
         is_native = scope.in_loop and self.placement.has_native_loops(node)
         if is_native and (expand := matrix_expansion(node) or ordering_expansion(node)):
             return expand(scope, *args)
+        if op.family in (Family.GATHER, Family.SCATTER) and scope.runs is not Runs.AT_MOST_ONCE:
+            args = _with_known_ends(scope, args, first=1 + (op.family is Family.SCATTER))
         return scope.copy(node, args, is_effect)
 
     def scan(self, scope: Scope, params: Any, args: Values, wanted: Positions) -> list[Any]:

@@ -41,6 +41,8 @@ class Intervals:
             return None
         if op.family in (Family.VIEW, Family.GATHER) or op in (COPY, p.ASTYPE, p.MIN, p.MAX):
             return self[node.args[0]]
+        if op is p.REMAINDER and self[node.args[1]][0] > 0:
+            return 0, self[node.args[1]][1] - 1
         if op not in (p.ADD, p.SUBTRACT, p.MINIMUM, p.MAXIMUM, p.WHERE):
             return None
         (a, b), (c, d) = self[node.args[-2]], self[node.args[-1]]

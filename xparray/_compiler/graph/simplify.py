@@ -15,7 +15,7 @@ from ..._core.ops import Family, Op
 from ..._core.shapes import Shape, broadcast, inverse_permutation, with_size
 from ..._tracing.graph import CONSTANT, INPUT, LITERAL, Graph, Node, at_their_sites
 from ..loops.nests import SHORT
-from ..ops import CHECK_BOUNDS, CHECK_WINDOW, COMBINER, COPY, PARTIAL, PRODUCT
+from ..ops import BETWEEN, CHECK_BOUNDS, CHECK_WINDOW, COMBINER, COPY, PARTIAL, PRODUCT
 from .computation import Computation
 from .intervals import Intervals
 from .placement import INDEXING, Placement, raises_when_called
@@ -63,6 +63,9 @@ class Simplifier:
 
     def rewritten(self, node: Node) -> Node:
         if node.op is p.STOP_GRADIENT:
+            return node.args[0]
+        if node.op is BETWEEN:
+            self.intervals.known[node.args[0]] = node.params
             return node.args[0]
         family = self.placement.family(node)
         self.intervals.learn(node)
@@ -310,7 +313,7 @@ class Simplifier:
         positions = self.graph.add(p.IOTA, (), (size, int64._numpy), (size,), int64, x.device)
         positions = self.view(p.RESHAPE, positions, with_size((1,) * len(x.shape), axis, size))
         positions = self.cast(positions, int32 if size < 2**31 else int64)
-        last = self.graph.literal(positions.dtype._max, positions.dtype, x.device)
+        last = self.graph.literal(size - 1, positions.dtype, x.device)
         return self.cast(self.reduce(p.MIN, self.make(p.WHERE, (found, positions, last)), (axis,), keepdims), int64)
 
     def reduction(self, node: Node) -> Node | None:

@@ -7,7 +7,7 @@ from typing import Any
 from ..._core import primitives as p
 from ..._core.dtypes import int64
 from ..._core.shapes import with_size
-from ..._tracing.graph import Node
+from ..._tracing.graph import LITERAL, Node
 from .algebra import Algebra
 from .scopes import Scope
 
@@ -42,14 +42,19 @@ def _searched(side: str, scope: Scope, haystack: Node, needles: Node) -> Node:
     """A binary search with as many steps for every needle."""
     do = Algebra(scope, haystack)
     low, length = do.number(0, int64), haystack.size
+
+    def beyond(distance: int) -> Node:
+        # A sum of literals would be stored before the loop, and then need a test of its range.
+        return do.number(distance, int64) if low.op is LITERAL else do(p.ADD, low, distance)
+
     while length:
         step = max(1, length // 2)
-        probe = scope.make(p.GATHER, [haystack, do(p.ADD, low, step - 1)])
+        probe = scope.make(p.GATHER, [haystack, beyond(step - 1)])
         if side == "left":
             is_beyond = _precedes(do, probe, needles)
         else:
             is_beyond = do(p.LOGICAL_NOT, _precedes(do, needles, probe))
-        low, length = do.where(is_beyond, do(p.ADD, low, step), low), length - step
+        low, length = do.where(is_beyond, beyond(step), low), length - step
     return low
 
 

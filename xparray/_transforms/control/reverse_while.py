@@ -23,9 +23,8 @@ from ..._tracing.graph import Region
 from ..autodiff.tape import Tape
 from .taped import Taped, across_steps, active_outputs, add_step, or_zeros, split, trial, without_effects, zeros_like
 
-# How many carries are kept: as many as fit in the bytes, within the bounds. A stack of 64 scalars or fewer would be
-# put in registers, which takes long to compile.
-_FEWEST, _MOST, _BYTES = 12, 65, 1 << 23
+# How many carries are kept: as many as fit in the bytes, within the bounds.
+_FEWEST, _MOST, _BYTES = 12, 64, 1 << 23
 
 
 def while_on_tape(tape: Tape, args: Values, test: Region, body: Region, carries: int) -> tuple[Value, ...]:
