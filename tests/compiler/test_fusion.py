@@ -210,6 +210,7 @@ def test_an_unrolled_recurrence_compiles_little():
     assert newly_compiled(partial(recurrence, steps=200), normal(64)) <= 5
 
 
+@pytest.mark.filterwarnings("ignore:.*unrolls a Python loop")
 def test_a_long_trace_needs_no_recursion():
     def f(x):
         for _ in range(2500):

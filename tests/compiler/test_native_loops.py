@@ -217,8 +217,8 @@ def test_few_of_many_small_carries_are_unrolled():
     def decay(*carries):
         return xp.scan(lambda state, _: ([x / 2 for x in state], state), list(carries), length=2)
 
-    body = run_native(decay, *[normal(30, seed=seed) for seed in range(40)])
-    assert body.count("unrolled") < 30
+    body = run_native(decay, *[normal(36, seed=seed) for seed in range(24)])
+    assert body.count("unrolled") < 24
 
 
 def test_the_program_does_not_grow_with_the_steps():

@@ -22,6 +22,7 @@ from ..loops.indices import broadcast_index, loop_variables
 from ..loops.nests import SHORT, iterations
 from ..ops import PARTIAL, PRODUCT, is_update
 from .computation import Computation
+from .estimates import MAX_PARTS, Estimates
 from .indexing import (
     gathered_part,
     reduction_operand_index,
@@ -32,14 +33,9 @@ from .indexing import (
 )
 from .placement import INDEXING, Placement
 
-_GATHER_WORK = 3
-_MAX_WORK_LISTED = 48
 _MAX_STORES = 8
-_MAX_PARTS = 8
 _MAX_PATCH = 49
 _MAX_DEMANDS = 8
-_CHEAP_TO_COPY = 64
-_MANY_UPDATES = 12
 
 
 @dataclass(eq=False)
@@ -94,97 +90,17 @@ class _Fuser:
         self.results = {*computation.outputs, *computation.writes.values()}
         self.strides = dict(zip(computation.inputs, computation.strides))
         self.nodes = computation.live_nodes()
-        self.families = {node: placement.family(node) for node in self.nodes}
+        self.estimates = Estimates(self.nodes, self.results, placement)
+        self.families = self.estimates.families
         self.demands: dict[Node, dict[Demand, tuple[Var, ...]]] = defaultdict(dict)
         self.read_by_call: dict[Node, int] = {}  # the highest stage of a library call or a product that reads it
         self.readers: dict[Node, Node] = {}  # what needs each of those in memory
         self.whole_operands: set[Node] = set()
-        self.small_reads: dict[Node, list[Node]] = defaultdict(list)  # what takes a few elements from each node
         self.open_groups: dict[Any, Group] = {}
         self.fusion = Fusion([], [], set(), set())
-        self.weight: dict[Node, int] = {}
-        self.work: dict[Node, dict[Node, int]] = {}
-        self.footprint: dict[Node, int] = {}
-        self.pattern: dict[Node, tuple[int, ...]] = {}
-        self.chain: dict[Node, int] = {}
-        self.updates: dict[Node, int] = {}  # how many, one after another, each node is the result of
-        self.kin: dict[Node, Node] = {}  # leads to each node's `head`
         # A callback can see the order of effects, so none may be of an earlier stage than one before it.
         self.in_order = set(computation.effects) if any(map(calls_host, computation.effects)) else set()
         self.effect_stage = 0
-        self.survey()
-
-    def survey(self) -> None:
-        """Estimate, from the inputs forwards, what each node costs to compute from memory."""
-        stored = set(self.results)
-        for node in self.nodes:
-            if self.is_fused_update(node):
-                stored.add(node.args[0])
-            elif self.families[node] is None or node.op is PRODUCT:
-                stored.update(node.args)
-        for node in self.nodes:
-            family = self.families[node]
-            size = node.size
-            if node.op is p.SLICE_SET or is_update(node.op):
-                self.updates[node] = self.updates.get(node.args[0], 0) + 1
-            is_small_read = family and node.args and node.args[0].size > max(4 * size, _CHEAP_TO_COPY)
-            if is_small_read and (self.placement.in_region or self.is_often_updated(node.args[0])):
-                self.small_reads[node.args[0]].append(node)
-            below = [self.pattern[arg] for arg in node.args[:3]]
-            self.pattern[node] = hash(node.op), *map(hash, zip([node.op] * 3, *below))
-            if family in (Family.LEAF, None, Family.CUMULATIVE, Family.CONTRACTION):
-                self.weight[node], self.footprint[node] = 0, size
-                stored.add(node)
-                continue
-            parts = [self.work_for(arg, size, arg in stored) for arg in node.args]
-            if family is Family.REDUCTION:
-                work = {node: (1 + sum(parts[0].values())) * (node.args[0].size // max(size, 1))}
-            elif family is Family.PIECEWISE:
-                work = {node: max(sum(part.values()) for part in parts)}
-            else:
-                work = {node: self.own_work(node)}
-                for part in parts:
-                    work.update(part)
-            self.weight[node] = min(1000, sum(work.values()))
-            self.work[node] = work if len(work) < _MAX_WORK_LISTED else {node: self.weight[node]}
-            sources = [arg.size if arg in stored else self.footprint[arg] for arg in node.args]
-            self.footprint[node] = max(sources, default=0)
-            if node.op is p.SLICE_SET:
-                self.chain[node] = self.chain.get(node.args[0], 0) % _MAX_PARTS + 1
-            for arg in node.args:
-                if arg.size >= size and arg.op is not LITERAL:
-                    self.kin[self.head(arg)] = self.head(node)
-
-    def is_fused_update(self, node: Node) -> bool:
-        return is_update(node.op) and node.op.family in INDEXING and self.placement.updates_in_kernel(node)
-
-    def is_often_updated(self, node: Node) -> bool:
-        """Whether reading `node` late, as a backward pass does, would keep one of many versions of an array alive."""
-        return self.updates.get(node, 0) > _MANY_UPDATES
-
-    def own_work(self, node: Node) -> int:
-        if self.families[node] is Family.ELEMENTWISE:
-            return self.costs(node).of_op(node.op, node.args[-1].dtype)
-        return _GATHER_WORK if node.op.family is Family.GATHER else 0
-
-    def work_for(self, operand: Node, size: int, is_stored: bool) -> dict[Node, int]:
-        """What `operand` adds to each of `size` elements, by node, so that what two operands share counts once."""
-        if is_stored or self.is_loop(operand):
-            return {operand: size <= operand.size}
-        if operand.size * SHORT < size:
-            # A broadcast operand is hoisted out of the loop or stored, if it is costly.
-            return {operand: min(2, self.weight[operand])}
-        return self.work[operand]
-
-    def is_loop(self, node: Node) -> bool:
-        return self.families[node] is Family.REDUCTION and node.args[0].size > SHORT * node.size
-
-    def head(self, node: Node) -> Node:
-        """The representative of the nodes that share operands with this one, and so gain from sharing a kernel."""
-        while (parent := self.kin.get(node, node)) is not node:
-            self.kin[node] = self.kin.get(parent, parent)
-            node = parent
-        return node
 
     def run(self) -> Fusion:
         for node in reversed(self.nodes):
@@ -197,7 +113,7 @@ class _Fuser:
                 continue
             if family is Family.LEAF:
                 self.fusion.in_memory.add(node)
-            elif self.is_fused_update(node):
+            elif self.placement.is_fused_update(node):
                 self.add_update(node, demands)
             elif family is None:
                 if node not in self.fusion.views:
@@ -211,9 +127,9 @@ class _Fuser:
                     self.inline(node, demand, loops)
             else:
                 self.give_memory(node, demands)
-            if node.op is p.SLICE_SET and (reads := self.small_reads.get(node.args[0])):
+            if node.op is p.SLICE_SET and (reads := self.estimates.small_reads.get(node.args[0])):
                 stage = self.first_reader(node.args[0], self.demands[node.args[0]])
-                every = self.is_often_updated(node.args[0])
+                every = self.estimates.is_often_updated(node.args[0])
                 self.store_before(node, stage, [read for read in reads if every or read.op.family in INDEXING])
         return self.fusion
 
@@ -240,7 +156,7 @@ class _Fuser:
             self.call_reads(arg, stage, node)
         self.whole_operands.update(self.placement.whole_operands(node))
         for arg in node.args if node.op.family is Family.CONTROL else node.args[: is_update(node.op)]:
-            self.store_before(node, stage, self.small_reads[arg])
+            self.store_before(node, stage, self.estimates.small_reads[arg])
 
     def add_update(self, node: Node, demands: dict[Demand, Any]) -> None:
         """A scatter or a window's update changes an array in memory, and computes its other operands as it goes."""
@@ -249,7 +165,7 @@ class _Fuser:
         group = self.new_group(node, self.first_reader(node, demands) + 1, update_shape(node))
         group.stores[node] = ()
         group.ops[node.op.name] += 1
-        self.store_before(node, group.stage, self.small_reads[base])
+        self.store_before(node, group.stage, self.estimates.small_reads[base])
         places = update_indices(node, group.index) if operands[0].size else []
         for arg, index in zip(operands, places):
             self.demands[arg][Demand(group, index, node)] = group.loops
@@ -259,7 +175,7 @@ class _Fuser:
             self.whole_operands.add(arg)
         if node.op.family is Family.SCATTER:
             costs = self.costs(node)
-            group.is_full = any(costs.precomputes_scattered(arg.size, self.weight[arg]) for arg in operands)
+            group.is_full = any(costs.precomputes_scattered(arg.size, self.estimates.weight[arg]) for arg in operands)
 
     def reads(self, node: Node, source: Node) -> bool:
         """Whether a kernel that computes `node` may load from `source`."""
@@ -291,12 +207,12 @@ class _Fuser:
         group.ops[node.op.name] += 1
         (operand,) = node.args
         self.demands[operand][Demand(group, group.index, node)] = group.loops
-        if self.costs(node).precomputes_terms(node.shape, node.params.axis, self.weight[operand]):
+        if self.costs(node).precomputes_terms(node.shape, node.params.axis, self.estimates.weight[operand]):
             group.is_full = True
 
     def new_group(self, node: Node, stage: int, shape: Shape) -> Group:
         index, loops = loop_variables(shape, frozenset())
-        self.fusion.groups.append(Group(shape, stage, loops, index, self.pattern[node][-1]))
+        self.fusion.groups.append(Group(shape, stage, loops, index, self.estimates.pattern[node][-1]))
         return self.fusion.groups[-1]
 
     def evaluations(self, node: Node, loops: tuple[Var, ...], free: frozenset[Var]) -> int:
@@ -312,12 +228,12 @@ class _Fuser:
             # A product can make its operand block by block, if one kernel does it all.
             stored = next(iter(demands)).group.stores if len(demands) == 1 else ()
             is_operand = any(self.readers.get(each, each).op is PRODUCT for each in stored)
-            most = _MAX_PATCH if is_operand else _MAX_PARTS
-            few_parts = len(node.args) <= most and self.chain.get(node) != _MAX_PARTS
+            most = _MAX_PATCH if is_operand else MAX_PARTS
+            few_parts = len(node.args) <= most and self.estimates.chain.get(node) != MAX_PARTS
             return few_parts and len(demands) <= 5
-        size, weight, costs = node.size, self.weight[node], self.costs(node)
+        size, weight, costs = node.size, self.estimates.weight[node], self.costs(node)
         evaluations = sum([self.evaluations(node, loops, free_in(demand.index)) for demand, loops in demands.items()])
-        if self.is_loop(node):
+        if self.estimates.is_loop(node):
             (demand, *others) = demands
             return not others and evaluations <= size and not costs.starves_threads(size, math.prod(demand.group.shape))
         if len(demands) == 1 and evaluations <= max(size, costs.small_loop):
@@ -325,13 +241,13 @@ class _Fuser:
         if len(demands) > _MAX_DEMANDS and weight > 2 and evaluations > size:
             return False
         repeats = min(evaluations / size - 1, 4 if len(demands) == 1 else math.inf)
-        return weight * repeats <= costs.of_memory(size, self.footprint[node])
+        return weight * repeats <= costs.of_memory(size, self.estimates.footprint[node])
 
     def ends_before(self, group: Group, node: Node) -> bool:
-        costs, footprint = self.costs(node), self.footprint[node]
+        costs, footprint = self.costs(node), self.estimates.footprint[node]
         is_small = max(math.prod(group.shape), footprint) <= costs.small_loop
         soft, hard = costs.small_kernel_sizes if is_small else costs.kernel_sizes
-        if group.size >= hard or (group.size >= soft and self.pattern[node][-1] == group.pattern):
+        if group.size >= hard or (group.size >= soft and self.estimates.pattern[node][-1] == group.pattern):
             group.is_full = True
         # Storing an outer product only to end a group would cost more memory than the whole program needs.
         return group.is_full and not (costs.is_expanded(node.size, footprint) and group.size < 4 * hard)
@@ -346,7 +262,7 @@ class _Fuser:
                 earliest[0].group.stores[node] = axes
                 self.inline(node, earliest[0], demands[earliest[0]])
                 return
-        key = stage + 1, node.shape, node.device, node if self.is_piecewise(node) else self.head(node)
+        key = stage + 1, node.shape, node.device, node if self.is_piecewise(node) else self.estimates.head(node)
         group = self.open_groups.get(key)
         longest = self.costs(node).kernel_sizes[0]
         if group is None or group.is_full or len(group.stores) >= _MAX_STORES or group.size >= longest:
@@ -386,7 +302,7 @@ class _Fuser:
         free = free_in(demand.index)
         if len(free) != len(axes) - axes.count(None) or self.evaluations(node, loops, free) > node.size:
             return None
-        if self.is_loop(node) and not self.should_inline(node, {demand: loops}):
+        if self.estimates.is_loop(node) and not self.should_inline(node, {demand: loops}):
             return None
         return tuple(axes)
 

@@ -75,6 +75,10 @@ class Placement:
     def checks_in_kernel(self, check: Node) -> bool:
         return self.in_loop(check) or self.costs(check).waits_for_values
 
+    def is_fused_update(self, node: Node) -> bool:
+        """Whether that kernel also computes what it writes."""
+        return is_update(node.op) and node.op.family in INDEXING and self.updates_in_kernel(node)
+
     def whole_operands(self, node: Node) -> tuple[Node, ...]:
         """The operands of a call that must be in memory as they are, and not as views."""
         family = node.op.family

@@ -1,4 +1,4 @@
-"""The pool of native threads that runs kernels without the GIL. `launcher` has their code."""
+"""The pool of native threads that runs kernels without the GIL. `launcher` and `workers` have their code."""
 
 import ctypes
 import os
@@ -12,7 +12,7 @@ import numpy as np
 
 from ..._core.process import STACK_BYTES, with_large_stacks
 from ..llvm import machine
-from . import detours, launcher, pacing
+from . import detours, launcher, pacing, workers
 
 _TURNS_PER_YIELD, _TURNS_BEFORE_SLEEP = 64, 4096
 _MAX_WORKERS = 255
@@ -77,7 +77,7 @@ class Pool:
         self._words[_WORDS["main_thread"]] = threading.main_thread().ident or 0
         self._is_started = False
         addresses = {name: self._word_address(word) for name, word in _WORDS.items()} | _imported_addresses()
-        text = (launcher.TEXT + pacing.TEXT + detours.TEXT).format(
+        text = (launcher.TEXT + workers.TEXT + pacing.TEXT + detours.TEXT).format(
             **{name: f"inttoptr (i64 {address} to ptr)" for name, address in addresses.items()},
             patience=_TURNS_BEFORE_SLEEP,
             turns_per_yield=_TURNS_PER_YIELD,

@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Generator
 from functools import partial, reduce
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..._core import primitives as p
 from ..._core.dtypes import DType, bool_, int32, int64
@@ -33,6 +33,7 @@ from ..loops.expressions import (
 from ..loops.indices import Refine, broadcast_index, clamped, cut, divide, loop_variables, window_start
 from ..loops.nests import SHORT, Nest, Store
 from ..ops import COMBINER, COPY, PARTIAL, PRODUCT, is_update
+from .boxes import Box
 from .steps import Step
 
 # Loops are cut until every index is affine, but into no more boxes than this. The rest is chosen element by element.
@@ -41,36 +42,6 @@ _MAX_REDUCTION_BOXES = 12
 
 # Yields the operand elements that it needs and is sent each one, so that deep graphs need no deep Python stack.
 Lowering = Generator[tuple[Node, Index, bool], Expr, Any]
-
-
-class Box(NamedTuple):
-    """A part of an index space: where it starts, and for each of its loops the axis, the step and the extent."""
-
-    origin: tuple[int, ...]
-    loops: tuple[tuple[int, int, int], ...]
-
-    @classmethod
-    def whole(cls, shape: Shape) -> "Box":
-        return cls((0,) * len(shape), tuple((axis, 1, size) for axis, size in enumerate(shape) if size > 1))
-
-    def indexed(self, taken: frozenset[Var]) -> tuple[Index, tuple[Var, ...]]:
-        entries, variables = loop_variables(tuple(extent for _, _, extent in self.loops), taken)
-        return tuple(
-            combine([(entry, step) for entry, (axis, step, _) in zip(entries, self.loops) if axis == at], start)
-            for at, start in enumerate(self.origin)
-        ), variables
-
-    def refined(self, position: int, request: Refine) -> "list[Box]":
-        axis, step, extent = self.loops[position]
-
-        def with_loops(shift: int, *loops: tuple[int, int, int]) -> Box:
-            origin = tuple(start + shift * step * (at == axis) for at, start in enumerate(self.origin))
-            kept = tuple(loop for loop in loops if loop[2] > 1)
-            return Box(origin, self.loops[:position] + kept + self.loops[position + 1 :])
-
-        if request.into_two_loops:
-            return [with_loops(0, (axis, step * request.at, extent // request.at), (axis, step, request.at))]
-        return [with_loops(0, (axis, step, request.at)), with_loops(request.at, (axis, step, extent - request.at))]
 
 
 def _cast(value: Expr, dtype: DType) -> Expr:
