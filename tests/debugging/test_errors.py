@@ -88,7 +88,7 @@ def test_an_error_in_a_backward_pass(wrap, f):
 
 @pytest.mark.parametrize("transform", [xp.jit, xp.grad, xp.vmap])
 def test_a_library_that_leaves_for_numpy_is_named(transform):
-    with pytest.raises(TypeError, match=r"library's code, numpy\..*left the array API.*callback") as caught:
+    with pytest.raises(TypeError, match=r"library's code, in numpy\..*left the array API.*callback") as caught:
         transform(lambda x: np.polyval([1.0, 2.0], x))(X)
     assert "xp.where" not in "".join(traceback.format_exception_only(caught.value))
     with pytest.raises(TypeError, match="Call NumPy code through xparray.extra.callback"):

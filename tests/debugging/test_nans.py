@@ -78,6 +78,9 @@ def test_in_a_tangent_and_in_a_sum_of_gradients():
         ("multiply", lambda x: 0 * x),
         ("cumulative_sum", xp.cumulative_sum),
         ("fft", lambda x: xp.fft.rfft(x)),
+        ("softmax", special.softmax),
+        ("ndtri", special.ndtri),
+        ("logit", special.logit),
         ("exp", lambda x: xp.exp(x[:1] + xp.asarray([complex(0, xp.inf)]))),
     ],
 )

@@ -37,7 +37,7 @@ class Site(NamedTuple):
     is_backward: bool = False
 
     def __str__(self) -> str:
-        is_telling = self.function[0].isalpha() and self.function != self.op
+        is_telling = self.function != self.op and all(part[0].isalpha() for part in self.function.split("."))
         within = f", in {self.function}," if is_telling else ""
         header = f"{'the backward pass of ' * self.is_backward}{self.op}{within} at"
         return "\n".join([header, *map(str, self.lines)])
@@ -79,7 +79,7 @@ def site_of(op: str) -> Site:
         own = own.f_back
     frames = [caller] if own is caller or own is None else [own, caller]
     lines = [Line(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name) for frame in frames]
-    return Site(op, entry.f_code.co_name, tuple(lines))
+    return Site(op, entry.f_code.co_qualname, tuple(lines))
 
 
 def at_site(site: Site | None, function: Callable[..., R], /, *args: Any) -> R:
@@ -111,9 +111,9 @@ def unreadable(function: str, problem: str, remedy: str) -> Exception:
     is_conversion = function in ("numpy.asarray", "to_numpy")
     by_callback = "through xparray.extra.callback, with xp.custom_vjp for a gradient, or outside the traced function."
     if _is_library(caller.f_code.co_filename):
-        name = f"{caller.f_globals.get('__name__')}.{caller.f_code.co_name}"
+        name = f"{caller.f_globals.get('__name__')} at line {caller.f_lineno}"
         deed = "left the array API for NumPy" if is_conversion else "needs the values in Python"
-        remedy = f"It is a library's code, {name}, that {deed}. Call the library's function {by_callback}"
+        remedy = f"It is a library's code, in {name}, that {deed}. Call the library's function {by_callback}"
     elif is_conversion:
         remedy += f" Call NumPy code {by_callback}"
     return (TypeError if function in ("numpy.asarray", "pickle") else ValueError)(f"{function}: {problem}\n{remedy}")

@@ -44,7 +44,7 @@ def with_slopes(value: Callable[..., Array], *slopes: Callable[..., Array] | Non
         result = differentiable(varying, *operands)
         return nan_where(xp.isnan(result), result, *operands)
 
-    return with_derivatives
+    return extra.as_one_op(with_derivatives, "a special function")
 
 
 def squared_size(x: Array) -> Array:

@@ -7,8 +7,10 @@ import numbers
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
+from .._array.array import Array
+from .._array.tracing import unwrap
 from .._core import primitives as p, tree
 from .._core.backend import NativeFunction, NativeTable
 from .._core.devices import Device, use_natives
@@ -16,6 +18,10 @@ from .._core.nan_watch import WATCHERS, Watch, is_watching, muted, watch
 from .._core.ops import OPS, Elementwise, Family, Op
 from .._core.sites import NanReport, Site, site_of
 from .._core.values import Concrete, Value, bind, this_thread
+from .wrappers import require_function
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 _COMPUTING = (
     Family.ELEMENTWISE,
@@ -119,3 +125,31 @@ def debug_nans() -> Iterator[None]:
     finally:
         watch.reset(token)
         _count(WATCHERS.remove)
+
+
+def as_one_op(f: Callable[P, R], name: str | None = None) -> Callable[P, R]:
+    """Wrap `f` so that `debug_nans` looks only at its arguments and results, and reports a new NaN under `name`.
+
+    Examples
+    --------
+    >>> sinc = xp.extra.as_one_op(lambda x: xp.where(x == 0, 1.0, xp.sin(x) / x), "sinc")
+    >>> with xp.debug_nans():
+    ...     sinc(xp.zeros(1))
+    Array([1.], dtype=float64)
+    """
+    require_function("as_one_op", f)
+
+    @functools.wraps(f, updated=())
+    def checked(*args: P.args, **kwargs: P.kwargs) -> R:
+        if not (WATCHERS and is_watching()):
+            return f(*args, **kwargs)
+        before = _flags_in((args, kwargs))
+        result = muted(lambda: f(*args, **kwargs))
+        muted(refuse_new_nans, site_of(name or getattr(f, "__name__", "f").lstrip("_")), before, _flags_in(result))
+        return result
+
+    return checked
+
+
+def _flags_in(held: Any) -> list[Value]:
+    return nan_flags(unwrap(leaf) for leaf in tree.leaves(held) if type(leaf) is Array)

@@ -18,6 +18,7 @@ from .._core.dtypes import FROM_NUMPY
 from .._core.names import publish
 from .._core.ops import Elementwise
 from .._portable.compiling import compiled_from, pieces
+from .._tracing.nans import as_one_op
 from .._transforms.batching.streams import lanes_sharing
 from .._transforms.callbacks import callback, debug_print
 from .._transforms.inquiries import is_compiling, is_differentiated, is_mapping
@@ -27,6 +28,7 @@ from ._order import TopKResult, median, quantile, top_k
 from ._systems import LstsqResult, lstsq, solve_triangular
 
 __all__ = [
+    "as_one_op",
     "LstsqResult",
     "TopKResult",
     "bincount",

@@ -27,7 +27,11 @@ def formula(function: Callable[..., xp.Array]) -> Callable[..., xp.Array]:
             return xp.astype(result, dtype, copy=False)
 
     kernel = fused_when_large(widened)
-    return lambda *operands: kernel.sized(math.prod(xp.broadcast_shapes(*[x.shape for x in operands])))(*operands)
+
+    def run(*operands: xp.Array) -> xp.Array:
+        return kernel.sized(math.prod(xp.broadcast_shapes(*[x.shape for x in operands])))(*operands)
+
+    return xp.extra.as_one_op(run, "a special function")
 
 
 def floating(function: str, *operands: Any, real: bool = True) -> tuple[xp.Array, ...]:

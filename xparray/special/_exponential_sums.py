@@ -33,6 +33,7 @@ def _checked_axis(function: str, x: xp.Array, axis: Axis) -> Axis:
 
 
 @fused_when_large
+@xp.extra.as_one_op
 def _softmax(x: xp.Array, *, axis: Axis) -> xp.Array:
     peak = _peak(x, axis)
     terms = xp.exp(x - xp.where(xp.isfinite(peak), peak, math.nan))
@@ -53,6 +54,7 @@ def softmax(x: Any, axis: Axis = None) -> xp.Array:
 
 
 @fused_when_large
+@xp.extra.as_one_op
 def _log_softmax(x: xp.Array, *, axis: Axis) -> xp.Array:
     peak = _peak(x, axis)
     shifted = x - xp.where(xp.isfinite(peak), peak, math.nan)

@@ -116,6 +116,7 @@ class Backward:
         )
 
     def _take(self, place: int, may_be_masked: bool) -> Any:
+        g: Any
         g, self.cotangents[place] = self.cotangents[place], None
         if type(g) is Total:
             g = g.masked() if may_be_masked and g.masks is not None and self._needs_mask[place] else g.formed()

@@ -58,7 +58,8 @@ class _InLanes(CustomDerivative[Any, Any]):
     def _flags(self) -> Arguments:
         """The arguments by position, with `Batched` for each leaf that is mapped."""
         marks: Any = (Batched if flag else None for flag in self._mapped)
-        return self._sorted(*self._outline.rebuilt(marks), {})
+        args, kwargs = self._outline.rebuilt(marks)
+        return self._sorted(args, kwargs, {})
 
     def _lane_arguments(self, arguments: Arguments, batcher: Batcher) -> Arguments:
         (leaves, structure), marks = tree.flatten(arguments.every), arguments.marks
