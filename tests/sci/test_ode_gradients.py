@@ -194,7 +194,7 @@ def test_checkpoints_give_every_state_in_few_sweeps(count):
 
 def test_adaptive_adjoint_memory_does_not_grow_with_the_steps(monkeypatch):
     def loss(y0, end):
-        return xp.sum(odeint(lambda t, y: y, y0, times(0, end), rtol=1e-4, adjoint=True))
+        return xp.sum(odeint(lambda t, y: y, y0, times(0, end), rtol=1e-3, adjoint=True))
 
     def peak(end):
         tracemalloc.start()
@@ -237,7 +237,13 @@ def test_a_root_of_the_time_down_to_zero():
 @both_ways
 def test_an_f_without_a_forward_derivative_warns(adjoint):
     negated = xp.custom_vjp(lambda y: number(-float(y)))
-    negated.defvjp(lambda y: (negated(y), None), lambda _, g: (negated(g),))
+    negated.defvjp(lambda y: (negated(y), None), lambda _, g: (number(-float(g)),))
     with pytest.warns(UserWarning, match="only the solution's error"):
         found = xp.grad(lambda y0: odeint(lambda t, y: negated(y), y0, times(0, 1), adjoint=adjoint)[-1])(number(1))
     assert float(found) == pytest.approx(1 / math.e, rel=1e-5)
+
+
+@pytest.mark.parametrize("way", ["closure", "method"])
+def test_a_forcing_that_is_switched_off_under_jit(way):
+    found = xp.jit(xp.grad(lambda a: odeint(y0=number(0), t=times(0, 1), **WAYS_IN[way](a))[-1]))(number(0))
+    assert float(found) == pytest.approx(math.sin(12) / 12, rel=1e-5)

@@ -72,7 +72,8 @@ def test_grad(name):
         assert not floating(routine(*routine.arrays()))
 
 
-@each_routine
+# Those left out take seconds to compile, and have tests of their own.
+@pytest.mark.parametrize("name", [name for name in ROUTINES if not re.search('stiff|dopri5"` with', name)])
 def test_jit_of_grad(name):
     routine = ROUTINES[name]
     gradient = xp.grad(lambda arrays: sum(xp.sum(xp.sin(leaf)) for leaf in floating(routine(*arrays))))

@@ -37,7 +37,6 @@ class Problem(NamedTuple):
 
 def in_fixed_steps(problem: Problem) -> State:
     tableau, count = FIXED[problem.options.method], problem.options.substeps
-    progress, total = problem.progress, count * (problem.t.shape[0] - 1)
 
     def take(inputs: Any, done: Scalar, y: State) -> State:
         call, start, h, end = inputs
@@ -45,18 +44,20 @@ def in_fixed_steps(problem: Problem) -> State:
         return tableau.step(f, Span(now, h, chosen(done == count - 1, end, now + h)), y, f(now, y))[0]
 
     def cross(intervals: Scalar, y: State, start: Array, end: Array) -> tuple[State, State]:
-        inputs = problem.call, start, (end - start) / count, end
-        y = take_steps(
-            take, count, inputs, y, problem.adjoint, lambda done: progress and progress(intervals * count + done, total)
-        )
+        def report(done: Scalar) -> None:
+            if problem.progress is not None:
+                problem.progress(intervals * count + done, count * (problem.t.shape[0] - 1))
+
+        y = take_steps(take, count, (problem.call, start, (end - start) / count, end), y, problem.adjoint, report)
         return y, y
 
     return problem.across_intervals(cross, problem.y0)[1]
 
 
 def in_chosen_steps(problem: Problem) -> State:
-    """Steps that suit the solution may not suit its gradient: at an equilibrium any would do. So a gradient gets a
-    solution of its own, and the value stays the one that is found without it.
+    """A gradient gets a solution of its own, and the value stays the one that is found without it.
+
+    Steps that suit the solution may not suit its gradient: at an equilibrium any would do.
     """
     f = problem.field(problem.call)
     if not extra.is_tracing():
@@ -69,7 +70,7 @@ def in_chosen_steps(problem: Problem) -> State:
         return [xp.stop_gradient(result)]
 
     states = [xp.stop_gradient(problem.y0)]
-    solution = _solution(problem._replace(y0=states[0]), on_constants)
+    solution = _solution(problem._replace(y0=states[0], t=xp.stop_gradient(problem.t)), on_constants)
     if not any(are_followed):
         return solution
     followed = _differentiable(problem, *(_with_tangents(problem) or (on_constants, states)))
@@ -85,7 +86,7 @@ def _solution(problem: Problem, lift: Lift) -> State:
 
     def cross(_: Scalar, walk: Walk, start: Array, end: Array) -> tuple[Walk, State]:
         if interpolates:
-            distance = abs(loops.scalar(xp.stop_gradient(end)) - whole.first)
+            distance = abs(loops.scalar(end) - whole.first)
             walk = control.past(whole, lambda covered: covered < distance, walk)
             return walk, walk.state_at(whole, distance)
         clock = Clock(start, end)
@@ -145,9 +146,9 @@ def _with_tangents(problem: Problem) -> tuple[Lift, list[State]] | None:
 
 def _differentiable(problem: Problem, lift: Lift, states: list[State]) -> State:
     """The solution in steps that end at each of the times. Each is chosen on constants, and then taken again."""
-    t = problem.t
+    t = xp.stop_gradient(problem.t)
     control, method = Controller(lift, states[0], problem.options, t.shape[0] - 2), ADAPTIVE[problem.options.method]
-    has_moving_times = extra.is_differentiated(t)
+    has_moving_times = extra.is_differentiated(problem.t)
 
     def take(inputs: Any, mark: Mark, point: Point) -> Point:
         (call, *ends), (span, low, high) = inputs, mark
@@ -161,7 +162,7 @@ def _differentiable(problem: Problem, lift: Lift, states: list[State]) -> State:
         return step.y, step.slopes[-1]
 
     def cross(_: Scalar, carry: tuple[Walk, Point], start: Array, end: Array) -> tuple[tuple[Walk, Point], State]:
-        clock, inputs = Clock(start, end), (problem.call, start, end)
+        clock, inputs = Clock(*xp.stop_gradient((start, end))), (problem.call, start, end)
 
         def goes_on(walk: Walk) -> Scalar:
             return (walk.covered < clock.total) & control.can_try(walk)
@@ -184,7 +185,7 @@ def _differentiable(problem: Problem, lift: Lift, states: list[State]) -> State:
         walk, point = loops.repeat(lambda carry: goes_on(carry[0]), step, (walk, point))
         return (walk, point), point[0]
 
-    start = control.first(Clock(t[0], t[-1]), states), (problem.y0, problem.field(problem.call)(t[0], problem.y0))
-    (walk, _), solution = problem.across_intervals(cross, start)
+    point = problem.y0, problem.field(problem.call)(problem.t[0], problem.y0)
+    (walk, _), solution = problem.across_intervals(cross, (control.first(Clock(t[0], t[-1]), states), point))
     control.require_arrival(Clock(t[-2], t[-1]), walk)
     return solution

@@ -30,7 +30,7 @@ class Clock:
     """Measures an interval by the distance from its start, which keeps short steps exact at large times."""
 
     def __init__(self, first: Array, last: Array) -> None:
-        self.first, self.last = scalar(xp.stop_gradient(first)), scalar(xp.stop_gradient(last))
+        self.first, self.last = scalar(first), scalar(last)
         self.total, self.direction = abs(self.last - self.first), chosen(self.last > self.first, 1.0, -1.0)
 
     def time(self, distance: Scalar) -> Scalar:
@@ -153,15 +153,13 @@ class Controller:
         return walk
 
     def require_arrival(self, clock: Clock, walk: Walk) -> None:
-        stop = functools.partial(loops.on_host, self._stop, walk.time, walk.length, len(walk.points) > 1)
-        loops.when(walk.covered < clock.total, stop)
+        stop = functools.partial(_stop, self._options, " for the gradient" * (len(walk.points) > 1))
+        loops.when(walk.covered < clock.total, lambda: loops.on_host(stop, walk.time, walk.length))
 
-    def _stop(self, time: float, length: float, is_for_gradient: bool) -> None:
-        method, purpose = self._options.method, " for the gradient" * is_for_gradient
-        cause = f"the step{purpose} shrank to nothing.\nThe solution blows up there, or f gives NaN."
-        if length:
-            remedy = "Raise it, or rtol" + (
-                "." if method == "stiff" else "; if the problem is stiff, use method='stiff'."
-            )
-            cause = f"max_steps={self._options.max_steps} are used up{purpose}.\n{remedy}"
-        raise RuntimeError(f"odeint: {method} stopped at t = {time:.6g}: {cause}")
+
+def _stop(options: Options, purpose: str, time: float, length: float) -> None:
+    cause = f"the step{purpose} shrank to nothing.\nThe solution blows up there, or f gives NaN."
+    if length:
+        hint = "" if options.method == "stiff" else " If the problem is stiff, use method='stiff'."
+        cause = f"max_steps={options.max_steps} are used up{purpose}.\nRaise it, or rtol.{hint}"
+    raise RuntimeError(f"odeint: {options.method} stopped at t = {time:.6g}: {cause}")
