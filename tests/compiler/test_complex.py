@@ -14,7 +14,7 @@ UNARY = (
     "exp expm1 log log1p log2 log10 sin cos tan sinh cosh tanh"
 )
 FUNCTIONS = {name: getattr(xp, name) for name in UNARY.split()}
-FUNCTIONS |= {f"**{power}": lambda z, power=power: z**power for power in (0, 1, 2, 3, 6, -1, -3, 0.5, -2.5)}
+FUNCTIONS |= {f"**{power}": lambda z, power=power: z**power for power in (0, 2, 6, -3, -2.5, 1j)}
 FUNCTIONS |= {"*1": lambda z: z * 1, "/2": lambda z: z / 2, "bool": lambda z: xp.astype(z, xp.bool)}
 BINARY = ["add", "subtract", "multiply", "divide", "equal", "not_equal"]
 DTYPES = ["complex64", "complex128"]
@@ -67,6 +67,12 @@ def test_functions_give_the_eager_special_cases(name, dtype):
 def test_operators_give_the_eager_special_cases(name, dtype):
     values = grid([1, 2.3, np.finfo(dtype).max / 2, np.finfo(dtype).tiny], dtype)
     assert_as_eager(getattr(xp, name), *[each.ravel() for each in np.meshgrid(values, values)], ulps=2)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_a_power_gives_the_eager_special_cases(dtype):
+    values = grid([1, 2, 3, 0.7], dtype)
+    assert_as_eager(xp.pow, *[each.ravel() for each in np.meshgrid(values, values)], ulps=32)
 
 
 def test_the_logarithm_is_accurate_near_one():

@@ -43,8 +43,6 @@ def _is_one_loop(product: Node, costs: Costs) -> bool:
 
 
 def _has_complex_form(node: Node) -> bool:
-    if node.op is p.POW:
-        return node.args[1].op is LITERAL and not node.args[1].params.number.imag
     if node.op.family is Family.ELEMENTWISE:
         return node.op in FORMULAS or node.op in (p.ASTYPE, COPY)
     return node.op is not p.PROD

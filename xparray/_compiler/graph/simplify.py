@@ -85,6 +85,8 @@ class Simplifier:
             return self.full(0, node)
         if family is Family.ELEMENTWISE and all(_literal_of(arg) is not None for arg in node.args):
             return self.folded(node)
+        if node.op is p.POW and node.dtype._kind == "c" and _literal_of(node.args[1]) == 2:
+            return self.view(p.BROADCAST_TO, self.make(p.SQUARE, node.args[:1]), node.shape)
         if family is Family.ELEMENTWISE and node.dtype._kind == "c" and node.op is not p.ASTYPE:
             return node  # Even a product with 1 changes an infinity.
         rule = _RULES.get(node.op) or _RULES.get(family)

@@ -310,7 +310,7 @@ def _nests(group: Group, in_memory: set[Node]) -> list[Nest]:
     if first.op is PRODUCT:
         return lowerer.drive(lowerer.product(first))  # type: ignore[no-any-return]
     if is_update(first.op):
-        return lowerer.drive(lowerer.updates(first)) if first.size else []  # type: ignore[no-any-return]
+        return lowerer.drive(lowerer.updates(first)) if first.size else []
     limit = _MAX_BOXES + 2 * max(len(node.args) for node in group.stores)
     boxes = lowerer.drive(lowerer.over_boxes(group.shape, frozenset(), limit, True, lowerer.stores))
     return [Nest(variables, stores) for variables, stores in boxes]

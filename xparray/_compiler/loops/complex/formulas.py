@@ -152,24 +152,38 @@ def _log1p(z: Complex) -> Complex:
     return Complex(where((abs(a) < 0.5) & (abs(b) < 0.5), near, far.real), far.imag)
 
 
+def _product_keeping_infinities(z: Complex, w: Complex) -> Complex:
+    """As in C: where both parts would be NaN, an infinite factor still gives an infinite product."""
+
+    def direction(u: Complex) -> Complex:
+        units = [where(_isinf(part), part.like(1), 0).with_sign_of(part) for part in u]
+        return either(_isinf(u.real) | _isinf(u.imag), Complex(*units), Complex(*[where(_isnan(x), 0, x) for x in u]))
+
+    plain, is_infinite = _multiply(z, w), reduce(Real.__or__, map(_isinf, (*z, *w)))
+    recovered = Complex(*[part * math.inf for part in _multiply(direction(z), direction(w))])
+    return either(_isnan(plain.real) & _isnan(plain.imag) & is_infinite, recovered, plain)
+
+
+def _integer_power(z: Complex, n: Real) -> Complex:
+    """By repeated squaring. Up to the cube there is no factor of 1, which would change an infinity."""
+    product = one = Complex(z.real.like(1), z.real.like(0))
+    square, rest = z, abs(n)
+    for _ in range(_MAX_REPEATED_PRODUCT.bit_length()):
+        half = apply(p.FLOOR, rest * 0.5)
+        product = either(rest > 2 * half, _multiply(product, square), product)
+        square, rest = _multiply(square, square), half
+    for exponent, value in enumerate([z, _multiply(z, z), _multiply(z, _multiply(z, z))], 1):
+        product = either(n.equals(exponent), value, product)
+    return either(n < 0, _divide(one, product), product)
+
+
 def _power(z: Complex, w: Complex) -> Complex:
-    """The exponent is a real constant."""
-    exponent, like = float(w.real.expr.param), z.real.like
-    one = Complex(like(1), like(0))
-    if exponent in (0, 2):
-        return _multiply(z, z) if exponent else one
-    if exponent.is_integer() and abs(exponent) <= _MAX_REPEATED_PRODUCT:
-        factors, square = [] if exponent in (1, 3) else [one], z
-        for bit in bin(abs(int(exponent)))[:1:-1]:
-            factors += [square] * int(bit)
-            square = _multiply(square, square)
-        product = reduce(_multiply, factors)
-        result = product if exponent > 0 else _divide(one, product)
-    else:
-        size, angle = _log(z)
-        result = _exponential(Complex(size * w.real, angle * w.real + size * w.imag))
-    at_zero = like(0 if exponent > 0 else math.nan)
-    return either(_is_zero(z), Complex(at_zero, at_zero), result)
+    n, like = w.real, z.real.like
+    is_integer = w.imag.equals(0) & apply(p.FLOOR, n).equals(n) & ~(abs(n) > _MAX_REPEATED_PRODUCT)
+    result = either(is_integer, _integer_power(z, n), _exponential(_product_keeping_infinities(w, _log(z))))
+    at_zero = where(n > 0, like(0), math.nan)
+    result = either(_is_zero(z), Complex(at_zero, at_zero), result)
+    return either(_is_zero(w), Complex(like(1), like(0)), result)
 
 
 FORMULAS: dict[Op, Callable[..., Any]] = {

@@ -9,7 +9,9 @@ import numpy as np
 
 from ...._core import primitives as p
 from ...._core.ops import Op
-from ..expressions import Expr, constant, expression
+from ..expressions import Expr, Form, constant, expression
+
+_FOLDED = (p.ABS, p.FLOOR, p.MULTIPLY, p.EQUAL, p.LESS, p.GREATER, p.GREATER_EQUAL, p.LOGICAL_AND, p.LOGICAL_NOT)
 
 
 def _operator(op: Op, is_reflected: bool = False) -> Callable[[Real, Real | float], Real]:
@@ -53,10 +55,16 @@ class Complex(NamedTuple):
 
 
 def apply(op: Op, *operands: Real | float) -> Real:
-    """Python numbers take the dtype of the last expression."""
+    """Python numbers take the dtype of the last expression. A constant leaves only its own case of a formula."""
     like = [each for each in operands if isinstance(each, Real)][-1]
     args = tuple((each if isinstance(each, Real) else like.like(each)).expr for each in operands)
-    return Real(expression(op, args, op.results[like.expr.dtype]))
+    dtype = op.results[like.expr.dtype]
+    if op is p.WHERE and args[0].op is Form.CONST:
+        return Real(args[1 if args[0].param else 2])
+    if op in _FOLDED and all(arg.op is Form.CONST for arg in args):
+        with np.errstate(all="ignore"):
+            return Real(constant(getattr(np, op.name)(*[arg.param for arg in args]), dtype))
+    return Real(expression(op, args, dtype))
 
 
 def where(condition: Real, x: Real | float, y: Real | float) -> Real:
