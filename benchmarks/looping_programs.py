@@ -181,6 +181,33 @@ def spin_flips(xp, flow, field, sites, noise):
     return flow.scan(step, xp.sign(field), (sites, noise))[0]
 
 
+def split_operator(xp, flow, potential):
+    kinetic = xp.exp(-5j * xp.fft.fftfreq(potential.shape[0]) ** 2)
+
+    def step(_, psi):
+        return xp.fft.ifft(kinetic * xp.fft.fft(psi * xp.exp(-0.01j * (potential + xp.abs(psi) ** 2))))
+
+    return flow.fori_loop(0, 300, step, xp.exp(1j * potential))
+
+
+def page_rank(xp, flow, sources, targets):
+    def step(_, rank):
+        return 0.15 + flow.index_add(xp.zeros_like(rank), targets, 0.085 * xp.take(rank, sources))
+
+    return flow.fori_loop(0, 50, step, xp.ones(10_000))
+
+
+def edit_distance(xp, flow, a, b):
+    def row(above, letter):
+        def cell(left, others):
+            cost = xp.minimum(xp.minimum(left, others[0]) + 1, others[1] + xp.astype(others[2] != letter, xp.int64))
+            return cost, cost
+
+        return xp.concat([above[:1] + 1, flow.scan(cell, above[0] + 1, (above[1:], above[:-1], b))[1]]), None
+
+    return flow.scan(row, xp.arange(b.shape[0] + 1), a)[0]
+
+
 def normal(*shapes, scale=1.0, dtype=np.float64):
     return lambda rng: [(scale * rng.standard_normal(shape)).astype(dtype) for shape in shapes]
 
@@ -209,4 +236,7 @@ MORE_LOOPS = {
         spin_flips,
         lambda rng: [rng.standard_normal(10_000), rng.integers(0, 9998, 100_000), rng.standard_normal(100_000)],
     ),
+    "split_operator": (split_operator, normal((1024,))),
+    "page_rank": (page_rank, lambda rng: list(rng.integers(0, 10_000, (2, 100_000)))),
+    "edit_distance": (edit_distance, lambda rng: list(rng.integers(0, 4, (2, 1000)))),
 }

@@ -26,7 +26,8 @@ TABLES = {
     "grad": ["pendulum", "heat", "gru_sequence", "planets", "burgers", "lstm_sequence"],
     "vmap": list(MAPPED),
 }
-FLOW = SimpleNamespace(**vars(xp), dynamic_slice=extra.dynamic_slice, dynamic_update_slice=extra.dynamic_update_slice)
+FLOW = SimpleNamespace(**vars(extra) | vars(xp))
+JAX_FLOW = SimpleNamespace(**vars(jax.lax), index_add=lambda x, at, values: x.at[at].add(values))
 
 
 def compiled(library, namespace, flow, program, count, is_gradient):
@@ -47,7 +48,7 @@ def measure(name, is_gradient):
     program, make = PROGRAMS[name]
     data = make(np.random.default_rng(0))
     ours = partial(compiled(xp, xp, FLOW, program, len(data), is_gradient), *map(xp.asarray, data))
-    peer = partial(compiled(jax, jax.numpy, jax.lax, program, len(data), is_gradient), *map(jax.numpy.asarray, data))
+    peer = partial(compiled(jax, jax.numpy, JAX_FLOW, program, len(data), is_gradient), *map(jax.numpy.asarray, data))
     calls = {"xparray": ours, "jax": lambda: jax.block_until_ready(peer())}
     (results, first), (wanted, peer_first) = map(first_call, calls.values())
     for result, expected in zip(results, wanted, strict=True):

@@ -226,6 +226,14 @@ def power_spectrum(xp, x):
     return xp.log10(xp.mean(xp.abs(xp.fft.rfft(x * window, axis=-1)) ** 2, axis=0))
 
 
+@program(16_384, dtype=np.float64)
+def split_operator(xp, potential):
+    psi, kinetic = xp.exp(1j * potential), xp.exp(-5j * xp.linspace(-0.5, 0.5, 16_384, dtype=xp.float64) ** 2)
+    for _ in range(10):
+        psi = xp.fft.ifft(kinetic * xp.fft.fft(psi * xp.exp(-0.01j * (potential + xp.abs(psi) ** 2))))
+    return psi
+
+
 @program(200_000)
 def histogram(xp, x):
     edges = xp.arange(65, dtype=xp.float32) / 64
