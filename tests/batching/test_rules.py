@@ -13,6 +13,10 @@ from tests.control.support import assert_close
 from xparray import extra
 from xparray._core.ops import OPS, Family
 from xparray._tracing import control
+from xparray._tracing.host import CALLBACK
+from xparray._transforms.autodiff.forward import TANGENTS, ForwardMode
+from xparray._transforms.autodiff.rules import ON_TAPE
+from xparray._transforms.autodiff.tape import Tape
 from xparray._transforms.batching.lanes import RULES, Batcher
 
 ROWS = [name for name, row in CASES.items() if not row.value_dependent]
@@ -102,8 +106,14 @@ def test_every_primitive_has_a_rule_that_a_row_reaches(monkeypatch):
     for f, *shapes in ON_INTEGERS.values():
         xp.vmap(f)(*[xp.zeros((1, *shape), dtype=xp.int64) for shape in shapes])
     primitive = {op for op in OPS.values() if op.family not in (Family.CREATION, Family.COMPOSITE)}
-    assert all(op in RULES or op.family in RULES for op in (*primitive, control.SCAN, control.WHILE, control.COND))
+    assert all(op in RULES or op.family in RULES for op in primitive)
     assert {op.family for op in primitive - reached} <= {Family.SELECTION, Family.ELEMENTWISE}
+
+
+@pytest.mark.parametrize("op", [control.SCAN, control.WHILE, control.COND, control.REMAT, CALLBACK])
+def test_an_op_that_only_traces_have_is_in_every_table(op):
+    Batcher(None), ForwardMode(), Tape()  # these load the rules
+    assert op in ON_TAPE and op in TANGENTS and (op in RULES or op.family in RULES)
 
 
 @pytest.mark.parametrize("f", [xp.nonzero, xp.unique_values, lambda x: x[x > 0], lambda x: xp.repeat(x, x)])

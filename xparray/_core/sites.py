@@ -112,7 +112,7 @@ def unreadable(function: str, problem: str, remedy: str) -> Exception:
     by_callback = "through xparray.extra.callback, with xp.custom_vjp for a gradient, or outside the traced function."
     if _is_library(caller.f_code.co_filename):
         name = f"{caller.f_globals.get('__name__')} at line {caller.f_lineno}"
-        deed = "left the array API for NumPy" if is_conversion else "needs the values in Python"
+        deed = "left the array API for NumPy" if is_conversion else "needs the values"
         remedy = f"It is a library's code, in {name}, that {deed}. Call the library's function {by_callback}"
     elif is_conversion:
         remedy += f" Call NumPy code {by_callback}"

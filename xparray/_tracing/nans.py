@@ -33,13 +33,13 @@ _COMPUTING = (
     Family.FOURIER,
     Family.COMPOSITE,
 )
+_MAY_FAIL = (Family.FACTORISATION, Family.CALL, Family.CONTROL, Family.HOST)
 _counting = threading.Lock()
 
 
 def site_for(op: Op) -> Site | None:
     """The op's site, if it or its backward pass may have an error to report. Most ops are spared the search."""
-    is_harmless = op.raises is None and op.family in (Family.ELEMENTWISE, Family.VIEW, Family.PIECEWISE)
-    return None if is_harmless and not WATCHERS else site_of(op.name)
+    return site_of(op.name) if WATCHERS or op.raises is not None or op.family in _MAY_FAIL else None
 
 
 def _on(op: Op, *operands: Value, params: tuple[Any, ...] = ()) -> Value:

@@ -8,7 +8,7 @@ from typing import Any
 from .._array.tracing import escaped
 from .._core.devices import Device
 from .._core.ops import Family, Op
-from .._core.sites import current
+from .._core.sites import current, unreadable
 from .._core.values import EAGER, Concrete, Interpreter, Scalar, Value, bind, this_thread
 from .boundary import current_boundary
 from .graph import Graph, Node, Region, ancestors
@@ -56,9 +56,10 @@ class Recorder(Interpreter):
             finally:
                 current.site = before
         if any(node.needs_input for node in nodes):
-            raise ValueError(
-                f"{op.name}: xp.jit is tracing, and this result's shape depends on values, as for x[mask].\n"
-                "Keep the shape fixed, for example with xp.where(mask, x, fill), or do this outside the function."
+            raise unreadable(
+                op.name,
+                "xp.jit is tracing, and this result's shape depends on values, as for x[mask].",
+                "Keep the shape fixed, for example with xp.where(mask, x, fill), or do this outside the function.",
             )
         return EAGER.process(op, nodes, params, device)
 

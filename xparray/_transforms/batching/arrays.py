@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 from ..._core import primitives as p
 from ..._core.ops import Family
+from ..._core.sites import unreadable
 from ..._core.values import Value, bind
 from .lanes import Application, rule
 from .stacks import applied, broadcasted, moved, reshaped, widened
@@ -59,9 +60,10 @@ def _check(step: Application) -> Any:
 
 @rule(Family.SELECTION)
 def _refuse(step: Application) -> NoReturn:
-    raise ValueError(
-        f"{step.op.name}: under xp.vmap every lane's result has one shape, but this one's depends on values, as for "
-        "x[mask].\nKeep the shape fixed, for example with xp.where(mask, x, fill), or do this outside the function."
+    raise unreadable(
+        step.op.name,
+        "under xp.vmap every lane's result has one shape, but this one's depends on values, as for x[mask].",
+        "Keep the shape fixed, for example with xp.where(mask, x, fill), or do this outside the function.",
     )
 
 
