@@ -355,7 +355,7 @@ WITHOUT_GRADIENT = """
     default_device strictness synchronize to_native to_numpy extra.is_tracing
     extra.is_mapping
     extra.is_compiling extra.is_differentiated extra.lanes_sharing
-    debug_nans extra.as_one_op extra.callback extra.debug_print from_native
+    debug_nans restrict extra.errstate extra.as_one_op extra.callback extra.debug_print from_native
     custom_jvp custom_vjp grad hessian jacobian jit jvp stop_gradient value_and_grad vjp vmap
     cond fori_loop remat scan while_loop
 """

@@ -207,7 +207,7 @@ X = xp.asarray([1.0, 2.0])
         (lambda: xp.grad(squares)(xp.arange(2)), TypeError, "xp.astype"),
         (lambda: xp.grad(squares)(2), TypeError, "floating-point array"),
         (lambda: xp.grad(squares)(object()), TypeError, "tree.register"),
-        (lambda: xp.grad(squares)({"w": np.ones(2)}), TypeError, "xp.asarray"),
+        (lambda: xp.grad(squares)({"w": np.ma.ones(2)}), TypeError, "xp.asarray"),
         (lambda: xp.grad(xp.sin)(X), TypeError, "xp.sum, or use xp.jacobian"),
         (lambda: xp.grad(lambda x: x[:1])(X), TypeError, r"shape \(1,\)"),
         (lambda: xp.grad(xp.argmax)(X), TypeError, "int64"),
