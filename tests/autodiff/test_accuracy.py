@@ -141,3 +141,11 @@ def test_a_kink_at_the_origin_has_no_curvature(function):
 )
 def test_products_whose_parts_overflow(function, point, expected, wrap):
     assert_allclose(wrap(xp.grad(function))(xp.asarray(point, dtype=xp.float32)), expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_tanh_of_a_large_array_keeps_its_tails(dtype):
+    x = np.r_[np.linspace(-800, 800, 5001), np.inf, -np.inf, np.nan].astype(dtype)
+    slope = xp.grad(lambda x: xp.sum(xp.tanh(x)))
+    in_small_parts = np.concatenate([slope(xp.asarray(part)) for part in np.array_split(x, 10)])
+    np.testing.assert_allclose(slope(xp.asarray(x)), in_small_parts, 10 * np.finfo(dtype).eps, np.finfo(dtype).tiny)

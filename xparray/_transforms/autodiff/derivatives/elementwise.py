@@ -7,7 +7,7 @@ from typing import Any
 
 from ...._api.creation import zeros_like
 from ...._api.data_types import finfo
-from ...._api.elementwise import abs, conj, real, sign, sqrt
+from ...._api.elementwise import abs, conj, real, sign, sqrt, square
 from ...._api.logic import isfinite, isinf
 from ...._api.searching import where
 from ...._api.transcendental import cos, cosh, exp, hypot, log, sin, sinh
@@ -91,6 +91,9 @@ def _tanh(g: Array, x: Array) -> Array:
     if x._dtype._kind == "c" or may_be_differentiated(x):
         limit = 0.75 * math.log(finfo(x._dtype).max)  # the slope has underflowed, and cosh is still finite
         x = where(abs(real(x)) > limit, limit, x)
+    elif x.size > 1000:  # NumPy's `exp` is vectorised, and its `cosh` is not.
+        growth = exp(x)
+        return g * square(2.0 / (growth + 1.0 / growth))
     secant = 1.0 / cosh(x)
     return g * (secant * secant)
 
