@@ -71,8 +71,8 @@ def test_raw_cupy_can_run_the_benchmarks_programs():
         check_use(*use)
 
 
-def test_every_op_has_a_native_function():
-    # Nothing here needs a driver. Ops that only a trace makes have no eager form on any device.
+def test_every_op_has_a_native_function(double):
+    # The double only opens the device for a decomposition. Ops that only a trace makes have no eager form anywhere.
     ops, on_cpu = CupyBackend(cupy, 0, is_only_gpu=True).ops, xparray.Device("cpu")._ops
     for name in OPS:
         try:

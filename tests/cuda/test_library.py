@@ -1,5 +1,7 @@
 """Gradients and the routines built on the namespace, on a GPU that is not the default device, against the CPU."""
 
+import inspect
+
 import numpy as np
 import pytest
 
@@ -34,7 +36,11 @@ def numerical(a, x, labels):
 
 
 def special_functions(a, x, labels):
-    return [getattr(special, name)(*[a, a.mT][: 1 + (name in ("rel_entr", "xlogy"))]) for name in special.__all__]
+    def call(function):
+        needed = [each.name for each in inspect.signature(function).parameters.values() if each.default is each.empty]
+        return function(*[labels if name == "n" else (a, a.mT)[at % 2] for at, name in enumerate(needed)])
+
+    return [call(getattr(special, name)) for name in special.__all__]
 
 
 def random_numbers(a, x, labels):
