@@ -1,6 +1,7 @@
 """Each complex op in real ones. Infinities, NaNs and signed zeros come out as they do eagerly on the CPU."""
 
 import math
+import operator
 from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
@@ -159,7 +160,7 @@ def _product_keeping_infinities(z: Complex, w: Complex) -> Complex:
         units = [where(_isinf(part), part.like(1), 0).with_sign_of(part) for part in u]
         return either(_isinf(u.real) | _isinf(u.imag), Complex(*units), Complex(*[where(_isnan(x), 0, x) for x in u]))
 
-    plain, is_infinite = _multiply(z, w), reduce(Real.__or__, map(_isinf, (*z, *w)))
+    plain, is_infinite = _multiply(z, w), reduce(operator.or_, map(_isinf, (*z, *w)))
     recovered = Complex(*[part * math.inf for part in _multiply(direction(z), direction(w))])
     return either(_isnan(plain.real) & _isnan(plain.imag) & is_infinite, recovered, plain)
 
