@@ -80,31 +80,49 @@ DRAWS = {
     "normal": lambda rng: rng.normal(1.0, 2.0, 4),
     "permutation": lambda rng: rng.permutation(4),
     "choice": lambda rng: rng.choice(4, 3, p=xp.asarray([0.1, 0.2, 0.3, 0.4])),
+    "exponential": lambda rng: rng.exponential(2.0, 4),
+    "categorical": lambda rng: rng.categorical(xp.asarray([0.0, 1.0, 2.0]), 4),
+    "multivariate_normal": lambda rng: rng.multivariate_normal(xp.zeros(2), xp.eye(2), 4),
+    "gamma": lambda rng: rng.gamma(0.5, 2.0, 4),
+    "beta": lambda rng: rng.beta(0.5, 2.0, 4),
+    "poisson": lambda rng: rng.poisson(30.0, 4),
+    "binomial": lambda rng: rng.binomial(100, 0.25, 4),
 }
 
 
 def test_a_seed_gives_the_same_numbers(device, subtests):
-    for name in sampled(device, DRAWS, 5):
+    for name in sampled(device, DRAWS, 15):
         with subtests.test(name):
             assert_as_on_the_cpu(device, lambda draw=DRAWS[name]: draw(xp.random.default_rng(7)))
 
 
-@pytest.mark.parametrize("transform", [lambda f: f, xp.jit])
-def test_training(device, transform):
-    start = nn.MLP([2, 2, 2], rng=0)
+# Each model takes a 2 by 2 array to another.
+TRAINING = {
+    "MLP": (lambda: nn.MLP([2, 2, 2], rng=0), optim.Adam),
+    "LayerNorm": (lambda: nn.LayerNorm(2), optim.RMSprop),
+    "Dropout": (lambda: nn.Sequential(nn.Linear(2, 2, rng=0), nn.Dropout(rng=1)), optim.AdamW),
+    "Embedding": (lambda: nn.Sequential(lambda x: xp.argmax(x, axis=0), nn.Embedding(2, 2, rng=0)), optim.SGD),
+    "Dendritic": (lambda: nn.Dendritic(2, 2, 2, rng=0), optim.SGD),
+    "GRU": (lambda: nn.Sequential(nn.GRU(2, 2, rng=0), lambda pair: pair[0]), optim.SGD),
+    "LSTM": (lambda: nn.Sequential(nn.LSTM(2, 2, rng=0), lambda pair: pair[0]), optim.SGD),
+}
 
-    @transform
+
+@pytest.mark.parametrize("transform", [lambda f: f, xp.jit], ids=["eager", "jit"])
+def test_training(device, transform, subtests):
     def step(model, optimizer, x, labels):
-        loss, gradient = xp.value_and_grad(lambda model: nn.cross_entropy(model(x), labels))(model)
+        loss, gradient = nn.value_and_grad(lambda model: nn.cross_entropy(model(x), labels))(model)
         optimizer.step(model, gradient)
         return loss
 
-    def train():
-        model = xp.tree.map(lambda x: xp.asarray(xp.to_numpy(x), copy=True), start)
-        optimizer = optim.Adam(model, lr=0.1)
-        return [step(model, optimizer, xp.eye(2), xp.arange(2)) for _ in range(2)], model
+    def train(build, rule):
+        model, take = build(), transform(step)
+        optimizer = rule(model, lr=0.1)
+        return [take(model, optimizer, xp.eye(2), xp.arange(2)) for _ in range(2)], model.state_dict()
 
-    assert_as_on_the_cpu(device, train)
+    for name in sampled(device, TRAINING, 20):
+        with subtests.test(name):
+            assert_as_on_the_cpu(device, lambda row=TRAINING[name]: train(*row))
 
 
 @pytest.mark.parametrize("dtype", ["uint16", "uint32", "uint64"])
