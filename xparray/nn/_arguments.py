@@ -20,6 +20,18 @@ def features(function: str, x: Any, size: int) -> Array:
     return checked
 
 
+def unsupported(function: str, **flags: object) -> None:
+    """Refuse options of PyTorch's that are here only to keep the later arguments in their places."""
+    for name, value in flags.items():
+        if checks.flag(function, name, value):
+            raise ValueError(f"{function}: {name}=True is not supported.")
+
+
+def along_channels(values: Array, trailing: int) -> Array:
+    """A value for each channel, shaped to broadcast over the `trailing` axes after the channels."""
+    return xp.reshape(values, values.shape + (1,) * trailing)
+
+
 class Initializer:
     """Makes parameters from a constructor's `rng`, `dtype` and `device`."""
 
@@ -32,7 +44,12 @@ class Initializer:
 
     def uniform(self, shape: tuple[int, ...], fan_in: int) -> Array:
         """PyTorch's default for linear maps: uniform within ``1 / sqrt(fan_in)`` of zero."""
-        bound = 1 / math.sqrt(fan_in)
+        return self._within(1 / math.sqrt(fan_in), shape)
+
+    def xavier(self, rows: int, columns: int) -> Array:
+        return self._within(math.sqrt(6 / (rows + columns)), (rows, columns))
+
+    def _within(self, bound: float, shape: tuple[int, ...]) -> Array:
         return self.rng.uniform(-bound, bound, shape, dtype=self.dtype).to_device(self.device)
 
     def normal(self, shape: tuple[int, ...]) -> Array:

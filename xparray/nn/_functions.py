@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Literal, TypeAlias
 
 import xparray as xp
@@ -36,21 +36,37 @@ def tanh(input: Array) -> Array:
     return xp.tanh(checks.real("tanh", "input", input))
 
 
+def gelu(input: Array, approximate: str = "none") -> Array:
+    """`input` times the normal distribution function at it. ``approximate="tanh"`` gives the form that GPT-2 uses."""
+    x = checks.real("gelu", "input", input)
+    if checks.choice("gelu", "approximate", approximate, ("none", "tanh")) == "none":
+        return 0.5 * x * (1.0 + extra.erf(x * math.sqrt(0.5)))
+    return 0.5 * x * (1.0 + xp.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+
+
+def silu(input: Array) -> Array:
+    """``input * sigmoid(input)``."""
+    return checks.real("silu", "input", input) * sigmoid(input)
+
+
 _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "tanh": tanh,
     "sigmoid": sigmoid,
     "relu": relu,
     "leaky_relu": leaky_relu,
 }
+FEED_FORWARD = _ACTIVATIONS | {"gelu": gelu, "silu": silu}
 
 
-def activation(function: str, name: str, value: Activation) -> Callable[[Array], Array]:
+def activation(
+    function: str, name: str, value: Activation, named: Mapping[str, Callable[[Array], Array]] = _ACTIVATIONS
+) -> Callable[[Array], Array]:
     """The function that a constructor's argument is or names."""
     if callable(value) and not isinstance(value, type):
         return value
-    if not isinstance(value, str) or value not in _ACTIVATIONS:
-        raise ValueError(f"{function}: {name} must be a function or one of {list(_ACTIVATIONS)}, got {value!r}.")
-    return _ACTIVATIONS[value]
+    if not isinstance(value, str) or value not in named:
+        raise ValueError(f"{function}: {name} must be a function or one of {list(named)}, got {value!r}.")
+    return named[value]
 
 
 def _has_entries(function: str, x: Array, dim: int) -> bool:
@@ -122,14 +138,53 @@ def _reduced(function: str, losses: Array, reduction: Reduction, weights: Array 
     return xp.sum(losses) / xp.where(total == 0.0, math.nan, total)
 
 
-def mse_loss(input: Array, target: Array, *, reduction: Reduction = "mean") -> Array:
-    """The squared difference of two arrays of the same shape: its ``"mean"``, its ``"sum"``, or ``"none"``."""
-    if checks.real("mse_loss", "input", input).shape != checks.real("mse_loss", "target", target).shape:
+def _require_pairs(function: str, input: Array, target: Array) -> None:
+    if checks.real(function, "input", input).shape != checks.real(function, "target", target).shape:
         raise ValueError(
-            f"mse_loss: input has shape {input.shape} and target {target.shape}.\n"
+            f"{function}: input has shape {input.shape} and target {target.shape}.\n"
             "Reshape one: broadcasting them would compare the wrong pairs."
         )
+
+
+def mse_loss(input: Array, target: Array, *, reduction: Reduction = "mean") -> Array:
+    """The squared difference of two arrays of the same shape: its ``"mean"``, its ``"sum"``, or ``"none"``."""
+    _require_pairs("mse_loss", input, target)
     return _reduced("mse_loss", xp.square(input - target), reduction)
+
+
+def binary_cross_entropy_with_logits(
+    input: Array,
+    target: Array,
+    weight: Array | None = None,
+    *,
+    reduction: Reduction = "mean",
+    pos_weight: Array | None = None,
+) -> Array:
+    """The cross-entropy of ``sigmoid(input)`` against the probabilities `target`, without overflow.
+
+    `weight` multiplies each loss, and `pos_weight` the part of it that is for a target of 1. Both broadcast to the
+    shape that `input` and `target` share. ``"mean"`` divides by the number of elements.
+
+    Examples
+    --------
+    >>> xp.nn.binary_cross_entropy_with_logits(xp.asarray([1e4, -1e4]), xp.asarray([1.0, 1.0]))
+    Array(5000., dtype=float64)
+    """
+    function = "binary_cross_entropy_with_logits"
+    _require_pairs(function, input, target)
+
+    def weighted(x: Array, name: str, factor: Array | None) -> Array:
+        if factor is None:
+            return x
+        checks.broadcasts_to(function, name, checks.array(function, name, factor), input.shape)
+        return x * xp.astype(factor, x.dtype, copy=False)
+
+    # -log(sigmoid(x)) and -log(1 - sigmoid(x)). Both take the same side at 0, so the derivatives are right there.
+    negative = input < 0.0
+    tail = xp.log1p(xp.exp(xp.where(negative, input, -input)))
+    if_one, if_zero = tail - xp.where(negative, input, 0.0), tail + xp.where(negative, 0.0, input)
+    losses = weighted(target * if_one, "pos_weight", pos_weight) + (1.0 - target) * if_zero
+    return _reduced(function, weighted(losses, "weight", weight), reduction)
 
 
 def cross_entropy(

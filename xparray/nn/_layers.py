@@ -14,7 +14,7 @@ from xparray.random import Generator
 
 from . import _functions as functions
 from ._arguments import Initializer, Rng, features
-from ._functions import Activation
+from ._functions import FEED_FORWARD, Activation
 from ._module import Module
 
 
@@ -86,47 +86,6 @@ class Dropout(Module):
         return dropped(input, self.p, self.rng) if self.training and self.p else input
 
 
-class LayerNorm(Module):
-    """Standardises the last axes, which have `normalized_shape`, then applies `weight` and `bias`.
-
-    These start at 1 and 0, so it has no use for `rng`.
-    """
-
-    def __init__(
-        self,
-        normalized_shape: int | Sequence[int],
-        eps: float = 1e-5,
-        elementwise_affine: bool = True,
-        bias: bool = True,
-        device: Device | str | None = None,
-        dtype: DType | None = None,
-        *,
-        rng: Rng = None,
-    ) -> None:
-        sizes = normalized_shape if isinstance(normalized_shape, Sequence) else (normalized_shape,)
-        if not sizes:
-            raise ValueError("LayerNorm: normalized_shape must have at least one axis.")
-        self.normalized_shape = tuple(checks.integer("LayerNorm", "normalized_shape", size, 1) for size in sizes)
-        self.eps = checks.setting("LayerNorm", "eps", eps)
-        elementwise_affine = checks.flag("LayerNorm", "elementwise_affine", elementwise_affine)
-        bias = checks.flag("LayerNorm", "bias", bias)
-        make = Initializer("LayerNorm", 0 if rng is None else rng, dtype, device)
-        self.weight = make.full(self.normalized_shape, 1.0) if elementwise_affine else None
-        self.bias = make.full(self.normalized_shape, 0.0) if elementwise_affine and bias else None
-
-    def forward(self, input: Array) -> Array:
-        axes = tuple(range(-len(self.normalized_shape), 0))
-        if checks.real("LayerNorm", "input", input).shape[axes[0] :] != self.normalized_shape:
-            raise ValueError(f"LayerNorm: the input's shape must end in {self.normalized_shape}, got {input.shape}.")
-        # The mean of values with a large common offset is rounded by more than they differ, so that goes first.
-        shifted = input - xp.stop_gradient(input[(..., *[slice(1)] * len(axes))])
-        centered = shifted - xp.mean(shifted, axis=axes, keepdims=True)
-        y = centered * (1.0 / xp.sqrt(xp.mean(xp.square(centered), axis=axes, keepdims=True) + self.eps))
-        if self.weight is not None:
-            y = y * self.weight
-        return y if self.bias is None else y + self.bias
-
-
 class Dendritic(Module):
     """Units that each have several branches and a soma.
 
@@ -151,8 +110,8 @@ class Dendritic(Module):
         self.in_features = checks.integer("Dendritic", "in_features", in_features, 1)
         self.out_features = checks.integer("Dendritic", "out_features", out_features, 1)
         self.branches = checks.integer("Dendritic", "branches", branches, 1)
-        self.branch_activation = functions.activation("Dendritic", "branch_activation", branch_activation)
-        self.soma_activation = functions.activation("Dendritic", "soma_activation", soma_activation)
+        self.branch_activation = functions.activation("Dendritic", "branch_activation", branch_activation, FEED_FORWARD)
+        self.soma_activation = functions.activation("Dendritic", "soma_activation", soma_activation, FEED_FORWARD)
         bias = checks.flag("Dendritic", "bias", bias)
         make = Initializer("Dendritic", rng, dtype, device)
         self.branch_weight = make.uniform((out_features, branches, in_features), in_features)
@@ -239,7 +198,7 @@ class MLP(Sequential):
                 f"MLP: sizes must list the input, hidden and output sizes, as [64, 32, 10], got {sizes!r}."
             )
         sizes = [checks.integer("MLP", "each of sizes", size, 1) for size in sizes]
-        between = functions.activation("MLP", "activation", activation)
+        between = functions.activation("MLP", "activation", activation, FEED_FORWARD)
         checks.setting("MLP", "dropout", dropout, "[0, 1]")
         make = Initializer("MLP", rng, dtype, device)
         layers: list[Callable[..., Any]] = []
@@ -279,3 +238,37 @@ class Tanh(Module):
 
     def forward(self, input: Array) -> Array:
         return functions.tanh(input)
+
+
+class GELU(Module):
+    """`gelu` as a module."""
+
+    def __init__(self, approximate: str = "none") -> None:
+        self.approximate = checks.choice("GELU", "approximate", approximate, ("none", "tanh"))
+
+    def forward(self, input: Array) -> Array:
+        return functions.gelu(input, self.approximate)
+
+
+class SiLU(Module):
+    """`silu` as a module."""
+
+    def forward(self, input: Array) -> Array:
+        return functions.silu(input)
+
+
+class Flatten(Module):
+    """Merges the axes from `start_dim` to `end_dim`, both included, into one."""
+
+    def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
+        self.start_dim = checks.integer("Flatten", "start_dim", start_dim)
+        self.end_dim = checks.integer("Flatten", "end_dim", end_dim)
+
+    def forward(self, input: Array) -> Array:
+        shape = checks.array("Flatten", "input", input, checks.NUMBERS).shape or (1,)
+        start, end = (dim + len(shape) if dim < 0 else dim for dim in (self.start_dim, self.end_dim))
+        if not 0 <= start <= end < len(shape):
+            raise ValueError(
+                f"Flatten: an input of shape {input.shape} has no axes from {self.start_dim} to {self.end_dim}."
+            )
+        return xp.reshape(input, (*shape[:start], math.prod(shape[start : end + 1]), *shape[end + 1 :]))
