@@ -1,17 +1,19 @@
 """Saves trees of arrays, such as models, optimizers and generators, as safetensors files, and restores them in place.
+Also reads the safetensors files of other programs.
 
 Format 2: each array is stored under its dotted path, a complex one as real pairs in an extra last axis. The file's
 metadata has the format number, each tensor's dtype and CRC-32, the tree's Python numbers and strings, and a CRC-32 of
 all these and of the tensors' shapes. Format 1 lacks only the last.
 """
 
+import contextlib
 import dataclasses
 import functools
 import json
 import os
 import secrets
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -22,9 +24,10 @@ import safetensors.numpy
 import xparray as xp
 
 from ._core.backend import HostArray
+from ._safetensors import damage, read_file
 from .nn._module import dotted, require_writable
 
-__all__ = ["load", "save"]
+__all__ = ["load", "read", "save"]
 
 T = TypeVar("T")
 
@@ -54,12 +57,16 @@ def _shared(function: str, name: str, array: HostArray) -> xp.Array:
         ) from error
 
 
+def _require_eager(function: str) -> None:
+    if xp.extra.is_tracing():
+        raise RuntimeError(f"{function}: files cannot be used under xp.jit or xp.grad.\nCall it outside.")
+
+
 class _Contents:
     """A tree's arrays and Python values by name."""
 
     def __init__(self, function: str, tree: Any) -> None:
-        if xp.extra.is_tracing():
-            raise RuntimeError(f"{function}: files cannot be used under xp.jit or xp.grad.\nCall it outside.")
+        _require_eager(function)
         self.arrays: dict[str, xp.Array] = {}
         self.values: dict[str, Any] = {}
         self.paths: dict[str, tuple[Any, ...]] = {}
@@ -143,39 +150,28 @@ def save(path: str | os.PathLike[str], tree: Any) -> None:
         _sync(target.parent, os.O_RDONLY)
 
 
-def _refusal(path: object, problem: str) -> ValueError:
-    return ValueError(f"checkpoint.load: {path}: {problem}\nNothing was changed.")
-
-
-def _damage(path: Path, error: Exception) -> str:
-    """Say what is wrong with a file that safetensors refused, since its own message names no tensor."""
-    size = path.stat().st_size
-    with path.open("rb") as file:
-        header_size = int.from_bytes(file.read(8), "little")
-        if 8 + header_size > size:
-            return "the file is truncated before its first tensor, or is not a checkpoint."
-        try:
-            header = json.loads(file.read(header_size))
-            ends = sorted((entry["data_offsets"][1], name) for name, entry in header.items() if name != "__metadata__")
-            cut = next(name for end, name in ends if 8 + header_size + end > size)
-        except (ValueError, TypeError, LookupError, AttributeError, StopIteration, RecursionError):
-            return f"the file is damaged, or is not a checkpoint ({error})."
-    return f"the file is truncated in tensor {cut!r}."
+@contextlib.contextmanager
+def _refusals(function: str, path: Path, outcome: str = "") -> Iterator[None]:
+    """Start the message of a ValueError with the function and the file."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{function}: {path}: {error}{outcome}") from error.__cause__
 
 
 def _read_metadata(
-    path: Path, metadata: dict[str, str], shapes: dict[str, tuple[int, ...]]
+    metadata: dict[str, str], shapes: dict[str, tuple[int, ...]]
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     if _FORMAT_KEY not in metadata:
-        remedy = "For plain weights use model.load_state_dict(safetensors.numpy.load_file(path))."
-        raise _refusal(path, f"the file was not written by checkpoint.save.\n{remedy}")
+        remedy = "For plain weights use model.load_state_dict(xp.checkpoint.read(path))."
+        raise ValueError(f"the file was not written by checkpoint.save.\n{remedy}")
     version = metadata[_FORMAT_KEY]
     if version not in (_FORMAT, _UNSEALED_FORMAT):
-        raise _refusal(path, f"the file has format {version}, which needs a newer xparray.")
+        raise ValueError(f"the file has format {version}, which needs a newer xparray.")
     if _SEAL_KEY not in metadata and version == _FORMAT:
-        raise _refusal(path, "the file's header has no checksum: it is damaged, or needs a newer xparray.")
+        raise ValueError("the file's header has no checksum: it is damaged, or needs a newer xparray.")
     if _SEAL_KEY in metadata and metadata[_SEAL_KEY] != _seal(metadata, shapes):
-        raise _refusal(path, "the file's header is damaged: its checksum is wrong.")
+        raise ValueError("the file's header is damaged: its checksum is wrong.")
     try:
         records = {name: (dtype, checksum) for name, (dtype, checksum) in json.loads(metadata[_TENSORS_KEY]).items()}
         values = dict(json.loads(metadata[_VALUES_KEY]))
@@ -183,51 +179,59 @@ def _read_metadata(
             return records, values
     except (KeyError, TypeError, ValueError, AttributeError, RecursionError):
         pass
-    raise _refusal(path, "the file's metadata is damaged.")
+    raise ValueError("the file's metadata is damaged.")
 
 
-def _check_names(path: Path, kind: str, stored: Any, wanted: Any) -> None:
+def _check_names(kind: str, stored: Any, wanted: Any) -> None:
     missing, unexpected = [name for name in wanted if name not in stored], sorted(set(stored) - set(wanted))
     problems = [f"the file lacks the {kind} {missing}"] * bool(missing)
     problems += [f"the tree has no place for the {kind} {unexpected}"] * bool(unexpected)
     if problems:
-        raise _refusal(path, ", and ".join(problems) + ".")
+        raise ValueError(", and ".join(problems) + ".")
 
 
-def _check_type(path: Path, name: str, entry: Any, recorded: str, target: xp.Array) -> None:
+def _check_type(name: str, entry: Any, recorded: str, target: xp.Array) -> None:
     """Compare a tensor's entry in the header with its place in the tree, without reading it."""
     dtype, shape = np.dtype(_dtype_name(target)), tuple(entry.get_shape())
     real = np.empty(0, dtype).real.dtype
     code = "BOOL" if real.kind == "b" else f"{real.kind.upper()}{8 * real.itemsize}"
     if recorded != dtype.name or entry.get_dtype() != code:
         found = entry.get_dtype() if recorded == dtype.name else recorded
-        raise _refusal(path, f"tensor {name!r} has dtype {found} in the file and {dtype.name} in the tree.")
+        raise ValueError(f"tensor {name!r} has dtype {found} in the file and {dtype.name} in the tree.")
     if shape != target.shape + (2,) * (dtype.kind == "c"):
         shape = shape[:-1] if dtype.kind == "c" and shape[-1:] == (2,) else shape
-        raise _refusal(path, f"tensor {name!r} has shape {shape} in the file and {target.shape} in the tree.")
-    require_writable("checkpoint.load", f"tensor {name!r}", target)
+        raise ValueError(f"tensor {name!r} has shape {shape} in the file and {target.shape} in the tree.")
 
 
-def _read(path: Path, file: Any, contents: _Contents) -> tuple[dict[str, xp.Array], dict[str, Any]]:
+def _as_saved(name: str, stored: HostArray, dtype: str, checksum: int) -> HostArray:
+    """Undo `_as_stored`, given the tensor's record."""
+    if checksum != _checksum(stored):
+        raise ValueError(f"tensor {name!r} is damaged: its checksum is wrong.")
+    if dtype == stored.dtype.name:
+        return stored
+    if dtype == f"complex{16 * stored.itemsize}" and stored.dtype.kind == "f" and stored.shape[-1:] == (2,):
+        return stored.reshape(-1).view(dtype).reshape(stored.shape[:-1])
+    raise ValueError(f"tensor {name!r} is damaged: it was saved as {dtype}.")
+
+
+def _read(file: Any, contents: _Contents) -> tuple[dict[str, xp.Array], dict[str, Any]]:
     """The file's arrays, one for each that the tree has, and its values. The header is checked whole before any."""
     entries = {name: file.get_slice(name) for name in set(file.keys())}
     shapes = {name: tuple(entry.get_shape()) for name, entry in entries.items()}
-    records, values = _read_metadata(path, file.metadata() or {}, shapes)
-    _check_names(path, "tensors", entries, contents.arrays)
-    _check_names(path, "values", values, contents.values)
+    records, values = _read_metadata(file.metadata() or {}, shapes)
+    _check_names("tensors", entries, contents.arrays)
+    _check_names("values", values, contents.values)
     first_names: dict[int, str] = {}
     for name, target in contents.arrays.items():
-        _check_type(path, name, entries[name], records[name][0], target)
+        _check_type(name, entries[name], records[name][0], target)
         first = first_names.setdefault(id(target), name)
         if records[first] != records[name]:
-            raise _refusal(path, f"tensors {first!r} and {name!r} are tied in the tree, but differ in the file.")
+            raise ValueError(f"tensors {first!r} and {name!r} are tied in the tree, but differ in the file.")
     arrays = {}
     for name, target in contents.arrays.items():
-        stored = file.get_tensor(name)
-        if records[name][1] != _checksum(stored):
-            raise _refusal(path, f"tensor {name!r} is damaged: its checksum is wrong.")
+        host = _as_saved(name, file.get_tensor(name), *records[name])
         if first_names[id(target)] == name:
-            arrays[name] = xp.asarray(stored.reshape(-1).view(records[name][0]).reshape(target.shape), device="cpu")
+            arrays[name] = xp.asarray(host, device="cpu")
     return arrays, values
 
 
@@ -249,6 +253,23 @@ def _setter(tree: Any, path: tuple[Any, ...]) -> Callable[[Any], None] | None:
     if path and not getattr(getattr(holder, "__dataclass_params__", None), "frozen", True):
         return lambda value: setattr(holder, path[-1], value)
     return None
+
+
+def _setters(tree: Any, contents: _Contents, values: dict[str, Any]) -> list[tuple[Callable[[Any], None], Any]]:
+    """For each saved value that differs from the tree's, a function that restores it, and the value."""
+    changed = [name for name, value in contents.values.items() if _as_json(value) != json.dumps(values[name])]
+    setters: list[tuple[Callable[[Any], None], Any]] = []
+    for name in changed:
+        current = contents.values[name]
+        if isinstance(current, list) and isinstance(values[name], list):
+            setters.append((functools.partial(current.__setitem__, slice(None)), values[name]))
+            continue
+        setter = _setter(tree, contents.paths[name])
+        if setter is None:
+            found = f"{name!r} is {values[name]!r} in the file and {current!r} in the tree"
+            raise ValueError(f"{found}, where it cannot be replaced.\nKeep it in a dict or a list.")
+        setters.append((setter, values[name]))
+    return setters
 
 
 def load(path: str | os.PathLike[str], tree: T) -> T:
@@ -273,25 +294,46 @@ def load(path: str | os.PathLike[str], tree: T) -> T:
     """
     contents, path = _Contents("checkpoint.load", tree), Path(path)
     path.open("rb").close()  # for Python's own errors about missing and unreadable files
-    try:
-        with safetensors.safe_open(path, framework="numpy") as file:
-            arrays, values = _read(path, file, contents)
-    except safetensors.SafetensorError as error:
-        raise _refusal(path, _damage(path, error)) from error
-    changed = [name for name, value in contents.values.items() if _as_json(value) != json.dumps(values[name])]
-    setters: list[tuple[Callable[[Any], None], Any]] = []
-    for name in changed:
-        current = contents.values[name]
-        if isinstance(current, list) and isinstance(values[name], list):
-            setters.append((functools.partial(current.__setitem__, slice(None)), values[name]))
-            continue
-        setter = _setter(tree, contents.paths[name])
-        if setter is None:
-            found = f"{name!r} is {values[name]!r} in the file and {current!r} in the tree"
-            raise _refusal(path, f"{found}, where it cannot be replaced.\nKeep it in a dict or a list.")
-        setters.append((setter, values[name]))
+    with _refusals("checkpoint.load", path, "\nNothing was changed."):
+        try:
+            with safetensors.safe_open(path, framework="numpy") as file:
+                arrays, values = _read(file, contents)
+        except safetensors.SafetensorError as error:
+            raise ValueError(damage(path, error)) from error
+        setters = _setters(tree, contents, values)
+    for name, target in contents.arrays.items():
+        require_writable("checkpoint.load", f"tensor {name!r}", target)
     for name, value in arrays.items():
         contents.arrays[name][...] = value.to_device(contents.arrays[name].device)
     for setter, saved in setters:
         setter(saved)
     return tree
+
+
+def read(path: str | os.PathLike[str], device: xp.Device | str | None = None) -> dict[str, xp.Array]:
+    """The tensors of any safetensors file by name, as new arrays on `device`, for `Module.load_state_dict`.
+
+    F16, BF16 and the narrower floats become float32, which holds them exactly. Other dtypes stay as they are.
+
+    Raises
+    ------
+    ValueError
+        If the file is truncated, damaged or of another kind. Only the files of `save` have checksums, so in others
+        damage to the numbers themselves goes unseen.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     xp.checkpoint.save(f"{folder}/weights.safetensors", {"head": {"bias": xp.ones(2)}})
+    ...     xp.checkpoint.read(f"{folder}/weights.safetensors")
+    {'head.bias': Array([1., 1.], dtype=float64)}
+    """
+    _require_eager("checkpoint.read")
+    device, path = xp.__array_namespace_info__().default_device() if device is None else xp.Device(device), Path(path)
+    with _refusals("checkpoint.read", path):
+        tensors, metadata = read_file(path)
+        if _FORMAT_KEY in metadata:
+            records, _ = _read_metadata(metadata, {name: stored.shape for name, stored in tensors.items()})
+            tensors = {name: _as_saved(name, stored, *records[name]) for name, stored in tensors.items()}
+    return {name: xp.asarray(tensors.pop(name), device=device) for name in list(tensors)}
