@@ -205,7 +205,7 @@ def categorical(rng, namespace, size):
     return rng.categorical(logits) if namespace is xp else np.argmax(logits + rng.gumbel(size=logits.shape), axis=1)
 
 
-def random(sizes=(10**5, 10**6, 10**7)):
+def random(sizes=(10**5, 10**6, 3 * 10**6)):
     ours, theirs = xp.random.default_rng(0), np.random.default_rng(0)
     draws = {
         "random": lambda rng, _, size: rng.random(size),

@@ -23,6 +23,8 @@ def assert_fits(sample, cdf):
     pilot, sample = np.sort(sample[: sample.size // 4]), sample[sample.size // 4 :]
     tails = np.geomspace(10, pilot.size / 20, 4).astype(int)
     edges = np.unique([*pilot[tails], *pilot[-tails], *pilot[pilot.size // 20 :: pilot.size // 20]])
+    if sample.dtype == np.float32:  # whose rounding piles numbers up at 0, and just below 1
+        edges = edges[(np.abs(edges) > 1e-37) & (np.abs(edges - 1) > 1e-5)]
     expected = sample.size * np.diff([0, *cdf(edges), 1])
     found = np.bincount(np.searchsorted(edges, sample), minlength=expected.size)
     assert not found[expected == 0].any()
