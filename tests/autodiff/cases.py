@@ -188,6 +188,9 @@ CASES = {
     # special
     **{f"special.{name}": case(getattr(special, name), low=-2.0, high=2.0) for name in ("erf", "erfc", "ndtr")},
     **{f"special.{name}": real_case(getattr(special, name), low=-4.0, high=4.0) for name in ("expit", "log_expit")},
+    "special.log_ndtr": real_case(special.log_ndtr, low=-12.0, high=4.0),
+    "special.digamma": real_case(special.digamma, **POSITIVE),
+    "special.polygamma": real_case(lambda x: special.polygamma(1, x), low=1.0, high=3.0),
     "special.entr": real_case(special.entr, **POSITIVE),
     "special.logit": real_case(special.logit, (9,), low=0.05, high=0.6),
     "special.rel_entr": real_case(special.rel_entr, *BROADCAST, **POSITIVE),

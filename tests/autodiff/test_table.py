@@ -8,6 +8,7 @@ import pytest
 
 import xparray as xp
 from tests.autodiff.cases import CASES, WITHOUT_GRADIENT, sample
+from tests.portability.test_special_functions import POINTS
 from xparray._core.ops import OPS, Family
 from xparray._transforms.autodiff import derivatives, tape  # noqa: F401
 from xparray._transforms.autodiff.rules import RULES
@@ -131,6 +132,7 @@ def test_every_rule_is_reached_by_a_row(monkeypatch):
 
 def test_every_public_function_has_a_row():
     covered = {name.partition(",")[0] for name in CASES} | set(WITHOUT_GRADIENT.split())
+    covered |= {f"special.{name}" for name in POINTS}  # checked against mpmath instead
     extensions = {f"{name}.": getattr(xp, name) for name in ("linalg", "fft", "extra", "special")}
     for prefix, module in {"": xp, **extensions}.items():
         for name in module.__all__:

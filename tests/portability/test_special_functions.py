@@ -76,6 +76,11 @@ def test_limits_that_scipy_misses():
     assert_allclose(ours("gamma", -171.00001), float(mpmath.gamma(-171.00001)), rtol=1e-15)
 
 
+def test_large_arrays_go_through_in_blocks():
+    a, x = np.array([[0.5], [7.0], [30.0]]), np.linspace(0, 50, 6000)
+    assert_allclose(ours("gammainc", a, x), theirs("gammainc", a, x), rtol=1e-12)
+
+
 def test_exact_values():
     assert ours("gamma", np.arange(1, 24)).tolist() == [math.factorial(n) for n in range(23)]
     assert_array_equal(ours("gammaln", [1, 2]), [0, 0])
@@ -134,7 +139,11 @@ POINTS = {
     "gammainc": [(1, 1e-30), (2, 1e-200), (0.5, 0.5), (3, 3), (30, 2), (200, 190)],
     "gammaincc": [(0.01, 0.5), (3, 80)],
     "betainc": [(2, 3, 0.4), (0.5, 0.5, 0.01), (30, 60, 0.33)],
+    "betaincc": [(2, 300, 0.4)],
+    "chdtr": [(3, 2)],
+    "chdtrc": [(3, 200)],
     "stdtr": [(3, -2)],
+    "stdtrit": [(3, 0.01)],
 }
 
 

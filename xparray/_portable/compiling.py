@@ -59,6 +59,11 @@ def pieces(count: int, sizes: Sequence[int]) -> Iterator[slice]:
         yield slice(done - size, done)
 
 
+def flattened(x: Array, shape: tuple[int, ...]) -> Array:
+    """A vector with an element for each of `shape`. A 0-d array stays as it is."""
+    return xp.reshape(xp.broadcast_to(x, shape), (-1,)) if x.ndim else x
+
+
 def lengthened(x: Array, rows: int) -> Array:
     """`x` with its last row repeated, up to `rows` rows."""
     return xp.take(x, xp.minimum(xp.arange(rows, device=x.device), x.shape[0] - 1), axis=0)

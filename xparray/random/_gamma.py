@@ -6,7 +6,7 @@ from collections.abc import Callable
 import xparray as xp
 from xparray import Array, DType, extra, special
 from xparray._portable.slopes import with_slopes
-from xparray.special._calling import formula
+from xparray.special._calling import long_formula
 from xparray.special._incomplete import gamma_density, lower_gamma, partial_derivative
 
 from . import _threefry
@@ -38,7 +38,7 @@ def _parts(key: _threefry.Key, positions: Array, shape: Array) -> tuple[Array, A
     return body, xp.cond(xp.any(shape < 1.0), depth, lambda: xp.zeros_like(body))
 
 
-@formula
+@long_formula
 def _log_slope(shape: Array, log_x: Array) -> Array:
     """How fast the logarithm of a quantile grows with the shape."""
     is_tiny = log_x < -40.0  # where the first term of the distribution function's series is all of it

@@ -13,11 +13,10 @@ from typing import Any, TypeAlias, final
 import xparray as xp
 from xparray import Array, Device, DType, extra
 from xparray._portable import checks
-from xparray._portable.compiling import compiled_from, is_gpu, pieces
+from xparray._portable.compiling import compiled_from, flattened, is_gpu, pieces
 
 from . import _arguments as arguments, _counting, _covariance, _gamma, _picking, _threefry
 from ._arguments import Reals, Shape, Size, require, result_shape
-from ._rejection import flattened
 
 Sampler: TypeAlias = Callable[..., Array]
 
@@ -38,7 +37,7 @@ def _positions(start: Array, shape: Shape) -> Array:
 def _at_once(sampler: Sampler, key: Array, counter: Array, shape: Shape, dtype: DType, *parameters: Array) -> Array:
     """A whole draw as one kernel, and one more that advances the counter."""
     numbers = sampler(key, _positions(counter, shape), dtype, *parameters)
-    counter += math.prod(shape)
+    counter[...] = counter + math.prod(shape)
     return numbers
 
 
@@ -100,20 +99,19 @@ class Generator:
 
     def _draw(self, sampler: Sampler, shape: Shape, dtype: DType, *parameters: Array) -> Array:
         count = math.prod(shape)
-        if is_gpu(self.device) and not extra.is_tracing():
+        is_large = _fill.compiles(count)
+        # Pieces are views, which not every device has.
+        if (is_gpu(self.device) and not extra.is_tracing()) or (is_large and self.device != Device("cpu")):
             with _advancing:
                 return _at_once(sampler, self.key, self.counter, shape, dtype, *parameters)
-        if not _fill.compiles(count):
+        if not is_large:
             return sampler(self._lane_key(), _positions(self._advance(count), shape), dtype, *parameters)
         out = xp.empty(count, dtype=dtype, device=self.device)
         flat = [flattened(each, shape) for each in parameters]
         start = self._advance(count)
-        if self.device == Device("cpu"):
-            for piece in pieces(count, _PIECES):
-                parts = [each[piece] if each.ndim else each for each in flat]
-                _fill.compiled(out[piece], sampler, self.key, start + piece.start, *parts)
-        else:  # where a slice may be a copy
-            _fill.compiled(out, sampler, self.key, start, *flat)
+        for piece in pieces(count, _PIECES):
+            parts = [each[piece] if each.ndim else each for each in flat]
+            _fill.compiled(out[piece], sampler, self.key, start + piece.start, *parts)
         return xp.reshape(out, shape)
 
     def random(self, size: Size = None, dtype: DType | None = None) -> Array:

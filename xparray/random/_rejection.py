@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 import xparray as xp
 from xparray import Array, extra
+from xparray._portable.compiling import flattened
 
 # Takes the number of the try, the positions and the parameters. Gives the proposals, and which of them are accepted.
 Attempt: TypeAlias = Callable[..., tuple[Array, Array]]
@@ -20,7 +21,7 @@ _FEW = 512
 
 
 def _packed(entries: Array, kept: Array) -> tuple[Array, Array]:
-    """An array that starts with the `entries` that are `kept`, and their number. The others all go to its last place."""
+    """An array that starts with the `entries` that are `kept`, and their number. The others go to its last place."""
     ranks = xp.cumulative_sum(xp.astype(kept, xp.int64))
     return extra.index_set(xp.zeros_like(entries), xp.where(kept, ranks, 0) - 1, entries), ranks[-1]
 
@@ -71,8 +72,3 @@ def first_accepted(attempt: Attempt, positions: Array, *parameters: Array) -> Ar
     positions, *flat = (flattened(each, shape) for each in (positions, *parameters))
     width = max(_FEW, count // 64)
     return xp.reshape(_retry_rejected(attempt, positions, flat, attempt(zero, positions, *flat), width), shape)
-
-
-def flattened(parameter: Array, shape: tuple[int, ...]) -> Array:
-    """A vector with an element for each of `shape`. A 0-d array stays as it is."""
-    return xp.reshape(xp.broadcast_to(parameter, shape), (-1,)) if parameter.ndim else parameter

@@ -6,17 +6,19 @@ from typing import Any
 
 import xparray as xp
 from xparray._portable import checks
-from xparray._portable.compiling import compiled_from
+from xparray._portable.compiling import compiled_from, flattened, pieces
 
 # From this many elements on, fusion saves more than a few calls spend on compiling.
 LARGE = 1 << 16
 fused_when_large = compiled_from(LARGE)
 
 
-def formula(function: Callable[..., xp.Array]) -> Callable[..., xp.Array]:
+def formula(function: Callable[..., xp.Array], block: int = LARGE) -> Callable[..., xp.Array]:
     """Run an elementwise function of arrays that `floating` gave, in double precision where the device has it.
 
-    The function may compute all its branches for every element, and so overflow in some: nothing warns.
+    The function may compute all its branches for every element, and so overflow in some: nothing warns. It is
+    compiled from `block` elements on. The CPU takes that many at a time, so one program serves every size, and what it
+    stores on the way stays in the cache.
     """
 
     def widened(*operands: xp.Array) -> xp.Array:
@@ -26,12 +28,24 @@ def formula(function: Callable[..., xp.Array]) -> Callable[..., xp.Array]:
             result = function(*xp.broadcast_arrays(*[xp.astype(each, wide, copy=False) for each in operands]))
             return xp.astype(result, dtype, copy=False)
 
-    kernel = fused_when_large(widened)
+    kernel = compiled_from(block)(widened)
 
     def run(*operands: xp.Array) -> xp.Array:
-        return kernel.sized(math.prod(xp.broadcast_shapes(*[x.shape for x in operands])))(*operands)
+        shape = xp.broadcast_shapes(*[x.shape for x in operands])
+        count, device = math.prod(shape), operands[0].device
+        if not kernel.compiles(count) or device != xp.Device("cpu"):
+            return kernel.sized(count)(*operands)
+        flat, out = [flattened(x, shape) for x in operands], xp.empty(count, dtype=operands[0].dtype, device=device)
+        for piece in pieces(count, [block]):
+            out[piece] = kernel.compiled(*[x[piece] if x.ndim else x for x in flat])
+        return xp.reshape(out, shape)
 
     return xp.extra.as_one_op(run, "a special function")
+
+
+def long_formula(function: Callable[..., xp.Array]) -> Callable[..., xp.Array]:
+    """A `formula` of about a thousand ops, which stores dozens of arrays on the way."""
+    return formula(function, LARGE // 4)
 
 
 def floating(function: str, *operands: Any, real: bool = True) -> tuple[xp.Array, ...]:

@@ -13,7 +13,7 @@ import xparray as xp
 from xparray import Array
 from xparray._portable.slopes import with_slopes
 
-from ._calling import floating, formula, stored
+from ._calling import floating, long_formula, stored
 from ._coefficients import GAUSS
 from ._gamma import ASYMPTOTIC, log_beta, log_factorial, log_gamma, peak, rising_excess
 from ._series import log1pmx
@@ -202,7 +202,7 @@ _lower_beta = distribution(
 _upper_beta = distribution(
     lambda a, b, x: beta_tail(b, a, 1.0 - x, x), lambda a, b, x: -_beta_density(a, b, x, 1.0 - x), 2
 )
-_gammainc, _gammaincc, _betainc, _betaincc = map(formula, (lower_gamma, upper_gamma, _lower_beta, _upper_beta))
+_gammainc, _gammaincc, _betainc, _betaincc = map(long_formula, (lower_gamma, upper_gamma, _lower_beta, _upper_beta))
 
 
 def gammainc(a: Any, x: Any, /, out: Array | None = None) -> Array:
