@@ -104,17 +104,18 @@ def _by_outer_products(product: Multiply, is_near: Callable[[View], bool], host:
     def stays(view: View) -> bool:
         return is_near(view) or terms.extent * min(abs(view.stride(terms)) * size, 4096) <= _NEAREST_CACHE
 
-    streams = rows.extent <= _FEW_ROWS and b.stride(columns) == 1 and not stays(b)
+    row = abs(b.stride(terms)) * size
+    is_aliased = row % 4096 == 0  # all rows of `b` then fall on one set of the cache, so few passes can share them
+    streams = rows.extent <= (_FEW_ROWS // 4 if is_aliased else _FEW_ROWS) and b.stride(columns) == 1 and not stays(b)
     packs_b = b.stride(columns) != 1 or not (streams or stays(b))
     # Terms that lie far apart would fall on few sets of the cache.
     packs_a = abs(a.stride(terms)) * size >= 256 and rows.extent > _FEW_ROWS and not stays(a)
     tile = _outer_tile(rows.extent, columns.extent, vector_lanes(a, host), host)
     panel, passes = max(64, tile.columns * tile.lanes * size), -(-rows.extent // tile.rows)
-    row = abs(b.stride(terms)) * size
     if not streams:
         method = Method(tile, chunk=max(128, _NEAREST_CACHE * 3 // 4 // panel))
-    elif (passes == 1 and row >= 2048) or (passes <= 4 and row % 4096 == 0):
-        # The processor follows so few long rows by itself, and more of them might all fall on one set of the cache.
+    elif (passes == 1 and row >= 2048) or is_aliased:
+        # The processor follows so few long rows by itself.
         method = Method(tile, streams=True, chunk=8)
     else:
         fetches = tile.fetches(rows.extent, a.buffer.dtype)
