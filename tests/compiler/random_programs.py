@@ -291,7 +291,7 @@ class Writer:
             if result is not None:
                 made.append(result)
                 self.pool.append(result)
-                if name not in ("subscript", "permute", "reshape"):
+                if name not in ("subscript", "permute", "reshape", "unary"):  # `real` and `imag` are views too
                     self.copies.add(id(result))
         return [self.pool[-1], *[self.pick() for _ in range(self.random.randint(0, 3))]]
 

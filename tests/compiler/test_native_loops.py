@@ -46,6 +46,13 @@ def test_carries_that_change_places_are_not_copied(size):
     assert f"float64[{size}]: copy" not in run_native(waves, normal(size))
 
 
+def test_cumulative_ops_of_two_elements():
+    def running(x):
+        return xp.scan(lambda _, m: (None, [xp.cumulative_sum(m, axis=1), xp.cumulative_prod(m, axis=0)]), None, x)[1]
+
+    run_native(running, normal(3, 2, 2))
+
+
 def test_invariant_work_is_hoisted_and_unused_work_is_dropped():
     def f(x, w):
         def step(state, _):

@@ -31,7 +31,8 @@ def with_flat_addresses(nest: Nest, buffers: Mapping[Any, Buffer]) -> Nest:
 
 def merged(nests: list[Nest]) -> list[Nest]:
     """Join the few boxes that have the same loops, such as those of a short `stack`, so that they share their work."""
-    if any(nest.scatter for nest in nests):
+    # A scatter or a cumulative op reads what its earlier nests stored.
+    if any(nest.scatter or nest.reads & nest.writes for nest in nests):
         return nests
     alike: dict[tuple[Var, ...], list[Nest]] = {}
     for nest in nests:
