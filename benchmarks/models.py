@@ -5,9 +5,8 @@
     python -m benchmarks.models --costs
 
 The cases are those of `networks`. A name that ends in `_grad` times the gradient of a loss. `compile` is torch.compile,
-which takes up to a minute for each case, and `onnx` is ONNX Runtime, on MiniLM alone (it needs
-onnx and onnxruntime). JAX alone takes over a minute to compile `lstm_loss`.
-`--costs` measures first calls, and the memory of long attention.
+which takes up to a minute for each case, and `onnx` is ONNX Runtime, on MiniLM alone (it needs onnx and onnxruntime).
+JAX takes over a minute to compile `lstm_loss`. `--costs` measures first calls, and the memory of long attention.
 """
 
 import argparse
