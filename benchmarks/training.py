@@ -1,8 +1,9 @@
 """Training steps beside PyTorch and JAX, and random numbers beside NumPy. All steps are float32.
 
-Run as ``python -m benchmarks.training [mlp] [lstm] [adam] [rows] [subnormals] [random]``.
+Run as ``python -m benchmarks.training [mlp] [cnn] [lstm] [adam] [rows] [subnormals] [random]``.
 """
 
+import itertools
 import sys
 import time
 from functools import partial
@@ -51,7 +52,8 @@ def compare_training(label, model, loss, torch_model, torch_loss, jax_loss, x, y
         return (params, m, v, t + 1), value
 
     makers = jax.numpy.array, jax.numpy.zeros_like, jax.numpy.zeros_like
-    jax_state = (*[jax.tree.map(make, weights) for make in makers], jax.numpy.float32(1))
+    trained = {name: weights[name] for name, _ in torch_model.named_parameters()}
+    jax_state = (*[jax.tree.map(make, trained) for make in makers], jax.numpy.float32(1))
 
     def jax_step():
         nonlocal jax_state
@@ -102,6 +104,49 @@ def mlp():
         rng.standard_normal((128, 784), np.float32),
         rng.integers(10, size=128),
     )
+
+
+def convolutional(library, channels, side, widths, has_norm, **options):
+    """Stages of a 3 x 3 convolution, ReLU and pooling, then a linear layer, from PyTorch's `nn` or ours."""
+    layers = []
+    for before, after in itertools.pairwise((channels, *widths)):
+        layers.append(library.Conv2d(before, after, 3, padding=1, bias=not has_norm, **options))
+        layers += [library.BatchNorm2d(after, **options)] if has_norm else []
+        layers += [library.ReLU(), library.MaxPool2d(2)]
+    head = library.Linear(widths[-1] * (side >> len(widths)) ** 2, 10, **options)
+    return library.Sequential(*layers, library.Flatten(), head)
+
+
+def jax_convolutional_loss(stages, has_norm, p, x, y):
+    """It keeps no running statistics, which is a little less work."""
+    import jax
+
+    for at in range(0, stages * (3 + has_norm), 3 + has_norm):
+        x = jax.lax.conv(x, p[f"{at}.weight"], (1, 1), "SAME")
+        if has_norm:
+            x = jax.nn.standardize(x, (0, 2, 3)) * p[f"{at + 1}.weight"][:, None, None]
+        x = jax.nn.relu(x + p[f"{at + has_norm}.bias"][:, None, None])
+        x = jax.lax.reduce_window(x, -np.inf, jax.lax.max, (1, 1, 2, 2), (1, 1, 2, 2), "VALID")
+    head = stages * (3 + has_norm) + 1
+    return jax_cross_entropy(x.reshape(len(x), -1) @ p[f"{head}.weight"].T + p[f"{head}.bias"], y)
+
+
+def cnn(batch=64):
+    import torch
+
+    rng = np.random.default_rng(0)
+    torch.manual_seed(0)
+    for channels, side, widths, has_norm in [(1, 28, (16, 32), False), (3, 32, (32, 64, 128), True)]:
+        compare_training(
+            f"CNN {channels}-{'-'.join(map(str, widths))}{', batch norm' * has_norm}, {side} x {side}, batch {batch}",
+            convolutional(nn, channels, side, widths, has_norm, dtype=xp.float32),
+            lambda model, x, y: nn.cross_entropy(model(x), y),
+            convolutional(torch.nn, channels, side, widths, has_norm),
+            lambda model, x, y: torch.nn.functional.cross_entropy(model(x), y),
+            partial(jax_convolutional_loss, len(widths), has_norm),
+            rng.standard_normal((batch, channels, side, side), np.float32),
+            rng.integers(10, size=batch),
+        )
 
 
 def lstm(inputs=128, hidden=256, length=64, batch=32):
@@ -238,7 +283,7 @@ def random(sizes=(10**5, 10**6, 3 * 10**6)):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (mlp, lstm, adam, rows, subnormals, random)}
+    parts = {part.__name__: part for part in (mlp, cnn, lstm, adam, rows, subnormals, random)}
     if not set(sys.argv[1:]) <= set(parts):
         sys.exit(__doc__)
     for chosen in sys.argv[1:] or parts:

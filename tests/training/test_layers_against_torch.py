@@ -69,7 +69,9 @@ def test_random_geometries_match_or_both_refuse(name):
         except RuntimeError:
             is_valid = False
         if is_valid:
-            compare(*pair(name, **options), x)
+            ours, theirs = pair(name, **options)
+            compare(ours, theirs, x)
+            assert_close(ours(x), theirs(tensor(x)))
             compared += 1
         else:
             with pytest.raises(ValueError, match=name):
@@ -80,6 +82,8 @@ def test_random_geometries_match_or_both_refuse(name):
 LAYERS = [
     ("MaxPool2d", (2,), xp.asarray([[[1.0, math.nan, -math.inf, -math.inf], [math.nan, 2.0, -math.inf, -math.inf]]])),
     ("AvgPool2d", (2,), normal(2, 3, 5, 4)),
+    ("Conv2d", (2, 3, (2, 3), (2, 3), 1), normal(2, 2, 5, 8)),
+    ("ConvTranspose2d", (2, 3, (2, 3), (2, 3), 1, 1), normal(2, 2, 3, 4)),
     ("Conv2d", (2, 3, 3), normal(0, 2, 4, 4)),
     ("ConvTranspose2d", (2, 3, 3, 2), normal(0, 2, 4, 4)),
     ("GroupNorm", (2, 6), normal(3, 6, 2, 2)),

@@ -12,7 +12,7 @@ from xparray._portable import checks
 
 from ._arguments import Initializer, Rng, along_channels
 from ._module import Module
-from ._windows import Sizes, Window, count_stops, padded, patches, sizes
+from ._windows import Sizes, Window, count_stops, padded, patches, sizes, summed_patches
 
 _PAD_MODES = {"zeros": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
@@ -188,9 +188,8 @@ class ConvTranspose2d(_Convolution):
     def forward(self, input: Array, output_size: Sequence[int] | None = None) -> Array:
         batch, matrices, stops = self._batch_shape(input), self._matrices(), input.shape[-2:]
         windows = list(map(Window, self.kernel_size, self.stride, self.padding, self.padding, self.dilation))
-        shape = (*batch, self.out_channels, *self._output_lengths(input, windows, output_size))
+        (height, width), (top, left) = self._output_lengths(input, windows, output_size), self.padding
         columns = matrices.mT @ xp.reshape(input, (*batch, *matrices.shape[:-1], math.prod(stops)))
-        # Cutting patches is linear, so its pullback is its transpose: it adds each patch back in its place.
-        blank = xp.zeros(shape, dtype=columns.dtype, device=columns.device)
-        cut, add_back = xp.vjp(lambda image: patches(padded(image, windows), windows, stops), blank)
-        return self._plus_bias(add_back(xp.reshape(columns, cut.shape))[0])
+        columns = xp.reshape(columns, (*batch, self.out_channels, math.prod(self.kernel_size), *stops))
+        y = summed_patches(columns, tuple(windows), stops, (height + 2 * top, width + 2 * left))
+        return self._plus_bias(y[..., top : top + height, left : left + width])

@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable, Sequence
 
 import xparray as xp
-from xparray import Array
+from xparray import Array, extra
 from xparray._portable import checks
 
 from ._arguments import unsupported
@@ -80,7 +80,8 @@ class MaxPool2d(_Pool):
         self.dilation = sizes("MaxPool2d", "dilation", dilation, 2)
 
     def forward(self, input: Array) -> Array:
-        return self._pooled(input, self._windows(input, self.dilation), _first_largest, -math.inf)
+        windows = self._windows(input, self.dilation)
+        return self._pooled(input, windows, _first_largest if extra.is_differentiated(input) else xp.maximum, -math.inf)
 
 
 class AvgPool2d(_Pool):

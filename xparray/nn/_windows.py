@@ -1,6 +1,7 @@
 """The sliding windows of convolution and pooling, over the last axes of an array."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -58,5 +59,30 @@ def padded(x: Array, windows: Sequence[Window], mode: Any = "constant", fill: fl
 
 def patches(x: Array, windows: Sequence[Window], stops: Sequence[int]) -> Array:
     """From a padded (..., *lengths) to (..., elements of a window, *stops). `jit` reads them in place."""
-    taps = itertools.product(*map(Window.taps, windows, stops))
-    return xp.stack([x[(..., *tap)] for tap in taps], axis=x.ndim - len(windows))
+    first = x.ndim - len(windows)
+    if any(window.stride != window.size or window.dilation > 1 for window in windows):
+        taps = itertools.product(*map(Window.taps, windows, stops))
+        return xp.stack([x[(..., *tap)] for tap in taps], axis=first)
+    # Windows that lie edge to edge are a reshape, however large they are.
+    split = [(count, window.size) for count, window in zip(stops, windows)]
+    covered = x[(..., *[slice(count * size) for count, size in split])]
+    tiles = xp.reshape(covered, (*x.shape[:first], *itertools.chain(*split)))
+    tiles = xp.permute_dims(tiles, (*range(first), *range(first + 1, tiles.ndim, 2), *range(first, tiles.ndim, 2)))
+    return xp.reshape(tiles, (*x.shape[:first], math.prod(size for _, size in split), *stops))
+
+
+def _summed(columns: Array, windows: Sequence[Window], stops: Sequence[int], lengths: Sequence[int]) -> Array:
+    first = columns.ndim - len(windows) - 1
+    total = xp.zeros((*columns.shape[:first], *lengths), dtype=columns.dtype, device=columns.device)
+    for tap, part in zip(itertools.product(*map(Window.taps, windows, stops)), xp.unstack(columns, axis=first)):
+        total[(..., *tap)] += part
+    return total
+
+
+# The transpose of `patches`: adds each back in its place on padded axes of `lengths`. Followed update by update, its
+# gradient would copy the whole array for each element of a window.
+summed_patches = xp.custom_vjp(_summed, nondiff_argnums=(1, 2, 3))
+summed_patches.defvjp(
+    lambda *arguments: (summed_patches(*arguments), None),
+    lambda windows, stops, lengths, _, gradient: (patches(gradient, windows, stops),),
+)
