@@ -318,8 +318,8 @@ def read(path: str | os.PathLike[str], device: xp.Device | str | None = None) ->
     Raises
     ------
     ValueError
-        If the file is truncated, damaged or of another kind. Only the files of `save` have checksums, so in others
-        damage to the numbers themselves goes unseen.
+        If the file is truncated, damaged or of another kind, or has a dtype that `device` lacks. Only the files of
+        `save` have checksums, so in others damage to the numbers themselves goes unseen.
 
     Examples
     --------
@@ -336,4 +336,11 @@ def read(path: str | os.PathLike[str], device: xp.Device | str | None = None) ->
         if _FORMAT_KEY in metadata:
             records, _ = _read_metadata(metadata, {name: stored.shape for name, stored in tensors.items()})
             tensors = {name: _as_saved(name, stored, *records[name]) for name, stored in tensors.items()}
+        available = xp.__array_namespace_info__().dtypes(device=device)
+        for name, host in tensors.items():
+            if host.dtype.name not in available:
+                raise ValueError(
+                    f"tensor {name!r} is {host.dtype}, which '{device}' lacks.\n"
+                    "Read it on the CPU: load_state_dict converts and moves it."
+                )
     return {name: xp.asarray(tensors.pop(name), device=device) for name in list(tensors)}

@@ -114,6 +114,11 @@ def test_a_file_of_another_kind_is_refused(tmp_path, data):
         checkpoint.read(tmp_path / "w")
 
 
+def test_a_dtype_that_the_device_lacks_is_refused(tmp_path):
+    with pytest.raises(ValueError, match="tensor 'w' is float64, which 'sim:float32' lacks"):
+        checkpoint.read(written(tmp_path / "w", {"w": entry("F64", [], 0, 8)}, bytes(8)), "sim:float32")
+
+
 def test_a_missing_file_and_a_trace_are_refused(tmp_path):
     with pytest.raises(FileNotFoundError):
         checkpoint.read(tmp_path / "w")
