@@ -38,7 +38,7 @@ def assert_as_on_the_cpu(device, function, rtol=1e-9):
 
 
 def test_functions(device, subtests):
-    for name in sampled(device, CASES, 15):
+    for name in sampled(device, CASES, 30):
         with subtests.test(name):
             check_values(device, name, examples=10 if EVERYTHING else 2)
 
@@ -54,20 +54,21 @@ def test_powers_and_their_logarithms_are_exact(device):
 
 
 def test_gradients(device, subtests):
-    for name, kind in sampled(device, GRADIENT_ROWS, 70):
+    for name, kind in sampled(device, GRADIENT_ROWS, 140):
         with subtests.test(name):
             check_gradient(device, name, kind)
 
 
 def test_sci(device, subtests):
-    for name in sampled(device, ROUTINES, 16):
+    for name in sampled(device, ROUTINES, 40):
         with subtests.test(name):
             routine = ROUTINES[name]
             assert_as_on_the_cpu(device, lambda f=routine: f(*f.arrays(device=None)), rtol=1e-6)
 
 
 def test_special(device, subtests):
-    for name in sampled(device, xp.special.__all__, 12):
+    # Some take thousands of ops.
+    for name in xp.special.__all__ if EVERYTHING else ["erf", "logsumexp"]:
         function = getattr(xp.special, name)
         count = sum(each.default is each.empty for each in inspect.signature(function).parameters.values())
         with subtests.test(name):
