@@ -20,7 +20,6 @@ from .natives import StandardNatives
 _SINGLE_PRECISION = dtypes.ANY.members - {dtypes.float64, dtypes.complex128}
 
 
-@jax.jit
 def _integer_power(base: Any, exponent: Any) -> Any:
     """JAX's own reads only the lowest six bits of the exponent."""
 
@@ -48,7 +47,7 @@ def _exact_at_powers(logarithm: NativeFunction, base: float) -> NativeFunction:
 
 class JaxNatives(StandardNatives):
     log2, log10 = _exact_at_powers(jnp.log2, 2.0), _exact_at_powers(jnp.log10, 10.0)
-    integer_power: Any = staticmethod(_integer_power)
+    integer_power: Any = staticmethod(jax.jit(_integer_power))
     erf, erfc = staticmethod(jax.scipy.special.erf), staticmethod(jax.scipy.special.erfc)
     stop_gradient: Any = staticmethod(jax.lax.stop_gradient)
 
