@@ -44,6 +44,11 @@ def test_a_dissipative_problem(adjoint, t):
     assert float(gradient(number(1))) == pytest.approx(-0.5, rel=1e-5)
 
 
+def test_a_second_derivative_where_the_first_vanishes():
+    second = xp.grad(xp.grad(lambda k: odeint(lambda t, y: k * k - y, number(0), times(0, 10))[-1]))
+    assert float(second(number(0))) == pytest.approx(2 - 2 * math.exp(-10), rel=1e-3)
+
+
 @pytest.mark.parametrize("method", ["euler", "rk4"])
 def test_the_adjoint_of_fixed_steps_is_the_direct_gradient(method):
     def loss(k, adjoint):

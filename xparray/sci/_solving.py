@@ -17,6 +17,8 @@ from ._steppers import ADAPTIVE, FIXED, Slope, Span, State, finite, in_precision
 Point = tuple[State, State]  # a state and its slope
 Mark = tuple[Span, Scalar, Scalar]  # a step, and the fractions of its interval at which it starts and ends
 
+_NUDGE = 1e4  # times `atol`
+
 
 class Problem(NamedTuple):
     """`call` is the user's ``(f, args)``. ``field(call)`` is the slope for it, or for a copy with other arrays."""
@@ -118,9 +120,12 @@ def _with_tangents(problem: Problem) -> tuple[Lift, list[State]] | None:
     captured = Captured(problem.call)
     parameters, y0 = xp.stop_gradient((captured.arrays, problem.y0))
     changes: list[tuple[State | None, State]] = []
+    follows_start = not parameters or any(map(extra.is_differentiated, [problem.t, *problem.y0]))
     if parameters:
-        changes.append((_arbitrary(parameters), list(map(xp.zeros_like, y0))))
-    if not parameters or any(map(extra.is_differentiated, [problem.t, *problem.y0])):
+        # Where their first derivative vanishes, a change of the start near the tolerance still keeps the steps stable.
+        nudge = 0.0 if follows_start else _NUDGE * problem.options.atol
+        changes.append((_arbitrary(parameters), [nudge * part for part in _arbitrary(list(map(xp.zeros_like, y0)))]))
+    if follows_start:
         changes.append((None, _arbitrary(y0)))
 
     def lift(function: Callable[..., Any], points: list[Any]) -> list[Any]:
