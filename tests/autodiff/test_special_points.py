@@ -191,3 +191,9 @@ def test_an_unused_repeated_eigenvector_does_no_harm():
     x = xp.asarray(np.diag([0.0, 0.0, 2.0]))
     gradient = xp.grad(lambda a: xp.sum(linalg.eigh(a).eigenvectors[:, 2]) ** 2)(x)
     assert_allclose(gradient, [[0, 0, 0], [0, 0, 0], [1, 1, 0]], atol=1e-12)
+
+
+@pytest.mark.parametrize("extreme", [xp.extra.index_max, xp.extra.index_min])
+def test_a_nan_that_wins_a_scatter_has_a_nan_gradient(extreme):
+    gradient = xp.grad(lambda v: xp.sum(extreme(xp.ones(2), xp.asarray([0, 1]), v)))(xp.asarray([xp.nan, 1.0]))
+    assert xp.isnan(gradient[0]) and gradient[1] == 0.5

@@ -8,6 +8,8 @@ import math
 from ...._api.conversion import asarray
 from ...._api.creation import zeros
 from ...._api.indexing import take, take_along_axis
+from ...._api.logic import isnan
+from ...._api.searching import where
 from ...._api.sorting import argsort
 from ...._array.array import Array
 from ...._array.dispatch import apply_many, cast
@@ -94,9 +96,10 @@ def _scatter_set(g: Array, step: Step) -> list[Array | None]:
 def _scatter_extreme(g: Array, step: Step) -> list[Array]:
     # Values that tie for a place share its cotangent, as in `max`.
     (x, value, *indices), out = step.operands_from(0), step.result()
-    stayed, won = x == out, value == apply_many(primitives.GATHER, (out, *indices))
+    reached = apply_many(primitives.GATHER, (out, *indices))
+    stayed, won = (x == out) | isnan(out), (value == reached) | isnan(reached)
     winners = apply_many(primitives.SCATTER_ADD, (cast(stayed, g._dtype), cast(won, g._dtype), *indices))
-    share = g / winners
+    share = g / where(isnan(out), out, winners)
     return [only_where(stayed, share), only_where(won, apply_many(primitives.GATHER, (share, *indices)))]
 
 
