@@ -5,6 +5,8 @@ import copy
 import dataclasses
 import functools
 import gc
+import itertools
+import random
 import sys
 import threading
 import types
@@ -46,6 +48,8 @@ CONVERSIONS = {
     "dtype": lambda w: xp.asarray(w, dtype=xp.float64),
     "copy": lambda w: xp.asarray(w, copy=True),
     "device": lambda w: xp.asarray(w, device="sim:gpu").to_device("cpu"),
+    "torch": lambda w: pytest.importorskip("torch") and xp.asarray(w, device="torch:cpu").to_device("cpu"),
+    "immutable": lambda w: xp.asarray(w, device="sim:immutable").to_device("cpu"),
     "view": lambda w: xp.asarray(w[::-1], dtype=xp.float64),
     "list": lambda w: xp.asarray([w, w])[1, :],
     "nested": lambda w: xp.asarray([(w[:2],), (w[1:],)])[1, 0, 0],
@@ -412,6 +416,7 @@ ARGUMENTS = {
     "namespace": lambda _: changing(
         types.SimpleNamespace(k=1.0), lambda n: lambda x: x * n.k, lambda n: setattr(n, "k", 2.0)
     ),
+    "buffer": lambda _: changing(array.array("d", [1]), lambda w: lambda x: x * w[0], lambda w: w.insert(0, 2)),
     "closure": lambda _: rebindable(),
     "global": lambda patch: (lambda x: x * SCALE, lambda: patch.setitem(globals(), "SCALE", 2.0)),
     "cached": lambda _: changing(Plain(), lambda p: xp.custom_vjp(p.apply), lambda p: setattr(p, "factor", 2.0)),
@@ -428,6 +433,56 @@ def test_an_argument_is_keyed_by_what_can_be_read_from_it(make, monkeypatch):
     assert values(f(function, xp.ones(1))) == values(f(function, xp.ones(1))) == [1] and len(traces) == 1
     change()
     assert values(f(function, xp.ones(1))) == [2]
+
+
+DRAWS = {
+    "numpy": lambda: np.random.default_rng(0).normal,
+    "legacy": lambda: np.random.RandomState(0).normal,
+    "random": lambda: random.Random(0).random,
+    "count": lambda: functools.partial(next, itertools.count(1.0)),
+    "generator": lambda: functools.partial(next, (float(n) for n in range(1, 9))),
+}
+
+
+@pytest.mark.parametrize("make", DRAWS.values(), ids=DRAWS)
+def test_state_that_only_python_can_advance_is_advanced_by_every_call(make):
+    def program(wrap):
+        module = nn.Module()
+        through_module, through_argument = wrap(lambda x: x * module.draw()), wrap(lambda x, draw: x * draw())
+        for _ in range(2):
+            module.draw, draw = make(), make()
+            yield [(through_module(xp.ones(1)), through_argument(xp.ones(1), draw)) for _ in range(2)]
+
+    agree(program)
+
+
+def test_a_numpy_array_in_a_module_is_updated_again_from_the_same_state():
+    module = nn.Module()
+    module.counts = np.zeros(1)
+    f = xp.jit(lambda x: x * xp.asarray(module.counts.__iadd__(1), copy=True))
+    for _ in range(2):
+        module.counts[...] = 0
+        assert [values(f(xp.ones(1))) for _ in range(2)] == [[1], [2]]
+
+
+@pytest.mark.parametrize("way", ["closure", "argument"])
+def test_the_slots_and_the_class_of_a_module_are_seen(way):
+    def program(wrap):
+        class Scale(nn.Module):
+            __slots__ = ("shift",)
+            factor = 1.0
+
+            def forward(self, x):
+                return x * self.factor + self.shift
+
+        m = Scale()
+        m.shift, f = 0.0, WAYS[way](wrap, m)
+        negated = type("Negated", (Scale,), {"forward": lambda self, x: -x})
+        for change in ((m, "shift", 0.0), (m, "shift", 1.0), (Scale, "factor", 2.0), (m, "__class__", negated)):
+            setattr(*change)
+            yield f(xp.ones(1))
+
+    agree(program)
 
 
 def test_a_python_module_is_keyed_by_its_variables():
@@ -484,6 +539,11 @@ def test_a_numpy_scalar_keeps_its_precision_among_numpy_arrays(f):
     mean = z.mean(dtype="f8")
     assert_array_equal(xp.jit(f)(z.copy(), mean), f(z.copy(), mean), strict=True)
     assert_array_equal(xp.jit(f)(xp.asarray(z, copy=True), mean), f(xp.asarray(z, copy=True), mean), strict=True)
+
+
+def test_a_numpy_scalar_keeps_its_precision_among_dask_arrays():
+    z = pytest.importorskip("dask.array").from_array(np.float32([16777216, 16777218]))
+    assert xp.jit(lambda x, m: x - m)(z, np.float64(16777217)).compute().tolist() == [-1, 1]
 
 
 UNUSED = {

@@ -53,7 +53,8 @@ class Borrowed:
         first = run_under(None, None, partial(convert, source))
         device, data = first._device, first._data
         self._source, self._convert = [source], partial(convert, device=device)
-        self._is_shared = device._backend.memory_of(data) is not data
+        is_view = is_ndarray(data) and device._backend.memory_of(data) is not data
+        self._is_shared = is_view or device._backend.unwrap(data) is source
         self._snapshot = tracing.from_native(device._ops["copy"](data), first._dtype, device)
         self.node: Node = trace.recorder.graph.constant(self._snapshot._data, first._dtype, device)
         self.array = trace.wrap(self.node)

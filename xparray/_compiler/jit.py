@@ -223,7 +223,10 @@ class Jitted(Wrapper, Generic[P, R]):
         traced = _Traced(recording, as_native)
         traced.named = [self._tied(each, key, traced) for each in (*signature.named, *extended.named)]
         self._count_trace(args, kwargs)
-        self._keep(key, traced)
+        # If the function changed what it is keyed by, as by a draw from NumPy's generator, only Python can repeat that.
+        after = self._signature(args, kwargs)
+        if after.key == signature.key and recording.extended(after) is not None:
+            self._keep(key, traced)
         converted: list[Any] = [each.converted() for each in recording.borrowed]
         return traced, extended.arrays + recording.captured + converted
 

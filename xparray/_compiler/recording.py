@@ -119,8 +119,8 @@ class _Outermost(Recorder):
         return self._borrowed[-1].array
 
     def comes_from_natives(self, value: Value) -> bool:
-        """Whether `value` would be NumPy's or CuPy's own array, if the function ran eagerly."""
-        natives = {id(array) for array in self.natives.values() if is_ndarray(array._data)}
+        """Whether `value` would be NumPy's, CuPy's or Dask's own array, if the function ran eagerly."""
+        natives = {id(x) for x in self.natives.values() if is_ndarray(x._data) or str(x._device) == "dask"}
         others = {node for key, node in self._inputs.items() if key not in natives}
         if not natives or not others:
             return bool(natives)

@@ -16,7 +16,7 @@ from .._core.devices import Device
 from .._core.dtypes import DType
 from .._core.tree import Watched, rule_for
 from .._tracing.natives import is_native, our_dtype, wrapped
-from .._tracing.references import CODE, COLLECTIONS, attributes, held_by, is_library, named_by
+from .._tracing.references import CODE, COLLECTIONS, attributes, held_by, hidden_state, is_library, named_by
 
 _PLAIN = frozenset({type(None), bool, int, str, bytes, type(...), DType, Device})
 _BY_REPR = (float, complex, range, np.number, np.bool_)
@@ -146,7 +146,7 @@ class Signature:
             return self._identity(value)  # What these hold is seen when the function reads it.
         if kind is slice:
             return kind, self._contents((value.start, value.stop, value.step))
-        if isinstance(value, _BY_REPR) or kind.__module__ in _MODULES_BY_REPR or kind is bytearray:
+        if isinstance(value, _BY_REPR) or kind.__module__ in _MODULES_BY_REPR:
             head: Any = repr(value)
         elif isinstance(value, enum.Enum):
             return value, self._contents(value.value)
@@ -163,13 +163,14 @@ class Signature:
             is_value = isinstance(value, (*COLLECTIONS, dict)) or _is_frozen(kind)
             head = None if is_value else self._identity(value)
         parts = [self._contents(part) for part in (attributes(value) if _is_frozen(kind) else held_by(value))]
+        parts += map(self._contents, hidden_state(value) or ())
         if isinstance(value, CODE):
             # Beyond this lies the rest of the program, so the code that it names is known by identity alone.
-            parts += [self._identity(part) if _is_code(part) else self._contents(part) for part in named_by(value)]
+            parts += [self._identity(part) if is_code(part) else self._contents(part) for part in named_by(value)]
         elif not is_library(kind.__module__):
             parts.append(self._contents(kind))
         return kind, head, *parts
 
 
-def _is_code(value: object) -> bool:
+def is_code(value: object) -> bool:
     return isinstance(value, CODE) or hasattr(type(value), "__get__")

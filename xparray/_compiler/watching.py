@@ -18,27 +18,29 @@ from .._core.tree import Watched
 from .._core.values import this_thread
 from .._tracing.boundary import is_same
 from .._tracing.copies import Copies
-from .signature import Signature
+from .._tracing.references import is_library
+from .signature import Signature, is_code, is_static
 
 R = TypeVar("R")
 
 ABSENT = ...  # stands for the value of an attribute that an object lacks
-# In place of an attribute's name: the names of them all, and which container of the arguments the object is.
+# In place of an attribute's name: the names of them all, and the object's class and place among the arguments.
 _ALL, _PLACE = "__dict__", ""
 
 
 class Read(NamedTuple):
-    owner: Callable[[], Watched | None]
+    owner: Callable[[], Watched | type | None]
     name: str
 
-    def add_to(self, signature: Signature, owner: Watched) -> None:
-        state = _state_of(owner)
-        if self.name == _PLACE:
-            signature.key.append(signature.containers.get(id(owner), (None,))[0])
+    def add_to(self, signature: Signature, owner: Watched | type) -> None:
+        if not isinstance(owner, Watched):
+            signature.add(getattr(owner, self.name, ABSENT), is_argument=False)
+        elif self.name == _PLACE:
+            signature.key.append((type(owner), signature.containers.get(id(owner), (None,))[0]))
         elif self.name == _ALL:
-            signature.key.append(tuple(state))
+            signature.key.append(tuple(_state_of(owner)))
         else:
-            signature.add(state.get(self.name, ABSENT), is_argument=False)
+            signature.add(_state_of(owner).get(self.name, ABSENT), is_argument=False)
 
 
 class Change(NamedTuple):
@@ -81,6 +83,7 @@ class Watch:
         self.signature, self.reads = signature, list[Read]()
         self._copies = copies
         self._ends: list[int] = []  # where each read's part of the key ends
+        self._defaults: set[tuple[type, str]] = set()
         own = [each for each in copies.made.values() if isinstance(each, Watched)]
         self._overlays = {id(each): _Overlay(weakref.ref(each), _state_of(each), is_own=True) for each in own}
 
@@ -104,10 +107,19 @@ class Watch:
                     self._open(overlay, owner, each)
                 if name == _ALL:
                     overlay.reads_all = True
-                    self._note(overlay, owner, _ALL)
+                    self._note(overlay.owner, owner, _ALL)
             finally:
                 this_thread.trace.watch = self
         return overlay.state
+
+    def note_default(self, kind: type, name: str) -> None:
+        """An instance falls back on its class for `name`. If that holds a setting of the user's, it counts as read."""
+        if (kind, name) in self._defaults:
+            return
+        self._defaults.add((kind, name))
+        holder = next((each for each in kind.__mro__ if name in vars(each)), object)
+        if not is_library(holder.__module__) and is_static(value := vars(holder)[name]) and not is_code(value):
+            self._note(weakref.ref(kind), kind, name)
 
     def peek(self, owner: Watched) -> dict[str, Any]:
         """The attributes of `owner` as the function has left them, without counting that as a use."""
@@ -131,17 +143,17 @@ class Watch:
         # One with no attributes may be under construction, which shows in that it dies with the call.
         overlay.held = owner if state else None
         overlays[key] = overlay
-        self._note(overlay, owner, _PLACE)
+        self._note(overlay.owner, owner, _PLACE)
         return overlay
 
-    def _note(self, overlay: _Overlay, owner: Watched, name: str) -> None:
-        self.reads.append(Read(overlay.owner, name))
+    def _note(self, reference: Callable[[], Any], owner: Watched | type, name: str) -> None:
+        self.reads.append(Read(reference, name))
         self.reads[-1].add_to(self.signature, owner)
         self._ends.append(len(self.signature.key))
 
     def _open(self, overlay: _Overlay, owner: Watched, name: str) -> None:
         if name not in overlay.given:
-            self._note(overlay, owner, name)
+            self._note(overlay.owner, owner, name)
             if name in overlay.state:
                 overlay.state[name] = self._copies.of(overlay.state[name], stops_at_watched=True)
             value = overlay.state.get(name, ABSENT)
@@ -220,6 +232,7 @@ def _get(self: Watched, name: str) -> Any:
             return state
         if name in state:
             return state[name]
+        this_thread.trace.watch.note_default(type(self), name)
         if name in _state_of(self):
             return getattr(type(self), name)  # The function has deleted it.
     return object.__getattribute__(self, name)

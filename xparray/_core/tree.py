@@ -4,6 +4,7 @@ import builtins
 import dataclasses
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from types import MemberDescriptorType
 from typing import Any, NamedTuple
 
 Keys = tuple[Any, ...] | None  # the names of a node's children, or None where they go by position
@@ -31,6 +32,12 @@ class Watched:
     >>> before, scaled(xp.ones(1))
     (Array([2.], dtype=float64), Array([3.], dtype=float64))
     """
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        # A slot would keep its value out of the instance's dict, which is what is watched.
+        for name in [name for name, each in vars(cls).items() if type(each) is MemberDescriptorType]:
+            delattr(cls, name)
 
 
 class Structure(NamedTuple):

@@ -1,9 +1,15 @@
 """What can be read from an object that is no tree: a closure, a bound method, an instance of any class."""
 
+import array
 import functools
+import gc
+import operator
+import pickle
+import random
 import sys
 import types
 from collections import deque
+from collections.abc import Iterator
 from typing import Any
 
 from .wrappers import Wrapper
@@ -53,6 +59,19 @@ def held_by(value: Any) -> list[Any]:
     if not is_library(module) or module in _MODULES_OF_HOLDERS:
         return found + attributes(value)
     return [*found, value.__wrapped__] if hasattr(value, "__wrapped__") else found
+
+
+def hidden_state(value: Any) -> list[Any] | None:
+    """What changes as a random generator, an iterator or a buffer is used, which no attribute shows."""
+    if isinstance(value, random.Random) and not isinstance(value, random.SystemRandom):
+        return [pickle.dumps(value.getstate())]
+    if str(type(value).__module__).startswith("numpy.random"):
+        return [pickle.dumps(value)]
+    if isinstance(value, array.array | bytearray | memoryview):
+        return [bytes(value)]
+    if isinstance(value, Iterator) and is_library(type(value).__module__):
+        return [operator.length_hint(value), repr(value), *gc.get_referents(value)]
+    return None
 
 
 def attributes(value: object) -> list[Any]:

@@ -7,10 +7,7 @@ from __future__ import annotations
 
 import dis
 import functools
-import gc
 import itertools
-import operator
-import pickle
 import random
 import sys
 import sysconfig
@@ -25,7 +22,7 @@ from ..._array.array import Array
 from ..._core.strictness import is_own_file
 from ..._core.tree import Watched
 from ..._core.values import this_thread
-from ..._tracing.references import COLLECTIONS, cell_contents, held_by, is_library, names_in
+from ..._tracing.references import COLLECTIONS, cell_contents, held_by, hidden_state, is_library, names_in
 from ..._tracing.stack import run_under
 
 R = TypeVar("R")
@@ -120,13 +117,7 @@ def _parts(value: Any) -> list[Any] | None:
         return list(value)
     if isinstance(value, types.MethodType | types.BuiltinMethodType | types.MethodWrapperType):
         return [getattr(value, "__func__", None), value.__self__]
-    if isinstance(value, random.Random) and not isinstance(value, random.SystemRandom):
-        return [value.getstate()]
-    if str(type(value).__module__).startswith("numpy.random"):
-        return [pickle.dumps(value)]
-    if isinstance(value, Iterator) and is_library(type(value).__module__):
-        return [operator.length_hint(value), repr(value), *gc.get_referents(value)]
-    return None
+    return hidden_state(value)
 
 
 @functools.lru_cache(1024)
