@@ -63,6 +63,7 @@ def assert_same(actual, expected, rtol=0.0, atol=0.0):
             assert got == pytest.approx(wanted)
             continue
         assert str(got.device).startswith("cuda:")
+        assert str(got.device) == f"cuda:{xp.to_native(got).device.id}"
         got, wanted = xp.to_numpy(got), xp.to_numpy(wanted)
         if wanted.dtype.kind in "fc" and (rtol or atol):
             np.testing.assert_allclose(got, wanted, rtol, atol, strict=True)
@@ -95,3 +96,19 @@ def small_gpu():
 def shrunk(x):
     """A corner of a workload's input. Axes that were a quarter of another still are."""
     return x[tuple(slice({256: 8, 1024: 32}.get(size, 19)) for size in x.shape)].copy()
+
+
+def address(x):
+    return xp.to_native(x).data.ptr
+
+
+class Exporter:
+    """Another library's array, which has just the named protocols."""
+
+    def __init__(self, array, *names):
+        self.array, self.names = array, names
+
+    def __getattr__(self, name):
+        if name not in self.names:
+            raise AttributeError(name)
+        return getattr(self.array, name)

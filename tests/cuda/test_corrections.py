@@ -74,7 +74,27 @@ KERNELS = {
 
 SINGULAR = np.ones((2, 2))
 SPECTRUM = RNG.normal(size=(3, 5)) + 1j * RNG.normal(size=(3, 5))
+NANS = np.array([1.0, -nan, 0.0, nan, -0.0, -inf, -nan, 9.0])
+
+
+def positions(function):
+    rows = [[1.0, nan, nan], [nan, 5.0, nan], [2.0, 2.0, 1.0]]
+    return [
+        as_on_the_cpu(function, [1.0, 0.0, nan, 9.0]),
+        as_on_the_cpu(lambda x: function(x, keepdims=True), np.float32(rows)),
+        as_on_the_cpu(lambda x: [function(x, axis=axis) for axis in (0, 1)], rows),
+    ]
+
+
+def of_nans(*functions):
+    return [as_on_the_cpu(function, NANS.astype(dtype)) for function in functions for dtype in ("f4", "f8")]
+
+
 METHODS = {
+    "argmax": positions(xp.argmax),
+    "argmin": positions(xp.argmin),
+    "sort": of_nans(xp.sort, lambda x: xp.sort(x, descending=True), xp.unique_values, xp.unique_counts),
+    "argsort": of_nans(xp.argsort, xp.unique_all, xp.unique_inverse, lambda x: xp.extra.top_k(x, 4)),
     "pow": [raises(ValueError, xp.pow, [2, 3], [1, -1])],
     "linspace": [as_on_the_cpu(lambda x: xp.linspace(1j, 2 - 3j, 5, device=x.device), 0, rtol=1e-15)],
     "index": [as_on_the_cpu(swap_ends, np.arange(3))],
@@ -102,6 +122,8 @@ METHODS = {
         raises(IndexError, xp.extra.index_max, [1, 2, 3], [3], [1]),
         as_on_the_cpu(xp.extra.index_min, np.int8([100, 2]), [0, 0], np.int8([20, -20])),
         as_on_the_cpu(xp.extra.index_max, [1.0, nan, 3.0], [0, 0, 1], [nan, 5.0, 2.0]),
+        as_on_the_cpu(xp.extra.index_max, [0.1, -0.3, -1e300], [0, 1, 1, 2], [0.05, -0.7, -0.2, -inf]),
+        as_on_the_cpu(xp.extra.index_min, NANS, np.arange(8) // 2, NANS[::-1] / 3),
     ],
     "factor": [
         raises(np.linalg.LinAlgError, xp.linalg.inv, SINGULAR),
@@ -114,6 +136,7 @@ METHODS = {
     "fourier_transform": [
         as_on_the_cpu(lambda z: xp.fft.fftn(z, axes=(1, 2)), np.ones((0, 2, 2), complex)),
         as_on_the_cpu(xp.fft.irfftn, SPECTRUM, atol=1e-13),
+        as_on_the_cpu(lambda x: xp.fft.rfftn(x[1, ...]), RNG.normal(size=(2, 3, 5)), atol=1e-13),
     ],
 }
 
@@ -133,7 +156,7 @@ def test_the_answer_is_the_cpus(cupy, name, check):
 
 
 def assert_fails(check):
-    with pytest.raises((AssertionError, TypeError, ValueError, ZeroDivisionError, pytest.fail.Exception)):
+    with pytest.raises((AssertionError, RuntimeError, TypeError, ValueError, ZeroDivisionError, pytest.fail.Exception)):
         check()
 
 
@@ -148,6 +171,26 @@ def test_each_kernel_is_needed(double, monkeypatch, name, check):
 def test_each_method_is_needed(double, monkeypatch, name, check):
     monkeypatch.delattr(CupyNatives, name)
     assert_fails(check)
+
+
+def test_a_nan_of_either_sign_is_the_greatest_value(cupy):
+    def ordered(x):
+        found = [xp.searchsorted(xp.sort(x), x, side=side) for side in ("left", "right")]
+        return found, xp.max(x), xp.min(x), xp.argmax(x), xp.argsort(x, descending=True), xp.extra.quantile(x, 0.1)
+
+    for function in (ordered, xp.jit(ordered)):
+        compare(function, NANS)
+
+
+def test_infinities_and_zeros_tie_for_an_extreme(cupy):
+    for values in ([-inf, -inf], [inf, inf], [-0.0, 0.0], [0.0, -0.0]):
+        compare(lambda x: (xp.argmax(x), xp.argmin(x)), np.array(values))
+
+
+@pytest.mark.parametrize("name", ["fftn", "ifftn", "rfftn", "irfftn"])
+def test_sizes_that_equal_the_shape_may_still_resize(cupy, name):
+    x = SPECTRUM.real if name == "rfftn" else SPECTRUM
+    compare(lambda x: getattr(xp.fft, name)(x, s=(3, 5), axes=(1, 0)), x, atol=1e-13)
 
 
 def test_solve_broadcasts_its_stacks(cupy):

@@ -1,39 +1,20 @@
-"""Where work runs, on which stream, and how arrays come and go."""
+"""Where work runs, and on which stream."""
 
 import copy
 import pickle
 import threading
+import weakref
+from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import pytest
 
 import xparray as xp
-from tests.cuda.support import assert_same, on_gpu, require_double
+from tests.cuda.support import Exporter, address, assert_same, on_gpu, require_double
 from xparray._backends.cupy.backend import CupyBackend
-
-
-def address(x):
-    return xp.to_native(x).data.ptr
 
 
 def steps(log):
     return [(entry.kind, entry.device, entry.stream) for entry in log]
-
-
-class Exporter:
-    """Another library's array, which has just the named protocols."""
-
-    def __init__(self, array, *names):
-        self.array, self.names = array, names
-
-    def __getattr__(self, name):
-        if name not in self.names:
-            raise AttributeError(name)
-        return getattr(self.array, name)
-
-
-def by_dlpack(array):
-    return Exporter(array, "__dlpack__", "__dlpack_device__")
 
 
 def test_devices_are_listed_and_named(double):
@@ -72,67 +53,6 @@ def test_devices_do_not_mix(double, level):
         for other in ("cpu", "cuda:1"):
             with pytest.raises(ValueError, match="different devices"):
                 xp.ones(2, device="cuda") + xp.ones(2, device=other)
-
-
-def test_a_cupy_array_is_shared_both_ways(cupy):
-    native = cupy.arange(6)[::2]
-    for x in (xp.asarray(native), xp.asarray(native, copy=False), xp.from_dlpack(native)):
-        assert (str(x.device), address(x)) == ("cuda:0", native.data.ptr)
-        assert type(xp.to_native(x)) is cupy.ndarray
-    x[1] = 9
-    assert native.get().tolist() == [0, 9, 4]
-    assert address(xp.asarray(native, copy=True)) != native.data.ptr != address(xp.from_dlpack(native, copy=True))
-    assert xp.to_numpy(xp.asarray(native, device="cpu")).tolist() == [0, 9, 4]
-    for change in ({"device": "cpu"}, {"dtype": xp.float32}):
-        with pytest.raises(ValueError, match="copy=False"):
-            xp.asarray(native, copy=False, **change)
-
-
-def test_a_dtype_outside_the_standard_needs_a_cast(cupy):
-    native = cupy.ones(2, np.float16)
-    with pytest.raises(TypeError, match="float16"):
-        xp.asarray(native)
-    assert_same(xp.asarray(native, dtype=xp.float32), xp.ones(2, dtype=xp.float32))
-
-
-@pytest.mark.parametrize("export", [by_dlpack, lambda array: Exporter(array, "__cuda_array_interface__")])
-def test_another_librarys_array_is_shared_on_its_own_gpu(double, export):
-    with double.cuda.Device(1):
-        native = double.arange(3)
-    x = xp.asarray(export(native))
-    assert (str(x.device), address(x)) == ("cuda:1", native.data.ptr)
-
-
-def test_the_host_is_reached_by_explicit_copies_only(cupy):
-    host = np.arange(6.0).reshape(2, 3)[:, ::-1]
-    x = xp.asarray(host, device="cuda")
-    host[0, 0] = -1
-    for back in (xp.to_numpy(x), xp.to_numpy(x.to_device("cpu")), np.from_dlpack(x, device="cpu")):
-        assert back.tolist() == [[2, 1, 0], [5, 4, 3]]
-    assert_same(xp.from_dlpack(host, device="cuda"), xp.asarray(host))
-    with pytest.raises(TypeError, match="to_numpy"):
-        np.asarray(x)
-    with pytest.raises(ValueError, match="copy=False"):
-        xp.asarray(host, device="cuda", copy=False)
-
-
-def test_exports(cupy):
-    x = xp.arange(3, device="cuda")
-    assert x.__dlpack_device__() == (2, 0)
-    assert cupy.from_dlpack(x).data.ptr == address(x) == x.__cuda_array_interface__["data"][0]
-    assert cupy.from_dlpack(x, copy=True).data.ptr != address(x)
-    assert not hasattr(xp.arange(3), "__cuda_array_interface__")
-    for request in ({"dl_device": (1, 0), "copy": False}, {"dl_device": (2, 99)}, {"dl_device": (4, 0)}):
-        with pytest.raises(BufferError):
-            x.__dlpack__(**request)
-
-
-def test_an_export_to_another_gpu_copies(double):
-    x = xp.arange(3, device="cuda")
-    capsule = x.__dlpack__(dl_device=(2, 1))
-    assert require_double().arrays.relabel(capsule, 1, 0) == (2, 1)
-    with pytest.raises(BufferError, match="needs a copy"):
-        x.__dlpack__(dl_device=(2, 1), copy=False)
 
 
 def test_copies_and_pickles_stay_on_their_gpu(double):
@@ -176,12 +96,36 @@ def test_a_read_waits_for_the_arrays_own_device(double, log):
 
 
 @pytest.mark.parametrize("name", [lambda s: s, lambda s: s.ptr, lambda s: Exporter(s, "__cuda_stream__")])
-def test_a_transfer_on_a_given_stream(double, log, name):
+def test_an_upload_on_a_given_stream_waits_for_nothing(double, log, name):
     stream = double.cuda.Stream()
     log.clear()
-    xp.ones(3).to_device("cuda", stream=name(stream))
-    order = [("record", 0), ("wait", stream.ptr), ("launch", stream.ptr), ("record", stream.ptr), ("wait", 0)]
-    assert [(entry.kind, entry.stream) for entry in log] == order
+    uploaded = xp.ones(3).to_device("cuda", stream=name(stream))
+    order = [("launch", stream.ptr), ("record", stream.ptr), ("wait", 0)]
+    assert [(entry.kind, entry.stream) for entry in log] == order and uploaded.shape == (3,)
+
+
+def test_a_download_on_a_given_stream_follows_the_work_so_far(double, log):
+    x, stream = xp.ones(3, device="cuda"), double.cuda.Stream()
+    log.clear()
+    assert x.to_device("cuda", stream=stream) is x and not log
+    x.to_device("cpu", stream=stream)
+    assert steps(log) == [("record", 0, 0), ("wait", 0, stream.ptr), ("sync", 0, stream.ptr)]
+
+
+@pytest.mark.parametrize("source", ["cpu", "cuda:0"])
+def test_a_stream_does_not_get_memory_back_that_queued_work_still_reads(double, log, source):
+    with double.cuda.Device(1):
+        stream = double.cuda.Stream()
+    x = xp.ones(3, device=source)
+    part = x.to_device("cuda:1", stream=stream)[1:]
+    memory = weakref.ref(xp.to_native(part).base.data.mem)
+    log.clear()
+    del part
+    assert steps(log) == [("record", 1, 0)]
+    last_use = log[0].detail
+    for last_use.done in (False, True):
+        x.to_device("cuda:1", stream=stream)
+        assert (memory() is None) is last_use.done
 
 
 def test_bad_streams(double):
@@ -207,3 +151,25 @@ def test_another_thread_enters_the_device_too(double):
     thread.start()
     thread.join()
     assert_same(results, [xp.full(3, -2.0)])
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda: xp.zeros(3, device="cuda:1"),
+        lambda: xp.ones(3).to_device("cuda:1", stream=0x77).to_device("cpu"),
+        lambda: xp.synchronize("cuda:1"),
+        lambda: xp.jit(lambda: xp.arange(3, device="cuda:1") * 2)(),
+    ],
+)
+def test_a_thread_that_uses_one_gpu_makes_no_context_on_another(double, use):
+    contexts = require_double().runtime.contexts
+    contexts.clear()
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(use).result()
+    assert contexts == {1}
+
+
+def test_nor_does_one_that_starts_with_an_import(double):
+    exporter = Exporter(xp.ones(3, device="cuda:1"), "__dlpack__", "__dlpack_device__")
+    test_a_thread_that_uses_one_gpu_makes_no_context_on_another(double, lambda: xp.from_dlpack(exporter))

@@ -43,6 +43,8 @@ def every_kernel():
             if dtype.kind in kinds:
                 yield source_of(kernels.build(cupy, name), dtype.name, dtype, *[None, dtype][: arity - 1])
     yield source_of(kernels.build_bounds_check(cupy), "int64", np.dtype(np.int64), None)
+    for dtype in map(np.dtype, ("float32", "float64")):
+        yield source_of(kernels.build_extreme_marks(cupy), dtype.name, dtype, dtype)
 
 
 def compile_with_nvrtc(source):
@@ -77,5 +79,5 @@ def test_every_kernel_compiles_for_every_dtype(tmp_path):
         pytest.skip("neither NVRTC nor nvcc is installed")
     source = "".join(every_kernel())
     cubin = compile_with_nvrtc(source) if has_nvrtc() else compile_with_nvcc(source, tmp_path)
-    for name in (*kernels.REPLACEMENTS, "bounds"):
+    for name in (*kernels.REPLACEMENTS, "bounds", "marks"):
         assert f"xparray_{name}_".encode() in cubin

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import xparray as xp
-from tests.cuda.support import assert_same, compare
+from tests.cuda.support import ON_GPU, assert_same, compare, require_double
 from xparray import checkpoint, extra, nn, optim, random, sci, special
 
 RNG = np.random.default_rng(0)
@@ -20,6 +20,19 @@ def gradients(a, x, labels):
         return xp.sum(xp.where(y > 0, y, y * y)) + xp.max(xp.take(xp.sort(x, axis=0), labels, axis=0))
 
     return xp.value_and_grad(loss, argnums=(0, 1))(a, x), xp.jacobian(xp.cumulative_prod)(x[0, :])
+
+
+def transforms(a, x, labels):
+    def step(carry, row):
+        carry = xp.cond(row[0] > 0, lambda: xp.sin(carry + row), lambda: carry)
+        return carry, xp.argmax(carry)
+
+    def loss(x):
+        shrunk = xp.while_loop(lambda y: xp.sum(y * y) > 1, lambda y: y / 2, x)
+        return xp.sum(xp.scan(step, x[0, :], xp.remat(xp.tanh)(shrunk))[0])
+
+    called = extra.callback(np.cos, a, a)
+    return xp.grad(loss)(x), xp.jvp(loss, (x,), (x,)), xp.vmap(xp.sort)(x), xp.vmap(lambda i: a[i, i])(labels), called
 
 
 def extras(a, x, labels):
@@ -84,16 +97,27 @@ def science(a, x, labels):
     )
 
 
-@pytest.mark.parametrize(
-    "program", [gradients, extras, numerical, special_functions, random_numbers, training, science]
-)
-def test_eagerly(cupy, program):
-    compare(program, MATRIX, POINTS, LABELS, rtol=1e-5, atol=1e-6)
+TRACEABLE = [gradients, transforms, extras, numerical, special_functions, random_numbers]
 
 
-@pytest.mark.parametrize("program", [gradients, extras, numerical, special_functions, random_numbers])
-def test_under_jit(cupy, program):
-    compare(xp.jit(program), MATRIX, POINTS, LABELS, rtol=1e-9, atol=1e-12)
+@pytest.fixture
+def last_gpu(cupy):
+    """It is not the current one, if there are several. The double sees to it that no other is given work."""
+    index, log = cupy.cuda.runtime.getDeviceCount() - 1, [] if ON_GPU else require_double().runtime.log
+    log.clear()
+    with cupy.cuda.Device(0):
+        yield f"cuda:{index}"
+    assert {entry.device for entry in log} <= {index}
+
+
+@pytest.mark.parametrize("program", [*TRACEABLE, training, science])
+def test_eagerly(last_gpu, program):
+    compare(program, MATRIX, POINTS, LABELS, device=last_gpu, rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("program", TRACEABLE)
+def test_under_jit(last_gpu, program):
+    compare(xp.jit(program), MATRIX, POINTS, LABELS, device=last_gpu, rtol=1e-9, atol=1e-12)
 
 
 def test_a_checkpoint_moves_between_devices(cupy, tmp_path):

@@ -35,6 +35,7 @@ def fresh(view: Array) -> Array:
 def to_device(x: Array, device: Device, stream: Any = None) -> Array:
     if stream is not None:
         owner = x._device if device._backend.in_host_memory and not x._device._backend.in_host_memory else device
+        x = cast(x, dtype_on("to_device", x._dtype, device))  # on the current stream, which has computed `x`
         with owner._backend.using_stream(stream):
             return to_device(x, device)
     if device is x._device:

@@ -163,5 +163,5 @@ class Backend(ABC):
         """Wait for the work that has been queued."""
 
     def using_stream(self, stream: Any) -> AbstractContextManager[None]:
-        """A block whose work is queued on `stream`."""
+        """A block whose transfer is queued on `stream`, after its source is computed and before its result is used."""
         raise ValueError(f"to_device: device '{self.name}' has no streams, got stream={stream!r}.\nLeave stream out.")

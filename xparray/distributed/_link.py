@@ -72,6 +72,11 @@ def _pieces(vector: Any) -> list[Any]:
     return [vector[start : start + length] for start in range(0, vector.size, length)]
 
 
+def _where_held(buffer: Any) -> contextlib.AbstractContextManager[Any]:
+    """A block in which the GPU that holds a native array, if any does, is current. CUDA-aware MPI relies on that."""
+    return contextlib.nullcontext() if isinstance(buffer, np.ndarray) else buffer.device
+
+
 def _wait_until(is_done: Callable[[], bool]) -> None:
     start = time.monotonic()
     while not is_done():
@@ -80,6 +85,15 @@ def _wait_until(is_done: Callable[[], bool]) -> None:
             _yield_core()
         else:  # another rank is busy, perhaps for long and on this core
             time.sleep(min(waited / 100, 0.01))
+
+
+class _Swap(NamedTuple):
+    """Native vectors on one device, of which one is to be sent and the other received."""
+
+    outgoing: Any
+    target: int
+    incoming: Any
+    source: int
 
 
 class _RollCall:
@@ -204,14 +218,14 @@ class Link:
 
         The end of a row is left unset if the width is more than this rank's part.
         """
-        requests, results = [], []
+        swaps, results = [], []
         for (vector, bounds), width in zip(parcels, widths):
             found, rows = self._incoming((len(self._peers), width), vector)
             results.append(found)
             whole, own = self._outgoing(vector), bounds[self.rank + 1] - bounds[self.rank]
             for row, peer in enumerate(self._peers):
-                requests += self._swap(whole[bounds[peer] : bounds[peer + 1]], peer, rows[row, :own], peer)
-        self._wait(requests)
+                swaps.append(_Swap(whole[bounds[peer] : bounds[peer + 1]], peer, rows[row, :own], peer))
+        self._exchange(swaps)
         return [found.to_device(parcel.data.device) for found, parcel in zip(results, parcels)]
 
     def pull(self, parcels: list[Parcel]) -> list[Array]:
@@ -224,10 +238,8 @@ class Link:
             results.append(found)
             parts.append([whole[start:stop] for start, stop in itertools.pairwise(bounds)])
         for origin in reversed(self._peers):
-            requests = []
-            for each in parts:
-                requests += self._swap(each[(origin + 1) % self.size], self._peers[0], each[origin], self._peers[-1])
-            self._wait(requests)
+            passed_on = (origin + 1) % self.size
+            self._exchange([_Swap(each[passed_on], self._peers[0], each[origin], self._peers[-1]) for each in parts])
         return [found.to_device(parcel.data.device) for found, parcel in zip(results, parcels)]
 
     def _reachable(self, device: Device) -> Device:
@@ -235,10 +247,11 @@ class Link:
         return device if self.cuda_aware and str(device).startswith("cuda") else _CPU
 
     def _outgoing(self, vector: Array) -> Any:
-        native = xp.to_native(vector.to_device(self._reachable(vector.device)))
-        native = native if native.flags.c_contiguous else native.copy()
+        reachable = vector.to_device(self._reachable(vector.device))
+        if not xp.to_native(reachable).flags.c_contiguous:
+            reachable = xp.asarray(reachable, copy=True)
         xp.synchronize(vector.device)  # MPI knows nothing of streams
-        return native
+        return xp.to_native(reachable)
 
     def _incoming(self, shape: tuple[int, ...], like: Array) -> tuple[Array, Any]:
         found = xp.empty(shape, dtype=like.dtype, device=self._reachable(like.device))
@@ -246,13 +259,20 @@ class Link:
         return found, xp.to_native(found)
 
     def _broadcast(self, buffer: Any, root: int) -> None:
-        for piece in _pieces(buffer):
-            self._wait([self.comm.Ibcast([piece, self.mpi.BYTE], root)])
+        with _where_held(buffer):
+            for piece in _pieces(buffer):
+                self._wait([self.comm.Ibcast([piece, self.mpi.BYTE], root)])
 
-    def _swap(self, outgoing: Any, target: int, incoming: Any, source: int) -> list[Any]:
+    def _exchange(self, swaps: list[_Swap]) -> None:
         # Messages from one rank to another are matched in the order in which they are posted.
-        requests = [self.comm.Irecv([piece, self.mpi.BYTE], source) for piece in _pieces(incoming)]
-        return requests + [self._send(piece, target) for piece in _pieces(outgoing)]
+        posted = []
+        for outgoing, target, incoming, source in swaps:
+            with _where_held(incoming):
+                requests = [self.comm.Irecv([piece, self.mpi.BYTE], source) for piece in _pieces(incoming)]
+                posted.append(requests + [self._send(piece, target) for piece in _pieces(outgoing)])
+        for swap, requests in zip(swaps, posted):
+            with _where_held(swap.incoming):
+                self._wait(requests)
 
     def _send(self, piece: Any, target: int) -> Any:
         self.bytes_sent += piece.nbytes

@@ -1,7 +1,7 @@
 """A stand-in for CuPy that keeps its arrays in host memory. Nothing run on it counts as run on a GPU.
 
-It has only names that real CuPy has, and it repeats the ways in which CuPy departs from NumPy. It needs the real
-package, for signatures, dtype rules and the C++ of ufuncs, and g++ to build that C++ for the host.
+It has only names that real CuPy has, and it repeats the ways in which CuPy 14.2 or 14.3 departs from NumPy. It needs
+the real package, for signatures, dtype rules and the C++ of ufuncs, and g++ to build that C++ for the host.
 """
 
 import contextlib
@@ -20,7 +20,10 @@ from xparray._core import devices
 from . import arrays, elementwise, memory, modules, routines, runtime
 
 _SPECIAL = ("erf", "erfc")
-_RUNTIME = ("getDevice", "getDeviceCount", "getDeviceProperties", "driverGetVersion", "pointerGetAttributes")
+_RUNTIME = (
+    *("getDevice", "setDevice", "getDeviceCount", "getDeviceProperties"),
+    *("driverGetVersion", "pointerGetAttributes"),
+)
 
 NAMES = {
     **{f"cupy.{name}": ufunc for name, ufunc in elementwise.UFUNCS.items() if name not in _SPECIAL},
@@ -32,6 +35,7 @@ NAMES = {
     "cupy.get_default_memory_pool": lambda: memory.pool,
     "cupy.float32": np.float32,
     "cupy.promote_types": np.promote_types,
+    "cupy.cuda.driver.ctxGetCurrent": runtime.ctxGetCurrent,
     "cupy.cuda.Module": modules.Module,
     "cupy.ndarray": arrays.ndarray,
     "cupy.ElementwiseKernel": elementwise.ElementwiseKernel,
@@ -81,6 +85,7 @@ def _replacing(mapping, keys, replacements):
 @contextlib.contextmanager
 def installed():
     """Make `import cupy` give the double. CUDA devices opened meanwhile are forgotten afterwards."""
+    runtime.setDevice(0)
     with (
         _replacing(sys.modules, lambda: MODULES, MODULES),
         _replacing(devices._opened, lambda: [name for name in devices._opened if name.startswith("cuda")], {}),

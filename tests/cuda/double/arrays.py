@@ -76,12 +76,22 @@ def _parts(key):
     return key if any(arrays) or any(item is ... for item in key) else (*key, ...), any(arrays)
 
 
-def relabel(capsule, device_type, device_id):
-    """Change the device that a DLPack capsule names."""
+def _tensor(capsule):
+    """The address of a DLPack capsule's DLTensor."""
     versioned = "versioned" in repr(capsule)
     get_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
     managed = get_pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor" + b"_versioned" * versioned)
-    device = (ctypes.c_int32 * 2).from_address(managed + 32 * versioned + 8)
+    return managed + 32 * versioned
+
+
+def exported_strides(capsule):
+    ndim = ctypes.c_int32.from_address(_tensor(capsule) + 16).value
+    return (ctypes.c_int64 * ndim).from_address(ctypes.c_void_p.from_address(_tensor(capsule) + 32).value or 0)
+
+
+def relabel(capsule, device_type, device_id):
+    """Change the device that a DLPack capsule names."""
+    device = (ctypes.c_int32 * 2).from_address(_tensor(capsule) + 8)
     before, device[:] = tuple(device), (device_type, device_id)
     return before
 
@@ -104,8 +114,20 @@ def _typed_reduction(name):
 
 def _position(name):
     def method(self, axis=None, out=None, dtype=None, keepdims=False):
-        assert dtype is None
-        return _reduction(name)(self, axis, out, keepdims)
+        assert dtype is None and out is None
+        return launch(name, position, operand(self), axis, keepdims)
+
+    def position(host, axis, keepdims):
+        find = getattr(np, name)
+        if host.dtype.kind != "f" or not host.size:
+            return find(host, axis, keepdims=keepdims)
+        if host.flags.forc and (axis is None or host.ndim == 1):
+            # In 14.3, CUB compares with `<` alone, so a NaN can lose.
+            losing = -np.inf if name == "argmax" else np.inf
+            return find(np.where(np.isnan(host), losing, host), axis, keepdims=keepdims)
+        # CuPy's own kernel finds any of several NaNs. Here it is the last, and in NumPy the first.
+        last = np.size(host, axis) - 1 - np.flip(np.isnan(host), axis).argmax(axis, keepdims=keepdims)
+        return np.where(np.isnan(host).any(axis, keepdims=keepdims), last, find(host, axis, keepdims=keepdims))
 
     return method
 
@@ -139,10 +161,13 @@ class ndarray:
     itemsize = property(lambda self: self._host.itemsize)
     nbytes = property(lambda self: self._host.nbytes)
     device = property(lambda self: runtime.Device(self._device))
-    data = property(lambda self: types.SimpleNamespace(ptr=self._host.ctypes.data, device_id=self._device))
     T = property(lambda self: self._view(self._host.T))
     mT = property(lambda self: self._view(self._host.mT))
     real, imag = _component("real"), _component("imag")
+
+    @property
+    def data(self):
+        return types.SimpleNamespace(ptr=self._host.ctypes.data, device_id=self._device, mem=self._host)
 
     @property
     def flags(self):
@@ -304,6 +329,8 @@ class ndarray:
             runtime.log.append(runtime.Entry("wait", runtime.getDevice(), consumer, producer.record()))
         capsule = self._host.__dlpack__(max_version=max_version)
         relabel(capsule, DLPACK_CUDA, self._device)
+        # 14.2 divides the strides as unsigned numbers.
+        exported_strides(capsule)[:] = [step % 2**64 // self.itemsize for step in self.strides]
         return capsule
 
 

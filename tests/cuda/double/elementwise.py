@@ -101,7 +101,11 @@ class ufunc:
         if a.dtype.kind not in "iuf" or a.itemsize < 4:
             raise TypeError(f"cupy.{self.__name__}.at only supports 32-bit and 64-bit integers and real floats")
         key = arrays.wrapped_key(a._host, indices if isinstance(indices, tuple) else (indices,))
-        arrays.launch("at", lambda: reduction.at(operand(a), key, operand(b)) or ())
+        host = operand(a)
+        arrays.launch("at", lambda: reduction.at(host, key, operand(b)) or ())
+        if reduction is not np.add and a.dtype == np.float64:  # CuPy's atomics call fmaxf and fminf
+            with np.errstate(over="ignore"):
+                host[key] = host[key].astype(np.float32)
 
 
 class ElementwiseKernel:

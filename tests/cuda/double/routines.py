@@ -5,6 +5,7 @@ import functools
 import inspect
 import operator
 import threading
+import types
 
 import cupy
 import numpy as np
@@ -60,12 +61,21 @@ offers("flip", lambda a, axis=None: a._view(np.flip(a._host, axis)))
 offers("broadcast_to", lambda array, shape: array._view(np.lib.stride_tricks.as_strided(*_stretched(array, shape))))
 offers("may_share_memory", lambda a, b: np.may_share_memory(a._host, b._host))
 offers("where", lambda condition, x, y: launch("where", np.where, *map(operand, (condition, x, y))))
-offers("sort", lambda a, axis=-1, kind=None: launch("sort", np.sort, operand(a), axis, "stable"))
-offers("argsort", lambda a, axis=-1, kind=None: launch("argsort", np.argsort, operand(a), axis, "stable"))
+offers("sort", lambda a, axis=-1, kind=None: launch("sort", np.take_along_axis, operand(a), _order(a, axis), axis))
+offers("argsort", lambda a, axis=-1, kind=None: launch("argsort", _order, a, axis))
 offers(
     "isin",
     lambda element, test_elements: like_numpy("isin")(element.ravel(), test_elements.ravel()).reshape(element.shape),
 )
+
+
+def _order(a, axis):
+    host = operand(a)
+    if host.ndim > 1 or host.dtype.kind != "f":
+        return np.argsort(host, axis, "stable")
+    # 14.2 sorts a vector by its bits, which puts NaNs with the sign bit first, and the others in order of payload.
+    magnitudes = np.abs(host).view(f"i{host.itemsize}")
+    return np.argsort(np.where(np.signbit(host), -magnitudes, magnitudes), kind="stable")
 
 
 def _stretched(array, shape):
@@ -93,8 +103,8 @@ def asarray(a):
     if isinstance(a, ndarray):
         return a if a._device == runtime.getDevice() else array(a)
     if hasattr(a, "__cuda_array_interface__"):
-        source = type("Memory", (), {"__array_interface__": a.__cuda_array_interface__, "owner": a})
-        return asarray(wrap(np.asarray(source()), runtime.exported[source.__array_interface__["data"][0]]))
+        interface = a.__cuda_array_interface__
+        return asarray(wrap(_writable(interface, a), runtime.exported[interface["data"][0]]))
     return array(np.asarray(a))
 
 
@@ -102,14 +112,31 @@ def asarray(a):
 def from_dlpack(array, *, device=None, copy=None):
     if device is not None:
         raise NotImplementedError("from_dlpack() does not support device yet.")
+    if not hasattr(array, "__dlpack_device__"):
+        return _from_capsule(array)
     device_type, device_id = array.__dlpack_device__()
     if device_type != DLPACK_CUDA:
         raise TypeError("CPU arrays cannot be directly imported to CuPy.")
     stream = runtime.get_current_stream(device_id).ptr or 1
     with runtime.Device(device_id):
-        capsule = array.__dlpack__(stream=stream, max_version=(1, 0), copy=copy)
-    assert relabel(capsule, DLPACK_CPU, 0) == (device_type, device_id)
-    return wrap(np.from_dlpack(type("Export", (), {"__dlpack__": lambda self, **_: capsule})()), device_id)
+        try:
+            capsule = array.__dlpack__(stream=stream, max_version=(1, 0), copy=copy)
+        except TypeError:
+            capsule = array.__dlpack__(stream=stream)
+    return _from_capsule(capsule)
+
+
+def _from_capsule(capsule):
+    """CuPy ignores the flag that says that the memory is read-only."""
+    device_type, device_id = relabel(capsule, DLPACK_CPU, 0)
+    assert device_type == DLPACK_CUDA
+    host = np.from_dlpack(types.SimpleNamespace(__dlpack__=lambda **_: capsule))
+    return wrap(_writable(host.__array_interface__, host), device_id)
+
+
+def _writable(interface, owner):
+    interface = interface | {"data": (interface["data"][0], False)}
+    return np.asarray(types.SimpleNamespace(__array_interface__=interface, owner=owner))
 
 
 @offers("linspace")
@@ -147,7 +174,10 @@ def _transform(kind):
     def along_many(a, s=None, axes=None, norm=None):
         if len(axes) > 1 and not a.size:
             raise ValueError("Invalid number of FFT data points (0) specified.")
-        if s == a.shape and kind != "irfft":  # CuPy then skips resizing, whatever the order of the axes
+        is_passed_on = a.flags.c_contiguous and (len(axes) > 1 or a.base is None)
+        if kind == "rfft" and is_passed_on and a.data.ptr % (2 * a.itemsize):
+            raise RuntimeError("CUFFT_INVALID_VALUE")  # 14.2 does not align real input as its complex output
+        if s == a.shape and kind != "irfft":  # 14.2 then skips resizing, whatever the order of the axes
             s = tuple(a.shape[axis] for axis in axes)
         result = like_numpy(f"fft.{kind}n")(a, s, axes, norm)
         if kind == "irfft":  # cuFFT takes for granted that the first term is real

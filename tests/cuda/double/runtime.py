@@ -17,22 +17,36 @@ class Entry(NamedTuple):
 
 
 log = collections.deque(maxlen=10_000)
+contexts = set()  # the devices that have been set or given work, each of which takes memory for a context
 exported = {}  # the device of each address given out through `__cuda_array_interface__`
 
 
 class _Current(threading.local):
     def __init__(self):
         self.device = 0
+        self.has_context = False
         self.previous = []
         self.streams = [[Stream.null] for _ in range(DEVICE_COUNT)]
 
 
 def note(kind, detail=None, stream=None):
+    setDevice(current.device)
     log.append(Entry(kind, current.device, (stream or get_current_stream()).ptr, detail))
 
 
 def getDevice():
     return current.device
+
+
+def setDevice(device):
+    if not 0 <= device < DEVICE_COUNT:
+        raise RuntimeError("cudaErrorInvalidDevice: invalid device ordinal")
+    current.device, current.has_context = device, True
+    contexts.add(device)
+
+
+def ctxGetCurrent():
+    return 0x100 + current.device if current.has_context else 0
 
 
 def getDeviceCount():
@@ -65,18 +79,19 @@ class Device:
         return isinstance(other, Device) and self.id == other.id
 
     def __enter__(self):
-        if not 0 <= self.id < DEVICE_COUNT:
-            raise RuntimeError("cudaErrorInvalidDevice: invalid device ordinal")
-        current.previous.append(current.device)
-        current.device = self.id
+        previous = current.device
+        if self.id != previous:
+            setDevice(self.id)
+        current.previous.append(previous)
         return self
 
     def __exit__(self, *args):
-        current.device = current.previous.pop()
+        setDevice(current.previous.pop())
 
     @property
     def compute_capability(self):
-        return "{major}{minor}".format(**getDeviceProperties(self.id))
+        with self:
+            return "{major}{minor}".format(**getDeviceProperties(self.id))
 
     def synchronize(self):
         with self:
@@ -84,7 +99,7 @@ class Device:
 
 
 class Event:
-    pass
+    done = True  # a test can hold work back
 
 
 class Stream:

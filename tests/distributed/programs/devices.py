@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+import types
 
 import numpy as np
 
@@ -13,21 +14,35 @@ from .common import assert_close, assert_same_everywhere, normal, run, world
 
 
 class Spy:
-    """Notes which kinds of array MPI is given."""
+    """Notes which kinds of array MPI is given, and checks that the GPU that holds one is current."""
 
     def __init__(self, comm):
-        self.comm, self.kinds = comm, set()
+        self.comm, self.kinds, self.gpu = comm, set(), None
 
     def __getattr__(self, name):
         def call(first, *rest, **named):
-            if isinstance(first, list) and hasattr(first[0], "shape"):
+            if isinstance(first, list) and hasattr(first[0], "dtype"):
                 self.kinds.add("host" if isinstance(first[0], np.ndarray) else "device")
+                if not isinstance(first[0], np.ndarray):
+                    self.gpu = first[0].device.id
+                    self.check_gpu()
             return getattr(self.comm, name)(first, *rest, **named)
 
         return call
 
+    def check_gpu(self):
+        assert self.gpu is None or sys.modules["cupy"].cuda.runtime.getDevice() == self.gpu
+
+    def Testall(self, requests):
+        self.check_gpu()
+        is_over = mpi.Request.Testall(requests)
+        self.gpu = None if is_over else self.gpu
+        return is_over
+
 
 spy = world._link.comm = Spy(world._link.comm)
+mpi = world._link.mpi
+world._link.mpi = types.SimpleNamespace(**vars(mpi) | {"Request": spy})
 
 
 def trained(device, compression, sharded):
@@ -62,9 +77,11 @@ def simulated_devices_are_staged():
 
 def cuda_arrays_are_staged_unless_mpi_takes_them():
     takes_them = world._link.cuda_aware or sys.argv[1] == "double"
-    check("cuda", False, "host", [("1bit", False)])
+    xp.synchronize("cuda:0")  # which stays current
+    last_gpu = xp.__array_namespace_info__().devices()[-1]
+    check(last_gpu, False, "host", [("1bit", False)])
     if takes_them:
-        check("cuda", True, "device", [("1bit", False), (None, True)])
+        check(last_gpu, True, "device", [("1bit", False), (None, True)])
 
 
 with contextlib.ExitStack() as stack:

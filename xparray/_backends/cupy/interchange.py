@@ -1,10 +1,14 @@
 """Other libraries' GPU arrays as CuPy arrays that share their memory."""
 
 import sys
+from types import SimpleNamespace
 from typing import Any
 
 from ..._core.backend import Native
+from . import capsules
 from .discovery import find_gpus
+from .read_only import mark_read_only
+from .streams import entered
 
 _DLPACK_CUDA_TYPES = (2, 13)  # plain and managed device memory
 
@@ -28,9 +32,32 @@ def shared_array(function: str, obj: Any) -> Native:
         cupy, _ = find_gpus()
     except RuntimeError as error:
         raise RuntimeError(f"{function}: this {type(obj).__name__} is in CUDA memory, but {error}") from None
-    if hasattr(obj, "__dlpack__"):
-        return cupy.from_dlpack(obj)
+    data, read_only = (_by_dlpack if hasattr(obj, "__dlpack__") else _by_interface)(cupy, obj)
+    if read_only:
+        mark_read_only(data)
+    return data
+
+
+def _by_dlpack(cupy: Any, obj: Any) -> tuple[Native, bool]:
+    read_only = False
+
+    def export(**options: Any) -> Any:
+        nonlocal read_only
+        capsule = obj.__dlpack__(**options)
+        if (flags := capsules.flags_of(capsule)) is not None:
+            read_only = bool(flags.value & capsules.READ_ONLY)
+        elif interface := getattr(obj, "__cuda_array_interface__", None):
+            _, read_only = interface["data"]
+        return capsule
+
+    with entered(cupy, obj.__dlpack_device__()[1]):
+        data = cupy.from_dlpack(SimpleNamespace(__dlpack__=export, __dlpack_device__=obj.__dlpack_device__))
+    return data, read_only
+
+
+def _by_interface(cupy: Any, obj: Any) -> tuple[Native, bool]:
     # `cupy.asarray` would copy from any device but the current one. An empty array has no address.
-    address, _ = obj.__cuda_array_interface__["data"]
-    with cupy.cuda.Device(cupy.cuda.runtime.pointerGetAttributes(address).device if address else None):
-        return cupy.asarray(obj)
+    address, read_only = obj.__cuda_array_interface__["data"]
+    runtime = cupy.cuda.runtime
+    with entered(cupy, runtime.pointerGetAttributes(address).device if address else runtime.getDevice()):
+        return cupy.asarray(obj), read_only

@@ -116,6 +116,10 @@ def build_bounds_check(cupy: Any) -> Any:
     return cupy.ElementwiseKernel("int64 position, int64 length", "raw bool outside", operation, "xparray_bounds")
 
 
+def build_extreme_marks(cupy: Any) -> Any:
+    return cupy.ElementwiseKernel("T x, T extreme", "uint8 mark", "mark = x == extreme || x != x", "xparray_marks")
+
+
 def replaced(cupy: Any, name: str) -> Callable[..., Native]:
     """CuPy's ufunc `name`, but with our kernel for the dtypes that need it."""
     ufunc = getattr(cupy, name)

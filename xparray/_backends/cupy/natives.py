@@ -58,6 +58,7 @@ class CupyNatives(PlainNatives):
         super().__init__(cupy)
         self._errstate = importlib.import_module("cupyx").errstate
         self._mark_outside = kernels.build_bounds_check(cupy)
+        self._mark_extremes = kernels.build_extreme_marks(cupy)
 
     def pow(self, x1: Native, x2: Native, out: Native = None) -> Native:
         # CuPy gives 0.
@@ -81,6 +82,31 @@ class CupyNatives(PlainNatives):
         # CuPy gives a view of one element.
         part = x[key]
         return part if part.ndim or ... in (key if type(key) is tuple else (key,)) else part.copy()
+
+    # NaN among ordered values
+
+    def _position(self, extreme: Callable[..., Native], x: Native, axis: int, keepdims: bool) -> Native:
+        # CuPy finds any of several NaNs, and in 14.3 may miss them all. Its `max` and `min` do not.
+        return self._mark_extremes(x, extreme(x, (axis,), True)).argmax(axis=axis, keepdims=keepdims)
+
+    def argmax(self, x: Native, axis: int, keepdims: bool) -> Native:
+        return self._position(self.max, x, axis, keepdims) if x.dtype.kind == "f" else super().argmax(x, axis, keepdims)
+
+    def argmin(self, x: Native, axis: int, keepdims: bool) -> Native:
+        return self._position(self.min, x, axis, keepdims) if x.dtype.kind == "f" else super().argmin(x, axis, keepdims)
+
+    def _with_one_nan(self, x: Native, nan: float = math.nan) -> Native:
+        return self.lib.where(self.lib.isnan(x), x.dtype.type(nan), x)
+
+    def _sortable(self, x: Native) -> Native:
+        # CuPy may sort a vector by its bits, which tell NaNs apart, and put those with the sign bit first.
+        return self._with_one_nan(x) if x.ndim == 1 and x.dtype.kind == "f" else x
+
+    def sort(self, x: Native, axis: int, descending: bool, stable: bool) -> Native:
+        return super().sort(self._sortable(x), axis, descending, stable)
+
+    def argsort(self, x: Native, axis: int, descending: bool, stable: bool) -> Native:
+        return super().argsort(self._sortable(x), axis, descending, stable)
 
     # Writing
 
@@ -162,14 +188,19 @@ class CupyNatives(PlainNatives):
         self._check_bounds(indices, x.shape)
         if not value.size:
             return x.copy()
-        # CUDA's atomic extremes take 32 and 64 bits only, and pass over NaN.
-        wide = x.astype(np.int32) if x.itemsize < 4 else x
-        result = super().scatter_extreme(ufunc, wide, value, indices).astype(x.dtype, copy=False)
         if x.dtype.kind != "f":
-            return result
-        spoiled = self.lib.isnan(x).astype(np.int32)
-        self.lib.maximum.at(spoiled, indices, self.lib.isnan(value).astype(np.int32))
-        return self.lib.where(spoiled > 0, x.dtype.type(np.nan), result)
+            # CUDA's atomic extremes take 32 and 64 bits only.
+            wide = x.astype(np.int32) if x.itemsize < 4 else x
+            return super().scatter_extreme(ufunc, wide, value, indices).astype(x.dtype, copy=False)
+        # Those of floats pass over NaN, and CuPy's round to float32. Integers in the same order do neither.
+        winning_nan = math.copysign(math.nan, 1 if ufunc is self.lib.maximum else -1)
+        keys = [self._mirrored(self._with_one_nan(each, winning_nan).view(f"i{x.itemsize}")) for each in (x, value)]
+        ufunc.at(keys[0], indices, keys[1])
+        return self._mirrored(keys[0]).view(x.dtype)
+
+    def _mirrored(self, bits: Native) -> Native:
+        """The bits of floats as integers in the floats' order, or the reverse."""
+        return self.lib.where(bits < 0, self.lib.bitwise_xor(bits, np.iinfo(bits.dtype).max), bits)
 
     # Linear algebra
 
@@ -198,6 +229,8 @@ class CupyNatives(PlainNatives):
         if len(axes) > 1 and not x.size:
             # CuPy refuses an empty batch over several axes. The last alone gives the same shape and dtype.
             return super().fourier_transform(x, name, sizes[-1:], axes[-1:], norm)
+        if name == "rfftn" and x.data.ptr % (2 * x.itemsize):
+            x = x.copy()  # cuFFT needs real input aligned as complex numbers are, which CuPy 14.2 does not see to
         if name != "irfftn":
             return super().fourier_transform(x, name, sizes, axes, norm)
         x = super().fourier_transform(x, "ifftn", sizes[:-1], axes[:-1], norm) if len(axes) > 1 else x.copy()

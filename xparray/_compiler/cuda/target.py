@@ -53,7 +53,8 @@ class CudaTarget(Target):
 
     def __init__(self, backend: CupyBackend) -> None:
         self._backend, self._cupy = backend, backend.cupy
-        self._target = cuda_ptx.target_for(int(backend.gpu.compute_capability))
+        with backend.entered() as gpu:
+            self._target = cuda_ptx.target_for(int(gpu.compute_capability))
         self._library = backend.table_of(UncheckedNatives(backend.cupy))
         self._function = lru_cache(_CACHE_SIZE)(self._load)
 
@@ -67,7 +68,7 @@ class CudaTarget(Target):
         return [nest], cast(Section, nest).scratch
 
     def compile(self, batches: Sequence[Sequence[Nest]]) -> list[Launcher]:
-        with self._backend.gpu:
+        with self._backend.entered():
             launches = [self._launch(cast(Sequence[Section], batch)) for batch in batches]
             # The program's constants were queued on this stream, and its next call may come on another.
             self._cupy.cuda.get_current_stream().synchronize()
