@@ -233,3 +233,94 @@ class TestDask:
             x = da.arange(count, chunks=2**22, dtype=np.float64)
             mean_square = xp.jit(lambda x: xp.mean((x / count) ** 2))(x).compute()
         assert mean_square == pytest.approx(1 / 3)
+
+
+def running_total(x):
+    total = x
+    total += 1
+    return total + x
+
+
+@every_library
+@pytest.mark.parametrize(
+    "f",
+    [running_total, lambda x: array_namespace(x).argmax(x, axis=0), lambda x: array_namespace(x).sum(x, axis=0)],
+    ids=["in place", "index", "unsigned sum"],
+)
+def test_the_library_s_own_rules_hold(make, f):
+    pixels = np.uint8(50 * X)
+    assert_same(xp.jit(f)(make(pixels)), f(make(pixels)))
+
+
+@every_library
+def test_a_returned_dtype_is_the_library_s(make):
+    assert xp.jit(lambda x: x.dtype)(make(X)) is make(X).dtype
+
+
+@pytest.mark.parametrize("name", [float, "float64", "f8"])
+def test_numpy_s_names_for_dtypes_are_understood(name):
+    def f(x):
+        return array_namespace(x).astype(x, name) if x.dtype == "float32" else x
+
+    assert_same(xp.jit(f)(X), f(X))
+
+
+TREATED_OTHERWISE = {
+    "no array": (lambda x: np.asarray(x) * 2, lambda: [[1.0, 2.0]]),
+    "sparse": (lambda x: (2 * x).toarray(), lambda: [peer("scipy.sparse").csr_array(X)]),
+    "a device by name": (lambda x: array_namespace(x).ones(2, device="cpu"), lambda: [MAKERS["torch"](X)]),
+    "weak": (lambda x, y: x * y, lambda: [MAKERS["jax"](np.int8([1, 2])), MAKERS["jax"](2)]),
+}
+
+
+@pytest.mark.parametrize(("f", "make"), TREATED_OTHERWISE.values(), ids=TREATED_OTHERWISE)
+def test_what_a_trace_would_treat_otherwise_is_called_as_it_is(f, make):
+    with pytest.warns(UserWarning, match="cannot be traced"):
+        assert_same(xp.jit(f)(*make()), f(*make()))
+
+
+def test_a_returned_closure_can_be_called():
+    with pytest.warns(UserWarning, match="returns a function"):
+        assert_same(xp.jit(lambda x: lambda y: x + y)(X)(1), X + 1)
+
+
+def test_the_function_may_catch_a_singular_matrix():
+    def inverse(x):
+        linalg = array_namespace(x).linalg
+        try:
+            return linalg.inv(x)
+        except np.linalg.LinAlgError:
+            return linalg.pinv(x)
+
+    assert_same(xp.jit(inverse)(np.ones((2, 2))), np.full((2, 2), 0.25))
+
+
+def test_a_write_may_overlap_another_argument():
+    x = np.arange(4.0)
+    xp.jit(lambda x, y: x.__iadd__(y))(x, x[::-1])
+    assert x.tolist() == [3] * 4
+
+
+def test_gradients_reach_the_tensors_that_they_would_in_the_plain_function():
+    torch = peer("torch")
+    x, w = torch.ones(2, requires_grad=True), torch.ones(2, requires_grad=True)
+
+    def half_detached(x):
+        with torch.no_grad():
+            y = 2 * x
+        return x * y
+
+    with pytest.warns(UserWarning, match="no_grad"):
+        xp.jit(half_detached)(x).sum().backward()
+    first, second = xp.jit(lambda x: (3 * x * array_namespace(x).asarray(w), 2 * x))(torch.ones(2))
+    first.sum().backward()
+    assert (x.grad.tolist(), w.grad.tolist(), second.requires_grad) == ([2, 2], [3, 3], False)
+
+
+@every_library
+def test_loops_take_native_arrays_without_jit(make):
+    x = make(X[0])
+    assert_same(xp.scan(lambda total, row: (total + row, None), x, make(X))[0], make(X[0] + X.sum(axis=0)))
+    assert_same(xp.while_loop(lambda y: y[0] < 2, lambda y: 2 * y, x), 4 * x)
+    assert_same(xp.fori_loop(0, 2, lambda _, y: 2 * y, x), 4 * x)
+    assert_same(xp.cond(x[0] > 0, xp.negative, xp.square, x), -x)

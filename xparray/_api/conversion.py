@@ -17,6 +17,7 @@ from .._backends import cupy as cuda
 from .._core.backend import HostArray, HostType, Native
 from .._core.devices import Device, as_device, dtype_on, within_precision
 from .._core.dtypes import FROM_NUMPY, DType, bool_, complex128, float64, int64
+from .._core.native_caller import NATIVE_CALLER
 from .._core.promotion import fit_scalar
 from .._core.restrictions import WATCHED, uses
 from .._core.strictness import AUDITS, is_pedantic, non_portable, report
@@ -268,6 +269,8 @@ def asarray(
         if dtype is None and device is None and not copy:
             return obj
         return from_array("asarray", obj, dtype, device, copy)
+    if TRACING and (caller := NATIVE_CALLER.get()) and caller.owns(obj):
+        return from_array("asarray", caller.operand(obj), dtype, device, copy)
     if TRACING and _is_borrowed(obj):
         return _borrowed(obj, asarray, dtype=dtype, device=device, copy=copy)
     if copy is None and (array := _quickly(obj, dtype, as_device(device))) is not None:

@@ -11,8 +11,10 @@ from .._array.dispatch import apply, apply_many, cast, scalar_array
 from .._array.operands import accepted, require_array
 from .._array.views import broadcasted
 from .._core import primitives
+from .._core.callers import program_call
 from .._core.devices import dtype_on
 from .._core.dtypes import FLOATING, FROM_NUMPY, NUMERIC, REAL_FLOATING, DType, int64, uint64
+from .._core.native_caller import NATIVE_CALLER
 from .._core.ops import Composite, Op
 from .._core.promotion import admit
 from .._core.restrictions import WATCHED, lacks, uses
@@ -35,7 +37,9 @@ def accumulator(function: str, x: Array, dtype: DType | None) -> DType:
     if dtype is None:
         if WATCHED and kind in "fc" and lacks("sums keep precision"):
             return x._device._backend.default_real if kind == "f" else x._device._backend.default_complex
-        return x._dtype if kind in "fc" else uint64 if kind == "u" else int64
+        if kind == "u":
+            return x._device._backend.unsigned_total if NATIVE_CALLER.get() and program_call() else uint64
+        return x._dtype if kind in "fc" else int64
     dtype = dtype_on(function, dtype, x._device)
     if dtype._kind == "b" or (kind == "c" and dtype._kind != "c"):
         raise TypeError(

@@ -18,7 +18,7 @@ from .dispatch import apply_many, cast, explain, native_result
 from .operands import (
     accepted,
     for_promotion,
-    is_refused_write,
+    is_rebound,
     is_typed_scalar,
     operand_pair,
     promoted,
@@ -172,7 +172,7 @@ def overwrite(function: str, x: Array, new: Array) -> Array:
     _check_in_place(function, x, new._dtype, new.shape)
     if new.shape != x.shape:
         raise ValueError(f"{function}: an in-place operator would change the shape from {x.shape} to {new.shape}.")
-    if is_refused_write(x):
+    if is_rebound(x):
         return new
     if TRACING and (trace := this_thread.trace) is not None:
         trace.write(x, trace.value(new))

@@ -189,8 +189,16 @@ def apply_promoting(op: Op, arrays: Sequence[Array], dtype: DType, *params: Any)
 
 def is_refused_write(x: Array) -> bool:
     """Whether the code that called an operator or assigned to an item may not change `x`. Our own routines may."""
-    if not x._device._backend.refuses_writes:
-        return False
+    return x._device._backend.refuses_writes and _is_programs_write()
+
+
+def is_rebound(x: Array) -> bool:
+    """Whether an in-place operator makes a new array, as it does for a caller who gave JAX's or Dask's arrays."""
+    stands_for_immutable = type(x._data) is Slot and not x._device._backend.mutable and NATIVE_CALLER.get() is not None
+    return _is_programs_write() if stands_for_immutable else is_refused_write(x)
+
+
+def _is_programs_write() -> bool:
     frame = sys._getframe(1)
     while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith(_PASSING_ON_WRITES):
         frame = frame.f_back

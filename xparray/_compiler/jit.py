@@ -23,7 +23,7 @@ from .._core.values import TRACING, this_thread
 from .._tracing.boundary import Boundary, leaf_names
 from .._tracing.natives import Caller, with_natives
 from .._tracing.wrappers import Wrapper
-from .fallback import Untraceable, call_plainly, check_callers, may_call_plainly
+from .fallback import Untraceable, call_plainly, check_callers, may_call_plainly, may_succeed_plainly
 from .libraries import library_program
 from .recording import Place, Recording, record
 from .signature import NotStatic, Signature, not_static
@@ -75,7 +75,9 @@ class _Traced:
         count = sum(type(leaf) is Place for leaf in leaves)
         self.to_wrap = [(at, node.dtype, node.device) for at, node in enumerate(recording.outputs)][count * as_native :]
         natives = enumerate(recording.outputs[: count * as_native])
-        self.to_unwrap = [(at, x.device._backend.unwrap) for at, x in natives if not x.device._backend.in_host_memory]
+        self.to_unwrap = [
+            (at, x.device._backend.for_caller) for at, x in natives if not x.device._backend.in_host_memory
+        ]
         self.returns_one_array = count == 1 and structure.nodes == (None,)
         self.returns_outputs = count == len(recording.outputs) and structure == tree.flatten((None,) * count)[1]
 
@@ -161,7 +163,12 @@ class Jitted(Wrapper, Generic[P, R]):
         except Untraceable as failure:
             why, failed_key = failure.args
         else:
-            return traced.call(inputs)  # type: ignore[no-any-return]
+            try:
+                return traced.call(inputs)  # type: ignore[no-any-return]
+            except ValueError as error:
+                if not (may_succeed_plainly(error, traced.recording) and may_call_plainly(args, kwargs)):
+                    raise
+                return call_plainly(self._f, args, kwargs, error)
         result: R = call_plainly(self._f, args, kwargs, why)
         if why is not None:
             is_first = not self._untraceable
@@ -196,7 +203,7 @@ class Jitted(Wrapper, Generic[P, R]):
         home = _home(signature.arrays, as_native)
         key: Key = (current_rules(), home, _nan_watch(), *signature.key)
         if as_native:
-            key += (home._backend.native_default(),)
+            key += (home._backend.native_modes(),)
         was_rebound = False
         for traced in self._cache.get(key, ()):
             extended = traced.recording.extended(signature)
@@ -210,6 +217,8 @@ class Jitted(Wrapper, Generic[P, R]):
         try:
             recording, extended = Caller(home).during(trace) if as_native else trace()
             check_callers(signature, recording)
+        except Untraceable as failure:
+            raise Untraceable(failure.args[0], key) from None
         except Exception as error:
             if may_call_plainly(args, kwargs):
                 raise Untraceable(error, key) from None

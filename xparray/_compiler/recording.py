@@ -15,11 +15,13 @@ from .._core.values import Value
 from .._tracing.boundary import Boundary
 from .._tracing.copies import Copies
 from .._tracing.graph import Node, ancestors
-from .._tracing.natives import for_tracing, is_native, is_ndarray
+from .._tracing.natives import for_tracing, is_foreign, is_native, is_ndarray
 from .._tracing.recorder import Recorder
+from .._tracing.references import held_by
 from .._tracing.stack import run_under
 from .._tracing.trace import Trace
 from .borrowing import Borrowed
+from .fallback import Untraceable
 from .signature import Signature, is_static, not_static
 from .unrolling import Unrolling
 from .watching import Change, Read, Watch
@@ -107,6 +109,8 @@ class _Outermost(Recorder):
     def process(self, op: Op, args: tuple[Value, ...], params: tuple[Any, ...], device: Device) -> Any:
         if self.graph.count > _FEW_NODES and self._unrolling.place is None:
             self._unrolling.note_op()
+        if caller := NATIVE_CALLER.get():
+            caller.check_modes()
         return super().process(op, args, params, device)
 
     def capture(self, array: Array) -> Node:
@@ -148,7 +152,11 @@ class _Outermost(Recorder):
         self.recording.unrolled_at = self._unrolling.finish()
         leaves, structure = tree.flatten(result)
         if caller := NATIVE_CALLER.get():
-            leaves = list(map(caller.operand, leaves))
+            leaves = [caller.operand(caller.result(leaf)) for leaf in leaves]
+            if any(type(part) is Array for leaf in leaves if callable(leaf) for part in held_by(leaf)):
+                raise TypeError("jit: the function returns a function that holds its arrays.")
+        elif not self._inputs and any(map(is_foreign, leaves)):
+            raise Untraceable(TypeError("it takes no array, and returns another library's."), None)
         leaves = [asarray(leaf, copy=True) if is_ndarray(leaf) else leaf for leaf in leaves]
         for leaf in leaves:
             if type(leaf) is not Array and not is_static(leaf):

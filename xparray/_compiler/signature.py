@@ -115,7 +115,7 @@ class Signature:
             if id(node) not in self.natives:
                 self.natives[id(node)] = wrapped(node)
                 self._seen[id(node)] = len(self._seen), node
-            key.append("native")
+            key.append("weak" if getattr(node, "weak_type", False) else "native")
             self.add(self.natives[id(node)])
         else:
             key.append(self._static(node, is_argument))

@@ -80,6 +80,7 @@ class Backend(ABC):
     supported: frozenset[DType] = dtypes.ANY.members
     default_real = dtypes.float64
     default_complex = dtypes.complex128
+    unsigned_total = dtypes.uint64  # of a sum or product of unsigned integers, in the library itself
     cuda_array_interface: Callable[[Native], dict[str, Any]] | None = None
 
     @abstractmethod
@@ -107,8 +108,12 @@ class Backend(ABC):
         """The library's array to hand to a program."""
         return self.alias(data)
 
-    def native_default(self) -> DType:
-        """The library's own default floating dtype, which holds for a caller who gives its arrays bare."""
+    def for_caller(self, data: Native) -> Any:
+        """The result of a transformed function, for a caller who gave the library's arrays bare."""
+        return self.unwrap(data)
+
+    def native_modes(self) -> object:
+        """The library's own settings that decide what such a caller's function computes."""
         return self.default_real
 
     def has_values(self, data: Native) -> bool:

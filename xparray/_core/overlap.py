@@ -8,6 +8,10 @@ from .backend import Native
 from .devices import Device
 
 
+class OverlapError(ValueError):
+    """A transformed function writes to one of two inputs that share memory."""
+
+
 def _surely_separate(payloads: Sequence[Native]) -> bool:
     """Whether every payload lies in a different allocation of NumPy's: the usual case, and quick to see."""
     owners = set()
@@ -48,7 +52,7 @@ def check_writes(
                 and backend.array_type is devices[other]._array_type
                 and backend.share_memory(payloads[position], payloads[other])
             ):
-                raise ValueError(
+                raise OverlapError(
                     f"{function}: the function writes to an array that shares memory with another of its inputs "
                     f"(shapes {payloads[other].shape} and {payloads[position].shape}).\n"
                     "Pass one array and take the views inside the function, or pass a copy: xp.asarray(x, copy=True)."

@@ -3,6 +3,7 @@
 import sys
 import types
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,7 +16,7 @@ from .._backends.compat import library_device
 from .._backends.cupy import is_cupy_array
 from .._core import tree
 from .._core.devices import Device, current_device, default_device
-from .._core.dtypes import BY_NAME, FROM_NUMPY, DType
+from .._core.dtypes import BY_NAME, FROM_NUMPY, DType, bool_
 from .._core.native_caller import NATIVE_CALLER
 from .._core.values import TRACING, this_thread
 from .copies import Copies
@@ -76,10 +77,29 @@ def for_tracing(leaf: Any) -> Any:
 class Caller:
     """A caller whose arrays are all native ones on `device`."""
 
-    dtype = staticmethod(our_dtype)
-
     def __init__(self, device: Device) -> None:
-        self.device = device
+        self.device, self._modes = device, device._backend.native_modes()
+
+    def dtype(self, candidate: Any) -> DType | None:
+        is_name = type(candidate) is str or any(candidate is kind for kind in (bool, int, float, complex))
+        if is_name and not str(self.device).startswith("torch"):
+            with suppress(TypeError, ValueError):
+                return FROM_NUMPY.get(np.dtype(candidate))
+        return our_dtype(candidate)
+
+    def owns(self, candidate: object) -> bool:
+        return library_device(candidate) == str(self.device)
+
+    def check_modes(self) -> None:
+        if self.device._backend.native_modes() != self._modes:
+            raise TypeError("jit: the function changes a setting of its caller's library, such as torch.no_grad().")
+
+    def result(self, leaf: Any) -> Any:
+        if type(leaf) is not DType and leaf is not self.device:
+            return leaf
+        dtype = leaf if type(leaf) is DType else bool_
+        example = self.device._backend.for_caller(self.device._ops["full"]((0,), 0, dtype._numpy))
+        return example.dtype if type(leaf) is DType else getattr(example, "device", "cpu")
 
     def operand(self, candidate: Any) -> Any:
         if not is_native(candidate):
@@ -127,4 +147,4 @@ def _as_native(leaf: Any) -> Any:
         data = tracing.read(leaf, "to_native")
     except (TypeError, ValueError):
         return leaf  # It depends on a traced array that the function closed over.
-    return leaf._device._backend.unwrap(data if tracing.active() is None else leaf._device._ops["copy"](data))
+    return leaf._device._backend.for_caller(data if tracing.active() is None else leaf._device._ops["copy"](data))

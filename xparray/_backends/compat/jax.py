@@ -129,6 +129,10 @@ class JaxBackend(CompatBackend):
         # A weakly typed array would take the dtype of whatever it met.
         return Held(jax.lax.convert_element_type(native, native.dtype), data.dtype) if native.weak_type else data
 
+    def for_caller(self, data: Held) -> Any:
+        own = jax.dtypes.canonicalize_dtype(data.dtype._numpy)
+        return data.native if own == data.dtype._numpy else jax.lax.convert_element_type(data.native, own)
+
     def has_values(self, data: Held) -> bool:
         return not isinstance(data.native, jax.core.Tracer)
 

@@ -102,6 +102,7 @@ class TorchNatives(StandardNatives):
 
 class TorchBackend(CompatBackend):
     mutable = True
+    unsigned_total = dtypes.int64
 
     def __init__(self, device: Any) -> None:
         super().__init__("torch:mps" if device.type == "mps" else f"torch:{device}", TorchNatives(device))
@@ -109,14 +110,15 @@ class TorchBackend(CompatBackend):
         if device.type == "mps":
             self.supported = dtypes.ANY.members - {dtypes.float64, dtypes.complex128}
 
-    def native_default(self) -> dtypes.DType:
-        return dtypes.float64 if torch.get_default_dtype() is torch.float64 else dtypes.float32
+    def native_modes(self) -> object:
+        return torch.get_default_dtype(), torch.is_grad_enabled()
 
     @property
     def default_real(self) -> dtypes.DType:  # type: ignore[override]
         if dtypes.float64 not in self.supported:
             return dtypes.float32
-        return self.native_default() if NATIVE_CALLER.get() else dtypes.float64
+        is_single = NATIVE_CALLER.get() and torch.get_default_dtype() is not torch.float64
+        return dtypes.float32 if is_single else dtypes.float64
 
     @property
     def default_complex(self) -> dtypes.DType:  # type: ignore[override]

@@ -11,7 +11,7 @@ from ..._backends.compat.backend import Held
 from ..._core.devices import Device
 from ..._core.ops import Op
 from ..._core.values import Concrete, Like, Scalar, Value, bind
-from ..._tracing.graph import Region, flattening
+from ..._tracing.graph import Region, ancestors, flattening
 from ..._tracing.recorder import record
 from ..._transforms.autodiff.transforms import vjp
 from . import Jit
@@ -57,6 +57,9 @@ class _Kernels:
         self.outputs = region.outputs[: len(region.outputs) - len(written)]
         self.on_host, self.pull_back = jit(self._on_host), jit(self._pull_back)
         self.rebinds = op_by_op.rebinds
+        positions = {node: at for at, node in enumerate(region.inputs)}
+        # For each output, the inputs that it is computed from.
+        self.sources = [[positions[x] for x in ancestors([y]) if x in positions] for y in self.outputs]
 
     def _on_host(self, *arrays: Array) -> tuple[Array, ...]:
         results = [tracing.wrap(value) for value in _run_on_cpu(self.region, [*map(tracing.unwrap, arrays)])]
@@ -102,7 +105,11 @@ class _Node(torch.autograd.Function):  # type: ignore[misc]
         context.kernels = kernels
         context.set_materialize_grads(False)
         context.save_for_backward(*tensors)
-        context.mark_non_differentiable(*[y for y in results if not (y.is_floating_point() or y.is_complex())])
+        needs, constants = context.needs_input_grad[1:], []
+        for y, sources in zip(results, kernels.sources):
+            if not (y.is_floating_point() or y.is_complex()) or not any(needs[at] for at in sources):
+                constants.append(y)
+        context.mark_non_differentiable(*constants)
         return results
 
     @staticmethod

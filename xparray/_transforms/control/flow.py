@@ -12,13 +12,14 @@ from ..._api.conversion import asarray
 from ..._array.array import Array
 from ..._array.dispatch import cast
 from ..._array.operands import accepted, operand_array, operand_pair
-from ..._array.tracing import unwrap
+from ..._array.tracing import active, unwrap
 from ..._array.transfer import copy_of
 from ..._core import tree
 from ..._core.dtypes import INTEGER
 from ..._core.shapes import as_count, as_int
 from ..._core.values import Like
 from ..._tracing.control import Values
+from ..._tracing.natives import holds_natives, with_natives
 from ..._tracing.scopes import Scope
 from ..._tracing.wrappers import require_function
 from . import staged
@@ -28,6 +29,11 @@ from .staged import Arrays, arrays_of, scope_of, values_of
 
 Carry = TypeVar("Carry")
 R = TypeVar("R")
+
+
+def _is_native_call(*data: Any) -> bool:
+    """Whether other libraries' arrays come straight from the program. Under a transform they are constants."""
+    return active() is None and holds_natives(*data)
 
 
 def _length(xs: Layout, stacks: list[Any], length: int | None) -> int:
@@ -71,6 +77,8 @@ def scan(
     (Array(6., dtype=float64), Array([0., 1., 3.], dtype=float64))
     """
     require_function("scan", f)
+    if _is_native_call(init, xs):
+        return with_natives(functools.partial(scan, f), (init, xs, length, reverse), {})  # type: ignore[no-any-return]
     if not isinstance(reverse, bool | np.bool_):
         raise TypeError(f"scan: reverse must be a bool, got {type(reverse).__name__}.")
     layout = Layout("scan", "xs", xs)
@@ -97,6 +105,8 @@ def while_loop(cond: Callable[[Carry], Array | bool], body: Callable[[Carry], Ca
     """
     require_function("while_loop", cond)
     require_function("while_loop", body)
+    if _is_native_call(init):
+        return with_natives(functools.partial(while_loop, cond, body), (init,), {})  # type: ignore[no-any-return]
     loop = Loop("while_loop", lambda _, carry, x: (body(carry), None), init, (cond, body))
     return loop.repeat(lambda _, carry: cond(carry))  # type: ignore[no-any-return]
 
@@ -120,6 +130,8 @@ def fori_loop(lower: Array | int, upper: Array | int, body: Callable[[Array, Car
     Array(24, dtype=int64)
     """
     require_function("fori_loop", body)
+    if _is_native_call(lower, upper, init):
+        return with_natives(fori_loop, (lower, upper, body, init), {})  # type: ignore[no-any-return]
     start, stop = _bound("lower", lower), _bound("upper", upper)
 
     def loop(first: Array) -> Loop:
@@ -190,6 +202,8 @@ def cond(pred: Array | bool, true_fn: Callable[..., R], false_fn: Callable[..., 
     """
     require_function("cond", true_fn)
     require_function("cond", false_fn)
+    if _is_native_call(pred, operands):
+        return with_natives(cond, (pred, true_fn, false_fn, *operands), {})  # type: ignore[no-any-return]
     flag = checked_flag("cond", "pred", pred)
     beside = [*tree.leaves(operands), pred]
     truth = known_truth("cond", flag) if type(pred) is Array else bool(pred)
