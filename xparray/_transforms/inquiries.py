@@ -24,7 +24,7 @@ def is_mapping() -> bool:
 
     Examples
     --------
-    >>> xp.extra.is_mapping(), xp.vmap(lambda x: x * xp.extra.is_mapping())(xp.ones(1))
+    >>> xp.extra.is_mapping(), xp.vmap(lambda x: x * float(xp.extra.is_mapping()))(xp.ones(1))
     (False, Array([1.], dtype=float64))
     """
     trace = tracing.active()
@@ -38,7 +38,7 @@ def is_differentiated(x: Array, /) -> bool:
 
     Examples
     --------
-    >>> xp.grad(lambda x: x * xp.extra.is_differentiated(x))(xp.asarray(3.0))
+    >>> xp.grad(lambda x: x * float(xp.extra.is_differentiated(x)))(xp.asarray(3.0))
     Array(1., dtype=float64)
     """
     if type(x) is not Array:
