@@ -173,6 +173,13 @@ def test_chains_need_linear_memory(function, shape):
     assert counts(xp.jit(function), *arrays)[2] < 4 * 4 * arrays[0].size
 
 
+@pytest.mark.parametrize("length", [20_000, 32_768, 100_003])
+@pytest.mark.parametrize("after", [lambda s, v: softmax(s) @ v, lambda s, v: xp.sum(xp.exp(s))])
+def test_long_rows_stay_out_of_memory(length, after):
+    x = xp.empty((length, 64))
+    assert counts(xp.jit(lambda q, k, v: after(q @ k.mT, v)), x, x, x)[2] < 3 * 8 * x.size
+
+
 def test_attention_whose_keys_are_packed_apart():
     q, k, v = normal(2, 150, 24), normal(2, 1500, 24, seed=1), normal(2, 1500, 24, seed=2)
     run_both(lambda q, k, v: softmax(q @ k.mT) @ v, q, k, v, rtol=1e-11)

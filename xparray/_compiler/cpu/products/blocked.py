@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ...llvm.assembly import Source
 from ...llvm.machine import Machine
 from ...loops.expressions import Affine, Expr, Form, Var, combine, expression
-from ...loops.nests import Buffer, Nest, Store, iterations
+from ...loops.nests import Buffer, Nest, Store
 from ...runtime.launcher import KERNEL_ARGUMENTS
 from ..emit import LoopEmitter
 from ..vectorize import choose_lanes
@@ -96,7 +96,8 @@ def blocked(chain: Chain, private: Sequence[Buffer], uses: Callable[[View], int]
         return [[*before, product, *after] for before, product, after in found]
 
     def is_apart(pack: Pack) -> bool:
-        least = iterations(chain.whole.intersection(pack.axes)) * pack.a.buffer.dtype._bits // 8
+        block = math.prod(axis.extent if axis in chain.whole else chain.grains[axis] for axis in pack.axes)
+        least = block * pack.a.buffer.dtype._bits // 8
         return least > _MAX_PACKED and pack.a.buffer not in chain.written and pack.is_early
 
     def planned(stages: list[Stage]) -> Blocked:
@@ -109,7 +110,9 @@ def blocked(chain: Chain, private: Sequence[Buffer], uses: Callable[[View], int]
         return replace(with_sizes(chain, stages, scratch, host), apart=apart)
 
     choices = itertools.islice(itertools.product(*map(ways, chain.stages)), _MAX_WAYS)
-    return min((planned([*itertools.chain(*parts)]) for parts in choices), key=lambda plan: plan.sizes.time)
+    return min(
+        (planned([*itertools.chain(*parts)]) for parts in choices), key=lambda plan: (not plan.fits, plan.sizes.time)
+    )
 
 
 def with_sizes(chain: Chain, stages: list[Stage], scratch: dict[Buffer, Layout], host: Machine) -> Blocked:

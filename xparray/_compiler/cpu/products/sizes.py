@@ -14,6 +14,7 @@ from .methods import multiply_cycles, pack_cycles, vector_lanes
 from .stages import Loops, Multiply, Pack, Stage
 
 MAX_SCRATCH = STACK_BYTES // 2
+_PADDING = MAX_SCRATCH // 64  # left for starting rows at cache lines
 # In cycles: a call within a step, handing tasks to other threads, and a vector that is read once more from a far cache.
 _CALL, _SHARING, _REREAD = 60, 4000, 1.0
 # Each run of streamed memory starts with a wait that no prefetch hides. A block of dot products has so many runs.
@@ -148,7 +149,9 @@ def sizes(chain: Chain, stages: Sequence[Stage], scratch: dict[Buffer, Layout], 
         axis.extent if axis in chain.whole else 1 if axis in single else _unit(axis, chain.grains[axis], stages, host)
         for axis in axes
     ]
-    if sum(size * math.prod(units[at] for at in own) for size, own, is_scratch in memory if is_scratch) > MAX_SCRATCH:
+    longest = [max(unit, axis.extent - (_units_in(axis.extent, unit) - 1) * unit) for axis, unit in zip(axes, units)]
+    least = sum(size * math.prod(longest[at] for at in own) for size, own, is_scratch in memory if is_scratch)
+    if least > MAX_SCRATCH - _PADDING:
         # Rows are so long that there is no room for a whole tile of them.
         products = [stage for stage in stages if isinstance(stage, Multiply)]
         for axis in set(axes).intersection(*[{product.rows} for product in products]) - chain.whole:
