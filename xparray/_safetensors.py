@@ -22,8 +22,8 @@ class _SmallFloat(NamedTuple):
         """The value of each code."""
         negative, magnitude = np.divmod(np.arange(1 << self.bits), 1 << (self.bits - 1))
         exponent, fraction = np.divmod(magnitude, 1 << self.mantissa)
-        values = np.ldexp((exponent > 0) + fraction / (1 << self.mantissa), np.maximum(exponent, 1) - self.bias)
-        values = np.where(negative, -values, values)
+        sizes = np.ldexp((exponent > 0) + fraction / (1 << self.mantissa), np.maximum(exponent, 1) - self.bias)
+        values: HostArray = np.where(negative, -sizes, sizes).astype(np.float32)
         values[list(self.special)] = list(self.special.values())
         return values
 
@@ -49,12 +49,12 @@ def _decoded(code: str, data: HostArray) -> HostArray:
     if code == "BF16":
         return np.left_shift(data.view("<u2"), 16, dtype=np.uint32).view(np.float32)
     if code == "F8_E8M0":  # an exponent alone
-        return np.append(2.0 ** np.arange(-127, 128), np.nan).astype(np.float32)[data]
+        return np.append(2.0 ** np.arange(-127, 128), np.nan).astype(np.float32).take(data)
     if kind := _SMALL_FLOATS.get(code):
         if kind.bits < 8:
             bits = np.unpackbits(data, bitorder="little").reshape(-1, kind.bits)
             data = np.packbits(bits, axis=1, bitorder="little")[:, 0]
-        return kind.values().astype(np.float32)[data]
+        return np.take(kind.values(), data)
     if not code[1:].isdigit():
         raise ValueError(f"its dtype {code} needs a newer xparray")
     return data.view(f"<{code[0].lower()}{int(code[1:]) // 8}")

@@ -159,13 +159,19 @@ def _refusals(function: str, path: Path, outcome: str = "") -> Iterator[None]:
         raise ValueError(f"{function}: {path}: {error}{outcome}") from error.__cause__
 
 
+def _is_checkpoint(metadata: dict[str, str]) -> bool:
+    """By two keys, so that damage to one does not pass for another program's file."""
+    return _FORMAT_KEY in metadata or _TENSORS_KEY in metadata
+
+
 def _read_metadata(
     metadata: dict[str, str], shapes: dict[str, tuple[int, ...]]
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    if _FORMAT_KEY not in metadata:
+    if not _is_checkpoint(metadata):
         remedy = "For plain weights use model.load_state_dict(xp.checkpoint.read(path))."
         raise ValueError(f"the file was not written by checkpoint.save.\n{remedy}")
-    version = metadata[_FORMAT_KEY]
+    if (version := metadata.get(_FORMAT_KEY)) is None:
+        raise ValueError("the file's header is damaged: it has no format.")
     if version not in (_FORMAT, _UNSEALED_FORMAT):
         raise ValueError(f"the file has format {version}, which needs a newer xparray.")
     if _SEAL_KEY not in metadata and version == _FORMAT:
@@ -333,7 +339,7 @@ def read(path: str | os.PathLike[str], device: xp.Device | str | None = None) ->
     device, path = xp.__array_namespace_info__().default_device() if device is None else xp.Device(device), Path(path)
     with _refusals("checkpoint.read", path):
         tensors, metadata = read_file(path)
-        if _FORMAT_KEY in metadata:
+        if _is_checkpoint(metadata):
             records, _ = _read_metadata(metadata, {name: stored.shape for name, stored in tensors.items()})
             tensors = {name: _as_saved(name, stored, *records[name]) for name, stored in tensors.items()}
         available = xp.__array_namespace_info__().dtypes(device=device)

@@ -54,7 +54,8 @@ def geometry(name, rng):
         options |= {"ceil_mode": flag(), "count_include_pad": flag(), "divisor_override": rng.choice([None, None, 3])}
     else:
         options = {"output_size": rng.choice([sizes(1, 12), (None, 2), 1])}
-    return options, (*rng.choice([(), (1,), (2,)]), channels, *sizes(5 if "padding_mode" in options else 2, 11))
+    shortest = 6 if "padding_mode" in options else 2  # PyTorch cannot reflect by a whole length
+    return options, (*rng.choice([(), (1,), (2,)]), channels, *sizes(shortest, 11))
 
 
 @pytest.mark.filterwarnings("ignore:Using padding='same'")

@@ -84,6 +84,9 @@ def test_a_checkpoint_is_verified_and_gives_complex_arrays_back(tmp_path):
     path.write_bytes(path.read_bytes()[:-1] + b"\1")
     with pytest.raises(ValueError, match="checkpoint.read: .*run: tensor '(z|pair)' is damaged"):
         checkpoint.read(path)
+    path.write_bytes(path.read_bytes().replace(b"xparray.format", b"xparray.forma_"))
+    with pytest.raises(ValueError, match="header is damaged"):
+        checkpoint.read(path)
 
 
 @pytest.mark.parametrize(

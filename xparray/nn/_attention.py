@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 
 import xparray as xp
 from xparray import Array, Device, DType
@@ -107,7 +108,7 @@ def scaled_dot_product_attention(
     return weights @ value
 
 
-def _hiding(name: str, mask: Array, layouts: dict[tuple[int, ...], tuple[int, ...]]) -> Array:
+def _hiding(name: str, mask: Array, layouts: Mapping[tuple[int, ...], tuple[int, ...]]) -> Array:
     """A mask that is True at what it hides, as one for `_probabilities`. `layouts` maps its shapes to four axes."""
     if checks.array("MultiheadAttention", name, mask, _MASK_KINDS).shape not in layouts:
         wanted = " or ".join(map(str, layouts))
