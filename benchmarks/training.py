@@ -3,7 +3,6 @@
 Run as ``python -m benchmarks.training [mlp] [cnn] [lstm] [adam] [rows] [subnormals] [random]``.
 """
 
-import itertools
 import sys
 import time
 from functools import partial
@@ -106,29 +105,56 @@ def mlp():
     )
 
 
-def convolutional(library, channels, side, widths, has_norm, **options):
-    """Stages of a 3 x 3 convolution, ReLU and pooling, then a linear layer, from PyTorch's `nn` or ours."""
-    layers = []
-    for before, after in itertools.pairwise((channels, *widths)):
-        layers.append(library.Conv2d(before, after, 3, padding=1, bias=not has_norm, **options))
-        layers += [library.BatchNorm2d(after, **options)] if has_norm else []
-        layers += [library.ReLU(), library.MaxPool2d(2)]
-    head = library.Linear(widths[-1] * (side >> len(widths)) ** 2, 10, **options)
-    return library.Sequential(*layers, library.Flatten(), head)
+def conv(*arguments, bias=True):
+    return "Conv2d", *arguments, 1, 1, bias
 
 
-def jax_convolutional_loss(stages, has_norm, p, x, y):
+def normed(before, after, stride=1):
+    return conv(before, after, 3, stride, 1, bias=False), ("BatchNorm2d", after), RELU
+
+
+RELU, POOL, FLAT = ("ReLU",), ("MaxPool2d", 2), ("Flatten",)
+# The shape of an image, and each layer's name and arguments.
+CNNS = {
+    "16-32, pooled": (
+        (1, 28, 28),
+        [conv(1, 16, 3, 1, 1), RELU, POOL, conv(16, 32, 3, 1, 1), RELU, POOL, FLAT, ("Linear", 1568, 10)],
+    ),
+    "32-64-128, batch norm": (
+        (3, 32, 32),
+        [*normed(3, 32), POOL, *normed(32, 64), POOL, *normed(64, 128), POOL, FLAT, ("Linear", 2048, 10)],
+    ),
+    "32-64-64, batch norm, strided": (
+        (1, 28, 28),
+        [*normed(1, 32, 2), *normed(32, 64, 2), *normed(64, 64), ("AdaptiveAvgPool2d", 1), FLAT, ("Linear", 64, 10)],
+    ),
+}
+
+
+def jax_cnn_loss(layers, p, x, y):
     """It keeps no running statistics, which is a little less work."""
     import jax
 
-    for at in range(0, stages * (3 + has_norm), 3 + has_norm):
-        x = jax.lax.conv(x, p[f"{at}.weight"], (1, 1), "SAME")
-        if has_norm:
-            x = jax.nn.standardize(x, (0, 2, 3)) * p[f"{at + 1}.weight"][:, None, None]
-        x = jax.nn.relu(x + p[f"{at + has_norm}.bias"][:, None, None])
-        x = jax.lax.reduce_window(x, -np.inf, jax.lax.max, (1, 1, 2, 2), (1, 1, 2, 2), "VALID")
-    head = stages * (3 + has_norm) + 1
-    return jax_cross_entropy(x.reshape(len(x), -1) @ p[f"{head}.weight"].T + p[f"{head}.bias"], y)
+    for at, (name, *arguments) in enumerate(layers):
+        weight, bias = p.get(f"{at}.weight"), p.get(f"{at}.bias")
+        match name:
+            case "Conv2d":
+                x = jax.lax.conv_general_dilated(x, weight, [arguments[3]] * 2, [[arguments[4]] * 2] * 2)
+            case "BatchNorm2d":
+                x = jax.nn.standardize(x, (0, 2, 3)) * weight[:, None, None]
+            case "ReLU":
+                x = jax.nn.relu(x)
+            case "MaxPool2d":
+                x = jax.lax.reduce_window(x, -np.inf, jax.lax.max, *[(1, 1, *arguments * 2)] * 2, "VALID")
+            case "AdaptiveAvgPool2d":
+                x = x.mean((2, 3))
+            case "Flatten":
+                x = x.reshape(len(x), -1)
+            case "Linear":
+                x = x @ weight.T
+        if bias is not None:
+            x += bias.reshape(-1, *[1] * (x.ndim - 2))
+    return jax_cross_entropy(x, y)
 
 
 def cnn(batch=64):
@@ -136,15 +162,19 @@ def cnn(batch=64):
 
     rng = np.random.default_rng(0)
     torch.manual_seed(0)
-    for channels, side, widths, has_norm in [(1, 28, (16, 32), False), (3, 32, (32, 64, 128), True)]:
+    for label, (image, layers) in CNNS.items():
+        ours, theirs = (
+            library.Sequential(*[getattr(library, name)(*arguments) for name, *arguments in layers])
+            for library in (nn, torch.nn)
+        )
         compare_training(
-            f"CNN {channels}-{'-'.join(map(str, widths))}{', batch norm' * has_norm}, {side} x {side}, batch {batch}",
-            convolutional(nn, channels, side, widths, has_norm, dtype=xp.float32),
+            f"CNN {label}, batch {batch} of {' x '.join(map(str, image))}",
+            xp.tree.map(lambda leaf: xp.astype(leaf, xp.float32) if leaf.dtype == xp.float64 else leaf, ours),
             lambda model, x, y: nn.cross_entropy(model(x), y),
-            convolutional(torch.nn, channels, side, widths, has_norm),
+            theirs,
             lambda model, x, y: torch.nn.functional.cross_entropy(model(x), y),
-            partial(jax_convolutional_loss, len(widths), has_norm),
-            rng.standard_normal((batch, channels, side, side), np.float32),
+            partial(jax_cnn_loss, layers),
+            rng.standard_normal((batch, *image), np.float32),
             rng.integers(10, size=batch),
         )
 

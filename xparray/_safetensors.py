@@ -47,14 +47,14 @@ def _decoded(code: str, data: HostArray) -> HostArray:
     if code == "F16":
         return data.view("<f2").astype(np.float32)
     if code == "BF16":
-        return np.left_shift(data.view("<u2"), 16, dtype=np.uint32).view(np.float32)
+        return (data.view("<u2").astype(np.uint32) << 16).view(np.float32)
     if code == "F8_E8M0":  # an exponent alone
         return np.append(2.0 ** np.arange(-127, 128), np.nan).astype(np.float32).take(data)
     if kind := _SMALL_FLOATS.get(code):
         if kind.bits < 8:
             bits = np.unpackbits(data, bitorder="little").reshape(-1, kind.bits)
             data = np.packbits(bits, axis=1, bitorder="little")[:, 0]
-        return np.take(kind.values(), data)
+        return kind.values().take(data)
     if not code[1:].isdigit():
         raise ValueError(f"its dtype {code} needs a newer xparray")
     return data.view(f"<{code[0].lower()}{int(code[1:]) // 8}")
