@@ -46,6 +46,17 @@ def test_check_portable_runs_on_a_library(library, native):
             check_portable(writes_through_a_view, sample(), devices=[library], jit=False, native=native)
 
 
+def test_a_library_s_default_dtypes_pass_unless_an_argument_is_wider(library):
+    def defaults(x):
+        namespace = array_api_compat.array_namespace(x)
+        return namespace.argmax(x), namespace.ones(2)
+
+    check_portable(defaults, sample(), devices=[library], native=True)
+    if library == "torch:cpu":
+        with pytest.raises(AssertionError, match="float32, expected float64"):
+            check_portable(defaults, xp.ones(2), devices=[library], native=True)
+
+
 def test_the_helpers_take_a_librarys_arrays(library):
     x = xp.to_native(sample(library))
     for expected in (x, sample(), xp.to_numpy(sample()), [[1, 2], [4, 8]]):

@@ -61,4 +61,5 @@ xparray.vjp(xparray.sin, w)
 xparray.vjp(xparray.sin, "w")  # type: ignore[arg-type]
 xparray.hessian(loss)(w, rate="fast")  # type: ignore[arg-type]
 xparray.custom_jvp(loss)(w, rate="fast")  # type: ignore[arg-type]
+xparray.vmap(loss)("w", rate=1.0)  # type: ignore[arg-type]
 xparray.remat(loss)(w, rate="fast")  # type: ignore[arg-type]

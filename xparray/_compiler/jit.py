@@ -168,7 +168,7 @@ class Jitted(Wrapper, Generic[P, R]):
             except ValueError as error:
                 if not (may_succeed_plainly(error, traced.recording) and may_call_plainly(args, kwargs)):
                     raise
-                return call_plainly(self._f, args, kwargs, error)
+                return call_plainly(self._f, args, kwargs, error)  # type: ignore[no-any-return]
         result: R = call_plainly(self._f, args, kwargs, why)
         if why is not None:
             is_first = not self._untraceable

@@ -61,7 +61,7 @@ def as_ints(function: str, name: str, values: Any) -> tuple[int, ...]:
     # Lists are taken too: nearly every array library does, and SciPy and scikit-learn pass them.
     elif is_integer_sequence(values):
         if not isinstance(values, tuple) and (not isinstance(values, list) or is_pedantic(function)):
-            problem = f"{name} must be a tuple of ints in the array API standard, got a {type(values).__name__}."
+            problem = f"{name} must be a tuple of ints in the array API standard, got {type(values).__name__}."
             non_portable(TypeError, function, problem, "Convert it with tuple().")
     else:
         remedy = f"\nWrite ({values},)." if isinstance(values, int) else ""

@@ -20,7 +20,7 @@ from .._core.restrictions import narrowed, restricted
 from .._core.strictness import is_own_file
 from .._tracing.wrappers import require_function
 from ._closeness import Measure, differences, largest_finite, require_tolerances
-from ._libraries import unwrapped, wrapped
+from ._libraries import in_default_dtypes, is_library, unwrapped, wrapped
 
 _NUDGES = 4
 # A larger change than this many roundings of the largest input is a discontinuity, which excuses nothing.
@@ -140,7 +140,8 @@ def check_portable(
         ``device=``. Give True to drop that exception, as code that calls SciPy needs.
     native
         On the real libraries' devices, give `f` their own arrays rather than xparray's, to test it as their users will
-        call it. It must then take its namespace from its arguments, with ``array_api_compat.array_namespace``.
+        call it. It must then take its namespace from its arguments, with ``array_api_compat.array_namespace``. Its
+        results may have the library's default dtypes, such as JAX's int32.
     api_version, extensions, boolean_indexing, data_dependent_shapes
         What `f` may use, as for `xparray.restrict`.
 
@@ -171,7 +172,10 @@ def check_portable(
     def compared(
         outcome: tuple[Any, Any], device: xp.Device, scales: Sequence[Sequence[float]] = ((), ())
     ) -> list[str]:
-        parts = zip(("result", "args"), outcome, _moved(reference, device), scales)
+        expected = _moved(reference, device)
+        if native and is_library(device):
+            expected = in_default_dtypes(expected, outcome, outcome[1])
+        parts = zip(("result", "args"), outcome, expected, scales)
         return [line for name, ours, theirs, each in parts for line in differences(ours, theirs, name, measure, each)]
 
     problems: dict[str, list[str]] = {}

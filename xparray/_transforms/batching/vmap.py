@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 from ..._api.conversion import asarray
 from ..._array.array import Array
@@ -19,6 +19,9 @@ from ..control.carried import as_arrays, is_data
 from .axes import Path, along_axes, checked_axes
 from .lanes import Axis, Batcher
 from .stacks import applied, moved
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
 class _Call:
@@ -193,7 +196,7 @@ class Mapped(Wrapper):
             return deliver(boundary, [result])[0]
 
 
-def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
+def vmap(f: Callable[P, R], in_axes: Any = 0, out_axes: Any = 0) -> Callable[P, R]:
     """The function that applies `f` to each lane along an axis of its arguments, and stacks the results.
 
     `f` is called once, and each of its operations handles all the lanes. Writes to mapped arguments reach the caller's
