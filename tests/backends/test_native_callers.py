@@ -317,8 +317,9 @@ def test_gradients_reach_the_tensors_that_they_would_in_the_plain_function():
     assert (x.grad.tolist(), w.grad.tolist(), second.requires_grad) == ([2, 2], [3, 3], False)
 
 
-@every_library
-def test_loops_take_native_arrays_without_jit(make):
+@pytest.mark.parametrize("library", ["torch", "jax", "dask"])
+def test_loops_take_native_arrays_without_jit(library):
+    make = MAKERS[library]
     x = make(X[0])
     assert_same(xp.scan(lambda total, row: (total + row, None), x, make(X))[0], make(X[0] + X.sum(axis=0)))
     assert_same(xp.while_loop(lambda y: y[0] < 2, lambda y: 2 * y, x), 4 * x)

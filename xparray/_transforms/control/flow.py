@@ -14,12 +14,13 @@ from ..._array.dispatch import cast
 from ..._array.operands import accepted, operand_array, operand_pair
 from ..._array.tracing import active, unwrap
 from ..._array.transfer import copy_of
+from ..._backends.compat import library_device
 from ..._core import tree
 from ..._core.dtypes import INTEGER
 from ..._core.shapes import as_count, as_int
 from ..._core.values import Like
 from ..._tracing.control import Values
-from ..._tracing.natives import holds_natives, with_natives
+from ..._tracing.natives import with_natives
 from ..._tracing.scopes import Scope
 from ..._tracing.wrappers import require_function
 from . import staged
@@ -32,8 +33,8 @@ R = TypeVar("R")
 
 
 def _is_native_call(*data: Any) -> bool:
-    """Whether other libraries' arrays come straight from the program. Under a transform they are constants."""
-    return active() is None and holds_natives(*data)
+    """Whether the program itself gives PyTorch's, JAX's or Dask's arrays. NumPy's are data, as under a transform."""
+    return active() is None and any(type(leaf) is not Array and library_device(leaf) for leaf in tree.leaves(data))
 
 
 def _length(xs: Layout, stacks: list[Any], length: int | None) -> int:
