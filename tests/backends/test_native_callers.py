@@ -195,6 +195,13 @@ def test_jax_s_transforms_see_through():
         xp.jit(lambda x, i: xp.take(x, i, axis=0))(x, jax.numpy.asarray([9]))
 
 
+@pytest.mark.parametrize("find", [xp.argmax, xp.argmin])
+def test_a_position_is_found_inside_jax_s_jit(find):
+    jax, x = peer("jax"), np.float32([[1, 3, 3, 1], [2, np.nan, 9, np.nan]])
+    f = xp.jit(lambda x: find(x, axis=-1, keepdims=True))
+    assert_same(jax.jit(f)(x), jax.numpy.asarray(f(x)))
+
+
 def test_a_jax_argument_is_rebound_and_not_changed():
     x = MAKERS["jax"](X)
     assert_same(xp.jit(lambda x: x.__iadd__(1))(x), x + 1)
@@ -217,6 +224,12 @@ class TestDask:
         da, arrays = peer("dask.array"), (X, X[0], X[:, :1])
         blocks = [da.from_array(each, chunks=chunks) for each, chunks in zip(arrays, ((3, 2), 1, 2))]
         assert_allclose(xp.jit(f)(*blocks).compute(), xp.jit(f)(*arrays), rtol=1e-5, strict=True)
+
+    def test_a_filled_array_does_not_split_the_blocks(self):
+        x = peer("dask.array").ones((10**5, 10**4), chunks=(10**4, 10**4))
+        assert xp.jit(lambda x: xp.where(x > 0, x, xp.zeros_like(x)))(x).chunks == x.chunks
+        row = MAKERS["dask"](X[0])
+        assert_allclose(xp.jit(lambda row: row * xp.full((4, 3), 2.0))(row), np.tile(2 * X[0], (4, 1)))
 
     def test_a_write_reaches_the_caller_s_array(self):
         x = MAKERS["dask"](X)

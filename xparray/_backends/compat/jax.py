@@ -45,7 +45,20 @@ def _exact_at_powers(logarithm: NativeFunction, base: float) -> NativeFunction:
     return staticmethod(jax.jit(native))
 
 
+def _first_position(extreme: NativeFunction) -> NativeFunction:
+    """An enclosing `jax.jit` would compile JAX's own search without 64-bit types, and fail."""
+
+    def native(x: Any, axis: int, keepdims: bool) -> Any:
+        x = jax.lax.stop_gradient(x)
+        found = (x == extreme(x, axis, keepdims=True)) | jnp.isnan(x)
+        position = jax.lax.argmax(found, axis, jnp.int32 if x.shape[axis] <= 2**31 else jnp.int64)
+        return jnp.expand_dims(position, axis) if keepdims else position
+
+    return staticmethod(jax.jit(native, static_argnums=(1, 2)))
+
+
 class JaxNatives(StandardNatives):
+    argmax, argmin = _first_position(jnp.max), _first_position(jnp.min)
     log2, log10 = _exact_at_powers(jnp.log2, 2.0), _exact_at_powers(jnp.log10, 10.0)
     integer_power: Any = staticmethod(jax.jit(_integer_power))
     erf, erfc = staticmethod(jax.scipy.special.erf), staticmethod(jax.scipy.special.erfc)

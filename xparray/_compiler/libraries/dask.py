@@ -12,8 +12,9 @@ from ..._array.array import Array
 from ..._backends.compat.backend import Held
 from ..._core import primitives as p
 from ..._core.backend import HostArray
+from ..._core.devices import Device
 from ..._core.dtypes import DType
-from ..._core.ops import OPS, Family
+from ..._core.ops import OPS, Family, Op
 from ..._core.values import EAGER, Concrete, Scalar, Value, bind
 from ..._tracing.graph import LITERAL, Node, Region, ancestors, flattening, repeated
 from ..._tracing.recorder import Recorder
@@ -99,12 +100,25 @@ def _groups(region: Region) -> dict[Node, _Group]:
     return {group.root: group for group in groups if group.operands and all(x.size for x in group.operands)}
 
 
+def _without_fills(values: tuple[Value, ...]) -> tuple[Value, ...]:
+    """Elementwise operands, with a number for each filled array, whose blocks would split those of the others."""
+    is_fill = [type(x) is Node and x.op is p.BROADCAST_TO and x.args[0].op is LITERAL for x in values]
+    shape = np.broadcast_shapes(*[x.shape for x in values])
+    if shape != np.broadcast_shapes(*[x.shape for x, fill in zip(values, is_fill) if not fill]):
+        return values
+    return tuple(x.args[0] if fill else x for x, fill in zip(values, is_fill))  # type: ignore[attr-defined]
+
+
 def program(region: Region, written: list[int], op_by_op: Any, jit: Jit) -> Any:
     if written:
         return op_by_op
     recorder = Recorder()
+
+    def apply(op: Op, args: tuple[Value, ...], params: tuple[Any, ...], device: Device) -> Any:
+        return recorder.process(op, _without_fills(args) if op.family is Family.ELEMENTWISE else args, params, device)
+
     inputs = [recorder.graph.input(node.shape, node.dtype, node.device) for node in region.inputs]
-    outputs = [recorder.node(value) for value in region(*inputs, apply=flattening(recorder.process))]
+    outputs = [recorder.node(value) for value in region(*inputs, apply=flattening(apply))]
     groups = _groups(Region(inputs, outputs, recorder.graph.effects))
     needed, pending = set(), [*outputs, *recorder.graph.effects]
     while pending:
