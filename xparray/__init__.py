@@ -162,6 +162,7 @@ from ._api.transcendental import (
 from ._api.utility import all as all, any as any, diff as diff
 from ._array.array import Array as Array
 from ._array.transfer import to_native as to_native, to_numpy as to_numpy
+from ._compiler import eager_loops as _eager_loops  # noqa: F401
 from ._compiler.jit import jit as jit
 from ._core.devices import Device as Device, default_device as default_device, synchronize as synchronize
 from ._core.dtypes import (

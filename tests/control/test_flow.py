@@ -254,3 +254,31 @@ def test_windows_refuse_bad_arguments():
         extra.dynamic_slice(XS, (XS[0],), (1,))
     with pytest.raises(TypeError, match="does not promote"):
         extra.dynamic_update_slice(xp.astype(XS, xp.float32), XS, (0,))
+
+
+def test_outputs_follow_the_type_that_a_number_takes():
+    _, ys = xp.scan(lambda total, x: (total + 1j * x, total), 0.0, XS)
+    assert_close(ys, xp.asarray([0, 1j, 3j]))
+
+
+def test_a_traced_test_may_not_write_to_the_carry():
+    def goes_on(carry):
+        carry[0] += 1
+        return carry[0] < 5
+
+    with pytest.raises(ValueError, match="cond writes to carry"):
+        xp.jit(lambda x: xp.while_loop(goes_on, lambda c: 2 * c, x))(XS)
+
+
+def test_long_loops_are_compiled_under_an_outer_transform():
+    calls = []
+
+    def step(_, x):
+        calls.append(1)
+        return x * (1 + 1e-7)
+
+    grow, factor = xp.jit(lambda x: xp.fori_loop(0, 10**7, step, x)), (1 + 1e-7) ** 10**7
+    assert_close(xp.grad(grow)(XS[0]), factor, 1e-8)
+    assert len(calls) == 1
+    counts = xp.vmap(lambda x: xp.while_loop(lambda c: c[0] < 6e6, lambda c: (c[0] + x, c[1] + 1), (x, 1))[1])(XS)
+    assert_close(counts, xp.asarray([6_000_000, 3_000_000, 2_000_000]))

@@ -35,6 +35,7 @@ class Boundary:
         self.is_outermost = outer is None
         enclosing = current_boundary(None)
         self.is_in_derivative: bool = transform not in ("jit", "vmap") or bool(enclosing and enclosing.is_in_derivative)
+        self.is_in_jit: bool = transform == "jit" or bool(enclosing and enclosing.is_in_jit)
         self.trace = outer or trace or Trace()
         self._savepoint = self.trace.savepoint()
 

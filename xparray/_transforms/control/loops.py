@@ -16,12 +16,15 @@ from ..._array.tracing import unwrap
 from ..._array.transfer import copy_of
 from ..._core.dtypes import bool_
 from ..._core.values import Value, this_thread
+from ..._tracing.boundary import current_boundary
 from ..._tracing.control import is_true, row_like
 from ..._tracing.scopes import Scope
 from . import staged
 from .carried import NUMBERS, Layout, as_arrays, can_hold, like_of
 from .remat import Remat
 from .staged import Arrays, scope_of, values_of
+
+_LONG = 256  # steps
 
 
 def checked_flag(function: str, role: str, flag: Any) -> Array:
@@ -50,6 +53,16 @@ def known_truth(function: str, flag: Array) -> bool | None:
 
 def _differs(array: Array, like: Value) -> bool:
     return array._dtype is not like.dtype or array._device is not like.device
+
+
+def _is_in_jit() -> bool:
+    return tracing.active() is not None and current_boundary().is_in_jit
+
+
+def _stacked(rows: Sequence[Array], reverse: bool) -> Array:
+    last = like_of(rows[-1])
+    rows = [asarray(row, dtype=last.dtype, device=last.device) if _differs(row, last) else row for row in rows]
+    return stack(rows[::-1] if reverse else rows)
 
 
 class Loop:
@@ -163,7 +176,8 @@ class Loop:
             self._arrays = self._retyped(self._arrays)
 
     def scan(self, xs: Layout, stacks: Arrays, length: int, reverse: bool) -> tuple[Any, Any]:
-        if not length or self._is_recorded:
+        # In ``grad(jit(f))`` nothing records, but `f` can be traced, and a recorded loop can be compiled.
+        if not length or self._is_recorded or (length >= _LONG and _is_in_jit()):
             body = self._recorded([row_like(value) for value in values_of(stacks)], xs)
             if length:
                 arrays, ys = staged.scan(self._function, body, self._arrays, stacks, length, reverse)
@@ -171,12 +185,15 @@ class Loop:
                 arrays, likes = self._arrays, body.outputs[len(self._arrays) :]
                 ys = [empty((0, *y.shape), dtype=y.dtype, device=y.device) for y in likes]
         else:
-            arrays, rows = self._arrays, []
+            arrays, rows, guesses = self._arrays, [], len(self._guessed)
             for at in reversed(range(length)) if reverse else range(length):
+                # What a number in the carry has become may change the type of the outputs too.
+                self._ys = self._ys if len(self._guessed) == guesses else None
+                guesses = len(self._guessed)
                 arrays, y = self._step(arrays, xs.built([copy_of(each[at, ...]) for each in stacks]))
                 if y:
                     rows.append(y)
-            ys = [stack(column[::-1] if reverse else column) for column in zip(*rows)]
+            ys = [_stacked(column, reverse) for column in zip(*rows)]
         assert self._ys is not None
         return self._carry.built(arrays[: self._count]), self._ys.built(ys)
 
@@ -184,7 +201,14 @@ class Loop:
         """Step for as long as ``goes_on(index, carry)`` holds."""
 
         def test(arrays: Arrays) -> Arrays:
+            before = values_of(arrays) if this_thread.recorder is not None else []
             flag = goes_on(arrays[-1] if arrays[self._count :] else None, self._carry.built(arrays[: self._count]))
+            for at, value in enumerate(before):
+                if unwrap(arrays[at]) is not value:
+                    raise ValueError(
+                        f"{self._function}: cond writes to {self._carry.name(at)}, which a traced loop cannot follow.\n"
+                        "Change the carry in the body."
+                    )
             return [checked_flag(self._function, "the result of cond", flag)]
 
         flag, truth = None, None
