@@ -239,3 +239,14 @@ def test_a_tally_is_refused_only_if_traced_code_reads_it():
     assert traces == {"body": 1}
     with pytest.raises(ValueError, match="changed `steps`"):
         recorded(lambda x: f(x, True))(XS)
+
+
+def test_a_routine_does_not_hide_the_state_of_a_function_that_it_was_given():
+    seen = {"calls": 0}
+
+    def slope(t, y):
+        seen["calls"] = seen["calls"] + 1
+        return xp.full_like(y, seen["calls"])
+
+    ys = xp.jit(lambda y: xp.sci.integrate.odeint(slope, y, XS, method="rk4"))(XS[0])
+    assert_close(xp.diff(ys, n=2), xp.asarray([4.0]))

@@ -22,7 +22,7 @@ from ..._array.array import Array
 from ..._core.strictness import is_own_file
 from ..._core.tree import Watched
 from ..._core.values import this_thread
-from ..._tracing.references import COLLECTIONS, cell_contents, held_by, hidden_state, is_library, names_in
+from ..._tracing.references import COLLECTIONS, attributes, cell_contents, held_by, hidden_state, is_library, names_in
 from ..._tracing.stack import run_under
 
 R = TypeVar("R")
@@ -43,6 +43,7 @@ class _Snapshot:
         self.code: list[types.CodeType] = []
         self.holders: dict[int, Any] = {}  # held, so that no `id` is used again
         self._pending: list[Any] = []
+        self._searched: dict[int, Any] = {}
         self._note(None, _UNNAMED, roots)
         self._note(None, "the random module", random.getstate())
         if "numpy.random" in sys.modules:
@@ -67,13 +68,18 @@ class _Snapshot:
                     yield from self._outline(part, seen)
         else:
             yield id(value)
-            if id(value) not in self.holders:
-                self.holders[id(value)] = value
-                self._pending += [value] * (type(value) is not Array)
+            self._meet(value)
+
+    def _meet(self, holder: Any) -> None:
+        if id(holder) not in self.holders:
+            self.holders[id(holder)] = holder
+            self._pending += [holder] * (type(holder) is not Array)
 
     def _open(self, holder: Any) -> None:
         if isinstance(holder, types.FunctionType):
-            if not is_library(holder.__module__):
+            if is_library(holder.__globals__.get("__name__")):
+                self._search(holder)
+            else:
                 self._open_function(holder)
             return
         tables: list[Any]
@@ -95,6 +101,22 @@ class _Snapshot:
         for name, value in itertools.chain.from_iterable(table.items() for table in tables):
             if name == "__call__" or not name.startswith("__"):
                 self._note(holder, name, value)
+
+    def _search(self, function: types.FunctionType) -> None:
+        """Find the program's objects in a library's closure, such as a step of `odeint`, whose own state may change."""
+        pending: list[Any] = [function]
+        while pending:
+            value = pending.pop()
+            if id(value) in self._searched:
+                continue
+            self._searched[id(value)] = value
+            if isinstance(value, types.FunctionType) and is_library(value.__globals__.get("__name__")):
+                pending += [each for cell in value.__closure__ or () for each in cell_contents(cell)]
+            elif isinstance(value, types.FunctionType | Watched) or not is_library(type(value).__module__):
+                self._meet(value)
+            else:
+                is_routine = type(value).__module__.startswith("xparray.sci")
+                pending += held_by(value)[:_MOST_ITEMS] + (attributes(value) if is_routine else [])
 
     def _open_function(self, function: types.FunctionType) -> None:
         code = function.__code__
