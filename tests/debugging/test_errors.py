@@ -93,3 +93,11 @@ def test_a_library_that_leaves_for_numpy_is_named(transform):
     assert "xp.where" not in "".join(traceback.format_exception_only(caught.value))
     with pytest.raises(TypeError, match="Call NumPy code through xparray.extra.callback"):
         transform(lambda x: np.asarray(x))(X)
+
+
+@pytest.mark.parametrize("transform", [xp.jit, xp.vmap, xp.grad])
+def test_a_ufunc_on_a_traced_array_points_to_callback(transform):
+    with pytest.raises(TypeError, match=r"(?s)ufunc sin: .*extra.callback"):
+        transform(np.sin)(xp.ones(2))
+    with pytest.raises(TypeError, match=r"library's code, in numpy\..* at line"):
+        transform(np.sum)(xp.ones(2))

@@ -122,3 +122,8 @@ def test_no_function_raises_a_false_alarm():
         for name, row in CASES.items():
             point = point_and_direction(name, row.kinds[0])[0]
             assert xp.isfinite(xp.value_and_grad(loss_of(row))(point)[0] + loss_of(row)(point)), name
+
+
+def test_the_slope_of_log_ndtr_is_no_false_alarm():
+    with xp.debug_nans():
+        assert xp.grad(xp.special.log_ndtr)(xp.asarray(-xp.inf)) == xp.inf

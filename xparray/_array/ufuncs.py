@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 
 from .._core.strictness import REFUSING, current_level, non_portable
+from .._core.values import this_thread
 
-# With a NumPy scalar on the left, NumPy turns an operator into one of these.
+# With a NumPy scalar or array on the left, NumPy turns an operator into one of these.
 _REFLECTED = {
     np.add: "radd",
     np.subtract: "rsub",
     np.multiply: "rmul",
     np.divide: "rtruediv",
+    np.matmul: "rmatmul",
     np.power: "rpow",
     np.floor_divide: "rfloordiv",
     np.remainder: "rmod",
@@ -33,11 +35,16 @@ _REFLECTED = {
 
 def _apply(x: Any, ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any:
     left = inputs[0]
-    is_scalar = isinstance(left, np.generic | np.ndarray) and not left.ndim
-    if is_scalar and ufunc in _REFLECTED and method == "__call__" and not options:
-        return getattr(x, f"__{_REFLECTED[ufunc]}__")(left[()])
+    if isinstance(left, np.generic | np.ndarray) and ufunc in _REFLECTED and method == "__call__" and not options:
+        reflected = getattr(x, f"__{_REFLECTED[ufunc]}__")
+        if current_level() in REFUSING:
+            return reflected(left)
+        if not left.ndim:
+            return reflected(left[()])
     if type(x) in map(type, options.get("out", ())) or (method == "at" and type(left) is type(x)):
         raise TypeError(f"numpy.{ufunc.__name__}: a ufunc cannot write to an xparray array.\nAssign its result.")
+    if this_thread.trace is not None:
+        this_thread.trace.value(x).read(f"ufunc {ufunc.__name__}", True)
     problem = "a NumPy ufunc is given an array of another library."
     non_portable(TypeError, f"numpy.{ufunc.__name__}", problem, "Use the function of xp, or xp.to_numpy(x) first.")
 
@@ -51,6 +58,7 @@ class UfuncProtocol:
     """``Array.__array_ufunc__``. Where it is None, ufuncs refuse an array and NumPy's operators leave it its turn."""
 
     def __get__(self, x: object, owner: type | None = None) -> Any:
-        if current_level() in REFUSING:
+        # Under a trace, the refusal should say whose code it is, and what to do.
+        if current_level() in REFUSING and this_thread.trace is None:
             return None
         return _apply if x is None else _apply.__get__(x)

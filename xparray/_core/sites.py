@@ -108,7 +108,8 @@ def _notes(error: Exception) -> list[str]:
 def unreadable(function: str, problem: str, remedy: str) -> Exception:
     """The error for taking the values out of a traced array. `remedy` is for code that the program can change."""
     _, caller = _calling_frames()
-    is_conversion = function in ("numpy.asarray", "to_numpy")
+    is_by_numpy = function.startswith(("numpy.asarray", "ufunc"))
+    is_conversion = is_by_numpy or function == "to_numpy"
     by_callback = "through xparray.extra.callback, with xp.custom_vjp for a gradient, or outside the traced function."
     if _is_library(caller.f_code.co_filename):
         name = f"{caller.f_globals.get('__name__')} at line {caller.f_lineno}"
@@ -116,4 +117,6 @@ def unreadable(function: str, problem: str, remedy: str) -> Exception:
         remedy = f"It is a library's code, in {name}, that {deed}. Call the library's function {by_callback}"
     elif is_conversion:
         remedy += f" Call NumPy code {by_callback}"
-    return (TypeError if function in ("numpy.asarray", "pickle") else ValueError)(f"{function}: {problem}\n{remedy}")
+    elif function == "operator.index":
+        remedy += " For a slice use xparray.extra.dynamic_slice, for a range xp.fori_loop, and for a list an array."
+    return (TypeError if is_by_numpy or function == "pickle" else ValueError)(f"{function}: {problem}\n{remedy}")

@@ -100,7 +100,7 @@ def ndtr(x: Any, /, out: xp.Array | None = None) -> xp.Array:
 def _log_ndtr(x: xp.Array) -> xp.Array:
     negative = x < 0.0
     tail = _ndtr(xp.where(negative, x, -x))
-    inverse = 1.0 / xp.maximum(x, xp.finfo(x.dtype).min)
+    inverse = 1.0 / xp.maximum(x, -1.0 / xp.finfo(x.dtype).eps)  # further out, the square is all that counts
     far = -0.5 * x * x + xp.log(polynomial(inverse * inverse, _MILLS_SERIES) * -inverse)
     return xp.where(x < -10.0, far, xp.where(negative, xp.log(tail), xp.log1p(-tail)))
 
