@@ -34,16 +34,13 @@ _REFLECTED = {
 
 
 def _apply(x: Any, ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any:
-    left = inputs[0]
-    if isinstance(left, np.generic | np.ndarray) and ufunc in _REFLECTED and method == "__call__" and not options:
-        reflected = getattr(x, f"__{_REFLECTED[ufunc]}__")
-        if current_level() in REFUSING:
-            return reflected(left)
-        if not left.ndim:
-            return reflected(left[()])
+    left, is_refused = inputs[0], current_level() in REFUSING
+    is_operator = isinstance(left, np.generic | np.ndarray) and ufunc in _REFLECTED and method == "__call__"
+    if is_operator and not options and (is_refused or not left.ndim):
+        return getattr(x, f"__{_REFLECTED[ufunc]}__")(left if is_refused else left[()])
     if type(x) in map(type, options.get("out", ())) or (method == "at" and type(left) is type(x)):
         raise TypeError(f"numpy.{ufunc.__name__}: a ufunc cannot write to an xparray array.\nAssign its result.")
-    if this_thread.trace is not None:
+    if is_refused and this_thread.trace is not None:
         this_thread.trace.value(x).read(f"ufunc {ufunc.__name__}", True)
     problem = "a NumPy ufunc is given an array of another library."
     non_portable(TypeError, f"numpy.{ufunc.__name__}", problem, "Use the function of xp, or xp.to_numpy(x) first.")
