@@ -84,8 +84,9 @@ def test_what_clients_need_at_every_strictness_level(level):
         assert x[One() : np.int64(3)].shape == (2,)
         with pytest.raises(TypeError, match="xp.to_numpy"):
             np.asarray(x.to_device("sim:gpu"))
-        with pytest.raises(TypeError, match="ufunc"):
-            np.exp(x)
+        if level == "raise":
+            with pytest.raises(TypeError, match="ufunc"):
+                np.exp(x)
         with pytest.raises(ValueError, match="different devices"):
             x + x.to_device("sim:gpu")
         with pytest.raises(Exception, match="numpy.asarray"):

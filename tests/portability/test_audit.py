@@ -135,7 +135,7 @@ def test_the_programs_own_strictness_blocks_hold(audit):
         ("xp.concatenate([x, x])", "concatenate", "Use xp.concat."),
         ("xp.linalg.norm(x)", "norm", "vector_norm"),
         ("xp.einsum('ij->j', x)", "einsum", "Use xparray.extra.einsum."),
-        ("xp.median(x)", "median", "standard's functions"),
+        ("xp.median(x)", "median", "Use xparray.extra.median."),
         ("xp.zeros(2, dtype=xp.bool_)", "bool_", "Use xp.bool."),
         ("xp.std(x, ddof=1)", "std", "std(x, /, *, axis=None, correction=0.0, keepdims=False)"),
         ("xp.max(x, 1)", "max", "max(x, /, *, axis=None"),
