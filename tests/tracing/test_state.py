@@ -336,6 +336,10 @@ STEPS = {
     "partial": lambda m: functools.partial(type(m).scaled, m),
     "jitted": lambda m: xp.jit(m.scaled),
     "helper": lambda m: Helper(m).again,
+    "nested": lambda m: functools.partial(
+        lambda held, x: held.table["f"](x), types.SimpleNamespace(table={"f": m.scaled})
+    ),
+    "wrapped lambda": lambda m: xp.custom_vjp(xp.jit(lambda x: m.scaled(x))),
 }
 
 

@@ -1,6 +1,5 @@
 """The copies of its arguments that a traced function is given."""
 
-import copy
 import types
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from .._array.array import Array
 from .._core.tree import Watched, rule_for
 from .references import attributes, cell_contents, held_by
+from .wrappers import Wrapper
 
 _INERT = frozenset({type(None), bool, int, float, str, Array})
 
@@ -51,18 +51,56 @@ class Copies:
         stale, others = _reaching([value for _, _, value in places], new, known)
         if not stale:
             return
-        # `deepcopy` takes a function for an atom, so each that has to change is made here.
-        functions = [(old, _with_empty_cells(old)) for old in stale.values() if type(old) is types.FunctionType]
-        memo = others | new | {id(old): function for old, function in functions}
-        for old, function in functions:
-            for source, cell in zip(old.__closure__ or (), function.__closure__ or ()):
-                for value in cell_contents(source):
-                    cell.cell_contents = copy.deepcopy(value, memo)
-            for name in ("__defaults__", "__kwdefaults__", "__dict__"):
-                setattr(function, name, copy.deepcopy(getattr(old, name), memo))
+        rebuilt = _Rebuilder(stale, others | new)
         for table, key, value in places:
             if id(value) in stale:
-                table[key] = copy.deepcopy(value, memo)
+                table[key] = rebuilt(value)
+
+
+class _Rebuilder:
+    """Copies the `stale` objects, around what is `settled`. `deepcopy` would leave functions as they are."""
+
+    def __init__(self, stale: dict[int, Any], settled: dict[int, Any]) -> None:
+        self.stale, self.settled = stale, settled
+
+    def __call__(self, value: Any) -> Any:
+        kind = type(value)
+        if id(value) in self.settled:
+            return self.settled[id(value)]
+        if kind is tuple:
+            return tuple(map(self, value))
+        if id(value) not in self.stale and kind not in (list, dict):  # These two may be made by `__reduce_ex__`.
+            return value
+        if kind is types.MethodType:
+            return kind(self(value.__func__), self(value.__self__))
+        self.stale[id(value)] = value  # held, so that its `id` is not used again
+        return self._function(value) if kind is types.FunctionType else self._object(value)
+
+    def _function(self, old: types.FunctionType) -> types.FunctionType:
+        cells = tuple(types.CellType() for _ in old.__closure__ or ())
+        new = self.settled[id(old)] = types.FunctionType(old.__code__, old.__globals__, old.__name__, None, cells)
+        for source, cell in zip(old.__closure__ or (), cells):
+            for value in cell_contents(source):
+                cell.cell_contents = self(value)
+        for name in ("__defaults__", "__kwdefaults__", "__dict__"):
+            setattr(new, name, self(getattr(old, name)))
+        return new
+
+    def _object(self, old: Any) -> Any:
+        recipe = old._recipe() if isinstance(old, Wrapper) else old.__reduce_ex__(4)
+        make, args, state, items, pairs = (*recipe, None, None, None)[:5]
+        new = self.settled[id(old)] = make(*self(args))
+        if state is not None and hasattr(new, "__setstate__"):
+            new.__setstate__(self(state))
+        elif state is not None:
+            for table in state if type(state) is tuple else (state,):
+                for name, value in (table or {}).items():
+                    object.__setattr__(new, name, self(value))
+        for item in items or ():
+            new.append(self(item))
+        for key, value in pairs or ():
+            new[self(key)] = self(value)
+        return new
 
 
 def _table(container: Any) -> Any:
@@ -91,8 +129,3 @@ def _reaching(roots: Iterable[Any], goals: dict[int, Any], known: set[int]) -> t
                 stale[holder] = found.pop(holder)
                 reached.append(holder)
     return stale, found
-
-
-def _with_empty_cells(function: types.FunctionType) -> types.FunctionType:
-    cells = tuple(types.CellType() for _ in function.__closure__ or ())
-    return types.FunctionType(function.__code__, function.__globals__, function.__name__, None, cells)
