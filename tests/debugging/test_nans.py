@@ -1,5 +1,6 @@
 """`debug_nans`."""
 
+import contextvars
 import threading
 
 import numpy as np
@@ -94,11 +95,11 @@ def test_a_write_that_would_make_a_nan_is_not_made():
     assert xp.all(xp.isinf(x))
 
 
-def test_only_the_block_and_its_thread_are_checked():
+def test_only_the_block_and_its_context_are_checked():
     f, found = xp.jit(forward), []
     assert xp.isnan(f(X)) and report(f, X) and xp.isnan(f(X))
     with xp.debug_nans():
-        thread = threading.Thread(target=lambda: found.append(f(X)))
+        thread = threading.Thread(target=contextvars.Context().run, args=[lambda: found.append(f(X))])
         thread.start()
         thread.join()
     assert xp.isnan(found[0])

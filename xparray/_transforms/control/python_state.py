@@ -150,7 +150,9 @@ def _names_read(code: types.CodeType) -> frozenset[str]:
     for at, load in enumerate(instructions):
         is_load = "LOAD_" in load.opname and load.opname not in ("LOAD_CONST", "LOAD_CLOSURE")
         if is_load and not _is_tally(instructions[at + 1 : at + 12]):
-            read.update(load.argval if isinstance(load.argval, tuple) else (load.argval,))
+            names = set(load.argval) if isinstance(load.argval, tuple) else {load.argval}
+            # From Python 3.13, this is how a cell is handed to an inner function.
+            read |= names - {*code.co_cellvars, *code.co_freevars} if "LOAD_FAST" in load.opname else names
     inner = [_names_read(constant) for constant in code.co_consts if isinstance(constant, types.CodeType)]
     return frozenset(read).union(*inner)
 
