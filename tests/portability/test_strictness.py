@@ -29,6 +29,7 @@ TOLERATED = {
     "slice past the end": lambda ns, table: table[:, 1:9],
     "array as fill value": lambda ns, table: ns.full(2, table[1, 1]),
     "built-in dtype": lambda ns, table: ns.astype(table, float),
+    "sum of bools": lambda ns, table: ns.sum(table > 1),
     "NumPy scalar": lambda ns, table: table * np.int8(2),
 }
 

@@ -55,7 +55,7 @@ def _widening(op: Op) -> Op:
     def decompose(x: Array, axes: tuple[int, ...], keepdims: bool, native: Any) -> Array:
         return apply(op, cast(x, FROM_NUMPY[native]), axes, keepdims)
 
-    return Composite(f"{op.name}_as", decompose, accepts=op.accepts, params="axes keepdims dtype")
+    return Composite(f"{op.name}_as", decompose, params="axes keepdims dtype")
 
 
 SUM_AS = _widening(primitives.SUM)
