@@ -101,7 +101,7 @@ def main():
         "# Each is the sum of two floats.",
         *(f"{name} = {float(root)!r}, {float(root - float(root))!r}" for name, root in ROOTS.items()),
         "# The nodes and weights of Gauss and Legendre on [0, 1].",
-        *table("GAUSS", *gauss_legendre(16)),
+        *table("GAUSS", *gauss_legendre(18)),
         "# B(2 k), from k = 1.",
         *table("(BERNOULLI,)", [mp.bernoulli(2 * k) for k in range(1, 13)]),
     ]

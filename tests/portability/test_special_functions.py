@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import re
 
 import mpmath
 import numpy as np
@@ -16,11 +17,12 @@ from benchmarks.special_cases import TRUTH, samples, true_values, ulp_errors
 from xparray import special
 
 INF, NAN = np.inf, np.nan
-# The largest error in ULP. A tail of size exp(-n) magnifies the rounding of its exponent n times.
+# The largest error in ULP.
 BOUNDS = {
     **dict.fromkeys(["gamma", "psi", "erfinv", "i0", "i0e", "i1", "i1e", "stdtrit"], 8),
     **dict.fromkeys(["gammaln", "polygamma", "betaln"], 100),
-    **dict.fromkeys(["gammainc", "gammaincc", "betainc", "betaincc", "chdtr", "chdtrc", "stdtr"], 1000),
+    **dict.fromkeys(["gammainc", "gammaincc", "betainc", "betaincc", "chdtrc"], 40),
+    **dict.fromkeys(["chdtr", "stdtr"], 200),
 }
 EDGES = [-INF, -1e30, -3.0, -2.5, -1.0, -0.0, 0.0, 1e-30, 0.25, 0.5, 1.0, 3.0, 1e30, INF, NAN]
 
@@ -79,6 +81,20 @@ def test_limits_that_scipy_misses():
 def test_large_arrays_go_through_in_blocks():
     a, x = np.array([[0.5], [7.0], [30.0]]), np.linspace(0, 50, 6000)
     assert_allclose(ours("gammainc", a, x), theirs("gammainc", a, x), rtol=1e-12)
+
+
+def test_blocks_under_a_transform(monkeypatch):
+    a, x = xp.asarray([[0.5], [7.0], [30.0]]), xp.linspace(0.1, 50, 7)
+    both = xp.value_and_grad(lambda a: xp.sum(x * special.gammainc(a, x)))
+    expected = both(a)
+    monkeypatch.setattr(special._calling, "_LONG_BLOCK", 11)
+    xp.testing.assert_close(both(a), expected)
+
+
+def test_a_compiled_tail_stores_about_as_much_as_its_result():
+    x = xp.ones(10**6)
+    stored = re.search(r"(\d+) bytes of temporaries", str(xp.jit(special.gammainc).explain(x, x)))
+    assert int(stored[1]) < 3 * 8 * x.size
 
 
 def test_exact_values():

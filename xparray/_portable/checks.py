@@ -38,6 +38,17 @@ def array(
     return x
 
 
+def array_like(function: str, name: str, value: Any, device: Device | None) -> Array:
+    """An array as it is, or numbers or a NumPy array put on `device`, in single precision if it has no other."""
+    if isinstance(value, Array):
+        return value
+    is_double = str(getattr(value, "dtype", None)) == "float64"
+    try:
+        return xp.asarray(value, dtype=widest_float(device) if device and is_double else None, device=device)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise type(error)(f"{function}: {name} must be an array or numbers.\n{error}") from None
+
+
 def real(function: str, name: str, x: object) -> Array:
     return array(function, name, x, "real floating")
 

@@ -5,11 +5,12 @@ from collections.abc import Callable
 from typing import Any
 
 import xparray as xp
-from xparray._portable import checks
+from xparray._portable import checks, loops
 from xparray._portable.compiling import compiled_from, flattened, pieces
 
 # From this many elements on, fusion saves more than a few calls spend on compiling.
 LARGE = 1 << 16
+_LONG_BLOCK = LARGE // 4
 fused_when_large = compiled_from(LARGE)
 
 
@@ -45,7 +46,27 @@ def formula(function: Callable[..., xp.Array], block: int = LARGE) -> Callable[.
 
 def long_formula(function: Callable[..., xp.Array]) -> Callable[..., xp.Array]:
     """A `formula` of about a thousand ops, which stores dozens of arrays on the way."""
-    return formula(function, LARGE // 4)
+    return formula(function, _LONG_BLOCK)
+
+
+def in_blocks(function: Callable[..., xp.Array]) -> Callable[..., xp.Array]:
+    """A long elementwise function of arrays of one shape, which stores only a block at a time under a transform too."""
+
+    def run(*operands: xp.Array) -> xp.Array:
+        x = operands[0]
+        size = _LONG_BLOCK if x.device == xp.Device("cpu") else 64 * _LONG_BLOCK
+        if x.size <= size:
+            return function(*operands)
+        count = -(-x.size // size)
+        flat, places = [xp.reshape(each, (-1,)) for each in operands], xp.arange(-(-x.size // count), device=x.device)
+
+        def step(done: loops.Scalar, _: None) -> tuple[None, list[xp.Array]]:
+            at = xp.minimum(places + done * places.size, x.size - 1)
+            return None, [function(*[xp.take(each, at) for each in flat])]
+
+        return xp.reshape(xp.reshape(loops.scan(step, None, count)[1][0], (-1,))[: x.size], x.shape)
+
+    return run
 
 
 def floating(function: str, *operands: Any, real: bool = True) -> tuple[xp.Array, ...]:
@@ -58,7 +79,7 @@ def floating(function: str, *operands: Any, real: bool = True) -> tuple[xp.Array
         )
     device = devices.pop() if devices else None
     default = checks.default_float(device)
-    parts = [_float_operand(operand, default, device) for operand in operands]
+    parts = [_float_operand(function, operand, default, device) for operand in operands]
     dtype = xp.result_type(*parts, *([] if any(isinstance(part, xp.Array) for part in parts) else [default]))
     arrays = tuple(xp.asarray(part, dtype=dtype, device=device) for part in parts)
     if real and checks.is_complex(arrays[0]):
@@ -71,12 +92,14 @@ def floating(function: str, *operands: Any, real: bool = True) -> tuple[xp.Array
     return arrays
 
 
-def _float_operand(operand: Any, default: xp.DType, device: xp.Device | None) -> xp.Array | float | complex:
+def _float_operand(
+    function: str, operand: Any, default: xp.DType, device: xp.Device | None
+) -> xp.Array | float | complex:
     if isinstance(operand, int | float):
         return float(operand)
     if isinstance(operand, complex):
         return complex(operand)
-    array = xp.asarray(operand, device=device)
+    array = checks.array_like(function, "each argument", operand, device)
     return array if checks.is_floating(array.dtype) else xp.astype(array, default)
 
 

@@ -11,7 +11,7 @@ import xparray as xp
 from xparray import Array
 from xparray._portable.slopes import with_slopes
 
-from ._calling import floating, long_formula, stored
+from ._calling import floating, in_blocks, long_formula, stored
 from ._gamma import log_beta
 from ._incomplete import beta_tail, distribution, lower_gamma, partial_derivative, upper_gamma
 from ._quantiles import normal_quantile
@@ -78,7 +78,7 @@ def _quantile_by_df(df: Array, p: Array) -> Array:
 
 _sloped_student = distribution(_student, _student_density, 1)
 _sloped_quantile: Callable[..., Array] = with_slopes(
-    _student_quantile, _quantile_by_df, lambda df, p: 1.0 / _student_density(df, _sloped_quantile(df, p))
+    in_blocks(_student_quantile), _quantile_by_df, lambda df, p: 1.0 / _student_density(df, _sloped_quantile(df, p))
 )
 _stdtr, _stdtrit = long_formula(_sloped_student), long_formula(_sloped_quantile)
 _chdtr = long_formula(lambda v, x: lower_gamma(0.5 * v, 0.5 * x))

@@ -1,6 +1,6 @@
 """The incomplete gamma and beta functions, by one method that does the same work for every element.
 
-The smaller tail is a continued fraction, which converges slowly near the mean. So it starts about four standard
+The smaller tail is a continued fraction, which converges slowly near the mean. So it starts several standard
 deviations out, and Gauss's rule integrates the density over the rest. Near 0, a power series serves parameters below 1.
 """
 
@@ -13,20 +13,14 @@ import xparray as xp
 from xparray import Array
 from xparray._portable.slopes import with_slopes
 
-from ._calling import floating, long_formula, stored
+from ._calling import floating, in_blocks, long_formula, stored
 from ._coefficients import GAUSS
 from ._gamma import ASYMPTOTIC, log_beta, log_factorial, log_gamma, peak, rising_excess
+from ._pairs import Pair, added, falloff, multiplied, subtracted
 from ._series import log1pmx
 
 _FRACTION_STEPS = 24
 _SERIES_TERMS = 22
-
-
-def _falloff(a: Array, ratio: Array, excess: Array) -> Array:
-    """``(ratio * exp(1 - ratio)) ** a``, given ``ratio - 1`` as `excess`."""
-    low, high = ratio < 0.25, excess > 3.0
-    exponent = xp.where(high, xp.log(ratio) - excess, log1pmx(excess))
-    return xp.where(low, (ratio * xp.exp(-excess)) ** a, xp.exp(a * exponent))
 
 
 def _fraction(terms: Callable[[int], tuple[Array, Array]], first: Array) -> Array:
@@ -40,20 +34,23 @@ def _fraction(terms: Callable[[int], tuple[Array, Array]], first: Array) -> Arra
 
 def _lower_fraction(a: Array, bx: Array, x: Any, gap: Array) -> Array:
     """DiDonato and Morris's divisor of ``x**a * (1 - x)**b / beta(a, b)``. With `x` = 0 it is that of `gammainc`."""
-    inverses = [1.0 / (a + (2 * m + 1)) for m in range(_FRACTION_STEPS + 1)]
     lead, step, total = gap + 1.0, 2.0 - x, a * x + bx
 
-    def terms(m: int) -> tuple[Array, Array]:
-        shared = (bx - m * x) * inverses[m - 1] * m
-        numerator = shared * ((a + (m - 1)) * inverses[m - 1]) * (total + (m - 1) * x)
-        return numerator, (a + m) * inverses[m] * (lead + m * step) + (shared + m)
+    @functools.cache
+    def inverse(m: int) -> Array:
+        return 1.0 / (a + (2 * m + 1))
 
-    return _fraction(terms, a * inverses[0] * lead)
+    def terms(m: int) -> tuple[Array, Array]:
+        shared = (bx - m * x) * inverse(m - 1) * m
+        numerator = shared * ((a + (m - 1)) * inverse(m - 1)) * (total + (m - 1) * x)
+        return numerator, (a + m) * inverse(m) * (lead + m * step) + (shared + m)
+
+    return _fraction(terms, a * inverse(0) * lead)
 
 
 def _reach(gap: Array, variance: Array, most: Array) -> Array:
     """How far out the fraction starts, in units of `variance`. The result does not depend on it."""
-    wanted = (4.0 * xp.sqrt(variance) + 1.5 - gap) / variance
+    wanted = (4.5 * xp.sqrt(variance) + 1.5 - gap) / variance
     return xp.stop_gradient(xp.where(wanted > 0.0, xp.minimum(wanted, most), 0.0))
 
 
@@ -90,8 +87,7 @@ def _either(tail: Array, is_it: Array) -> Array:
 
 def _gamma_front(a: Array, x: Array) -> Array:
     """``x ** a * exp(-x) / gamma(a)``."""
-    ratio = x / a
-    return peak(a) * xp.where(ratio < math.inf, _falloff(a, ratio, (x - a) / a), xp.exp(-x))
+    return peak(a) * falloff(a, Pair(x), added(Pair(a), Pair(-x)))
 
 
 def _gamma_tail(a: Array, x: Array, upper: bool) -> Array:
@@ -122,12 +118,15 @@ def gamma_density(a: Array, x: Array) -> Array:
     return xp.where((x == math.inf) | (a == math.inf) | (a == 0.0), 0.0, density)
 
 
-def _beta_front(a: Array, b: Array, x: Array, y: Array) -> Array:
-    """``x ** a * y ** b / beta(a, b)``, for `x` below the mean."""
-    total, gap = a + b, a * y - b * x
-    rise = gap / b
-    other = xp.where(rise > 3.0, xp.where(rise < math.inf, b * xp.log1p(rise), 0.0) - gap, b * log1pmx(rise))
-    return peak(a) / peak(total) * peak(b) * _falloff(a, x * total / a, -gap / a) * xp.exp(other)
+def _beta_front(a: Array, b: Array, x: Array, y: Array) -> tuple[Array, Array]:
+    """``x ** a * y ** b / beta(a, b)`` for `x` below the mean, and ``a * y - b * x``."""
+    # The smaller of x and y is the more accurate, and the other is 1 less that.
+    left = Pair(x, xp.stop_gradient(xp.where(x > y, (1.0 - x) - y, 0.0)))
+    right = Pair(y, xp.stop_gradient(xp.where(x > y, 0.0, (1.0 - y) - x)))
+    gap = subtracted(multiplied(Pair(a), right), multiplied(Pair(b), left))
+    total = added(Pair(a), Pair(b))
+    falls = falloff(a, multiplied(total, left), gap) * falloff(b, added(Pair(b), gap), gap.times(-1.0))
+    return peak(a) / peak(total.high) * peak(b) * falls, gap.high
 
 
 def _oriented(keep: Array, a: Array, b: Array, x: Array, y: Array) -> list[Array]:
@@ -154,18 +153,17 @@ def beta_tail(a: Array, b: Array, x: Array, y: Array) -> Array:
     left, right = (a < 1.0) & (x * (b + 5.0) < 1.0), (b < 1.0) & (y * (a + 5.0) < 1.0)
     keep = left | (~right & (a * y >= b * x))
     a, b, x, y = _oriented(keep, a, b, x, y)
-    gap, variance = a * y - b * x, (a + b) * x * y
+    (front, gap), variance = _beta_front(a, b, x, y), (a + b) * x * y
     reach = _reach(gap, variance, xp.minimum(0.5 / y, 3.0 / x))
     start = x - x * y * reach
     divisor = _lower_fraction(a, b * start, start, gap + variance * reach)
-    front = _beta_front(a, b, x, y)
     tail = xp.where(front > 0.0, front * _bridged(reach, gap, divisor, (a, -y), (b, x)), 0.0)
     result = xp.where(left | right, xp.where(keep, *_beta_series(a, b, x)), _either(tail, keep))
     return xp.where(inside, result, edge)
 
 
 def _beta_density(a: Array, b: Array, x: Array, y: Array) -> Array:
-    density = _beta_front(*_oriented(a * y >= b * x, a, b, x, y)) / (x * y)
+    density = _beta_front(*_oriented(a * y >= b * x, a, b, x, y))[0] / (x * y)
     a, b, x, y = _oriented(x <= y, a, b, x, y)
     scale = xp.stop_gradient(b + 1.0)
     direct = (x * scale) ** (a - 1.0) * xp.exp((b - 1.0) * xp.log1p(-x) - (a - 1.0) * xp.log(scale) - log_beta(a, b))
@@ -191,7 +189,8 @@ def distribution(value: Callable[..., Array], density: Callable[..., Array], par
     def by_parameter(at: int, *operands: Array) -> Array:
         return distribution(partial_derivative(value, at), partial_derivative(density, at), parameters)(*operands)
 
-    return with_slopes(value, *[functools.partial(by_parameter, at) for at in range(parameters)], density)
+    slopes = [functools.partial(by_parameter, at) for at in range(parameters)]
+    return with_slopes(in_blocks(value), *slopes, density)
 
 
 lower_gamma = distribution(lambda a, x: _gamma_tail(a, x, False), gamma_density, 1)
