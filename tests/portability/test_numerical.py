@@ -66,6 +66,12 @@ def test_median_at_the_extremes(values, middle):
     close(call(extra.median, np.array(values, float)), middle)
 
 
+def test_the_slope_of_a_quantile_at_either_end_is_from_the_inside():
+    slopes = xp.grad(lambda q: xp.sum(extra.quantile(xp.asarray([1.0, 2, 4]), q)))(xp.asarray([0.0, 1]))
+    close(on_host(slopes), np.array([2.0, 4]))
+    close(call(extra.quantile, np.array([-inf, 1]), [0, 1]), np.array([-inf, 1]))
+
+
 def test_median_keeps_precision_and_does_not_wrap():
     assert extra.median(xp.ones(4, dtype=xp.float32)).dtype == xp.float32
     assert call(extra.median, np.int8([-120, 121])) == 0.5
@@ -103,6 +109,7 @@ def test_interp(interp):
     close(call(interp, x, [2], [3], left=0), np.interp(x, [2], [3], left=0))
     close(call(interp, x[:0], knots, knots), x[:0])
     close(call(interp, np.float32([1.5]), [1, 2], [0, 1]), np.float32([0.5]))
+    close(call(interp, np.array([2**31 + 1]), [2**31, 2**31 + 2], np.float32([0, 1])), np.float32([0.5]))
 
 
 @pytest.mark.parametrize(("ours", "ufunc"), [(extra.index_max, np.maximum), (extra.index_min, np.minimum)])
@@ -234,6 +241,7 @@ X, SQUARE = xp.arange(3.0), xp.eye(3)
         (lambda: extra.solve_triangular(0 * SQUARE, X), "solve_triangular: a is singular"),
         (lambda: extra.solve_triangular(SQUARE[:, 1:], X), "solve_triangular: a must be a square"),
         (lambda: extra.solve_triangular(SQUARE, X, "H"), "solve_triangular: trans"),
+        (lambda: extra.solve_triangular(SQUARE, X * nan, check_finite=True), "solve_triangular: b must be finite"),
         (lambda: extra.lstsq(SQUARE, X[1:]), "lstsq: for a of shape"),
         (lambda: extra.lstsq(SQUARE * nan, X), "lstsq: a must be finite"),
         (lambda: extra.lstsq(SQUARE, X, "small"), "lstsq: rcond"),

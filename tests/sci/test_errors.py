@@ -35,7 +35,7 @@ CALLS = {
         {"input": TABLE, "sigma": 1.0},
         {
             "input": NOT_ARRAYS,
-            "sigma": [-1, np.nan, "1", (1, 1, 1), xp.asarray(1.0)],
+            "sigma": [-1, np.nan, "1", (1, 1, 1), xp.asarray(-1.0)],
             "order": NOT_COUNTS,
             "radius": NOT_COUNTS,
             "truncate": [-1],

@@ -84,6 +84,9 @@ def test_a_hidden_weight_of_zero_passes_over_nan_and_has_a_gradient():
 def test_sigma_has_a_gradient():
     x = xp.asarray(normal(9))
     xp.testing.check_grads(lambda sigma: ndimage.gaussian_filter(x, sigma, 1, radius=3), xp.asarray(1.2))
+    xp.testing.check_grads(lambda sigma: ndimage.gaussian_filter(x, sigma), xp.asarray(1.2))
+    for filtered in (ndimage.gaussian_filter, ndimage.uniform_filter):
+        assert xp.all(filtered(x, xp.asarray([2])) == filtered(x, 2))
 
 
 @pytest.mark.parametrize("mode", MODES)

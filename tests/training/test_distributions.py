@@ -64,6 +64,7 @@ def test_extreme_parameters(device):
     assert host(rng.poisson([0, 1e-30])).tolist() == [0, 0]
     assert host(rng.binomial([0, 7, 7, 2**63 - 1], [0.5, 0, 1, 1])).tolist() == [0, 0, 7, 2**63 - 1]
     assert float(rng.exponential(0)) == 0
+    assert host(rng.beta(1e-50, np.ones(2), dtype=xp.float32)).tolist() == [0, 0]
 
 
 def test_huge_counts_keep_their_last_digits():

@@ -179,5 +179,6 @@ def within_precision(dtype: DType, device: Device) -> DType:
 def mixed_devices(function: str, a: Device, b: Device) -> ValueError:
     return ValueError(
         f"{function}: the arrays are on different devices, '{a}' and '{b}'.\n"
-        "Move one first, y.to_device(x.device), or create it there with device=x.device."
+        "Move one first, y.to_device(x.device), or create it there with device=x.device. "
+        "Call code that omits device=, such as SciPy's, inside xp.default_device(x.device)."
     )

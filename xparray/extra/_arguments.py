@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from .._api.conversion import asarray
 from .._array.array import Array
 from .._array.dispatch import cast
 from .._array.operands import accepted
 from .._core.devices import Device, within_precision
 from .._core.dtypes import REAL, Category, DType, float64
+from .._portable import checks
 
 
 def widest_float(device: Device) -> DType:
@@ -21,14 +21,6 @@ def floating(x: Array) -> Array:
 
 def array_like(function: str, name: str, given: Any, device: Device, category: Category = REAL) -> Array:
     """An array on `device`, which may be given as a number or as nested sequences of them."""
-    if not isinstance(given, Array):
-        try:
-            given = asarray(given, device=device)
-        except (TypeError, ValueError, OverflowError) as error:
-            raise type(error)(f"{function}: {name} must be an array or numbers.\n{error}") from None
-    if given.device != device:
-        raise ValueError(
-            f"{function}: {name} is on '{given.device}' and the data on '{device}'.\n"
-            f"Move it: {name}.to_device('{device}')."
-        )
+    given = checks.array_like(function, name, given, device)
+    checks.on_device(function, name, given, device)
     return accepted(function, given, category, name)

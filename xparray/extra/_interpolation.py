@@ -12,7 +12,7 @@ from .._core.devices import current_device
 from .._core.dtypes import COMPLEX_OF, NUMERIC, REAL_OF
 from .._core.ops import Composite
 from .._core.promotion import plain_number
-from ._arguments import array_like, widest_float
+from ._arguments import array_like, floating, widest_float
 from ._bisection import stretch_of
 
 # `xp` is NumPy's name for an argument here.
@@ -80,9 +80,13 @@ def interp(
     device = arrays[0].device if arrays else current_device()
     precisions = [REAL_OF[each.dtype] for each in arrays if each.dtype._kind in "fc"]
     real = namespace.result_type(*precisions) if precisions else widest_float(device)
-    points, knots = cast(array_like("interp", "x", x, device), real), cast(array_like("interp", "xp", xp, device), real)
+    points, knots = array_like("interp", "x", x, device), array_like("interp", "xp", xp, device)
+    # Places given as numbers or integers, such as times, may be too close for single precision.
+    exact = namespace.result_type(real, floating(points), floating(knots))
+    points, knots = cast(points, exact), cast(knots, exact)
     values = array_like("interp", "fp", fp, device, NUMERIC)
-    values = cast(values, COMPLEX_OF[real] if values.dtype._kind == "c" else real)
+    dtype = COMPLEX_OF[real] if values.dtype._kind == "c" else real
+    values = cast(values, namespace.result_type(dtype, exact))
     if knots.ndim != 1 or not knots.size:
         raise ValueError(f"interp: xp must be 1-D and not empty, got shape {knots.shape}.")
     if values.shape != knots.shape:
@@ -91,7 +95,7 @@ def interp(
         length = plain_number(period)
         if not isinstance(length, int | float) or not 0 < abs(length) < math.inf:
             raise ValueError(f"interp: period must be a finite number other than 0, got {period!r}.")
-        return apply_many(INTERP, _unwrapped(values, knots, points, abs(length)))
+        return cast(apply_many(INTERP, _unwrapped(values, knots, points, abs(length))), dtype)
 
     if knots.size == 1:
         result = namespace.asarray(namespace.broadcast_to(values[0], points.shape), copy=True)
@@ -103,4 +107,4 @@ def interp(
             if value.ndim or (value.dtype._kind == "c" and values.dtype._kind != "c"):
                 raise ValueError(f"interp: {name} must be one number of the kind of fp, got {given!r}.")
             result = where(is_beyond(points, knots[end]), cast(value, values.dtype), result)
-    return result
+    return cast(result, dtype)

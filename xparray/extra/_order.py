@@ -92,7 +92,7 @@ def _between(low: Array, high: Array, fraction: Array) -> Array:
     with errstate(all="ignore"):
         gap = high - low
         near = xp.where(fraction < 0.5, low + gap * fraction, high - gap * (1 - fraction))
-        far = xp.where(fraction == 0, low, low * (1 - fraction) + high * fraction)
+        far = xp.where(fraction == 0, low, xp.where(fraction == 1, high, low * (1 - fraction) + high * fraction))
     return xp.where(xp.isfinite(gap), near, far)
 
 
@@ -102,8 +102,9 @@ def _of_lines(lines: Array, q: Array, method: str) -> Array:
     if not count:
         return xp.full((*lines.shape[:-1], q.size), math.nan, dtype=floating(lines).dtype, device=lines.device)
     position = _POSITIONS[method](count, q)
-    position = xp.where(position > 0, xp.where(position > count - 1, count - 1.0, position), 0.0)
-    below = xp.minimum(xp.astype(position, xp.int64), count - 1)
+    position = xp.where(position >= 0, xp.where(position > count - 1, count - 1.0, position), 0.0)
+    # The last value ends a stretch, whose slope is the gradient by q there.
+    below = xp.minimum(xp.astype(position, xp.int64), count - 1 if method in _PICKING else max(count - 2, 0))
     if method in _PICKING:
         result = _at_ranks(lines, below)
     else:

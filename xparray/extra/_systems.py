@@ -118,7 +118,13 @@ _solve.defvjp(_forward, _backward)
 
 
 def solve_triangular(
-    a: Array, b: Array, trans: Literal[0, 1, 2, "N", "T", "C"] = 0, lower: bool = False, unit_diagonal: bool = False
+    a: Array,
+    b: Array,
+    trans: Literal[0, 1, 2, "N", "T", "C"] = 0,
+    lower: bool = False,
+    unit_diagonal: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = False,
 ) -> Array:
     """The ``x`` with ``a @ x == b`` for a triangular `a`, as by `scipy.linalg.solve_triangular`.
 
@@ -132,6 +138,10 @@ def solve_triangular(
         Read the lower triangle, and not the upper.
     unit_diagonal
         Take the diagonal for ones, without reading it.
+    overwrite_b
+        Has no effect.
+    check_finite
+        Raise ValueError for an infinity or NaN anywhere in `a` or `b`. Unlike SciPy's, it is off by default.
 
     Examples
     --------
@@ -142,6 +152,9 @@ def solve_triangular(
     square_matrices("solve_triangular", matrix, "a")
     if isinstance(trans, Array) or trans not in (0, 1, 2, "N", "T", "C"):
         raise ValueError(f"solve_triangular: trans must be 0, 1, 2, 'N', 'T' or 'C', got {trans!r}.")
+    if check_finite:
+        check(xp.isfinite(matrix), "solve_triangular: a must be finite.")
+        check(xp.isfinite(columns), "solve_triangular: b must be finite.")
     if trans in (2, "C") and matrix.dtype._kind == "c":
         matrix = xp.conj(matrix)
     if trans not in (0, "N"):

@@ -46,8 +46,8 @@ def require(condition: Array | bool, message: str) -> None:
 
 def on_device(function: str, name: str, value: Any, kind: checks.Kinds, device: Device) -> Array:
     """An array that is there already, or one made of a sequence or a NumPy array."""
-    if not isinstance(value, Array) and (isinstance(value, list | tuple | range) or hasattr(value, "__dlpack__")):
-        value = xp.asarray(value, device=device)
+    if isinstance(value, list | tuple | range) or hasattr(value, "__dlpack__"):
+        value = checks.array_like(function, name, value, device)
     array = checks.array(function, name, value, kind)
     if array.device != device:
         raise ValueError(

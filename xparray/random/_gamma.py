@@ -67,7 +67,9 @@ def gamma(key: Array, positions: Array, dtype: DType, shape: Array, scale: Array
 
 def beta(key: Array, positions: Array, dtype: DType, a: Array, b: Array) -> Array:
     """By way of the log-odds, since both gamma draws may underflow."""
-    fixed_a, fixed_b = xp.stop_gradient(a), xp.stop_gradient(b)
+    info = xp.finfo(dtype)
+    # A positive number may have rounded to 0.
+    fixed_a, fixed_b = (xp.maximum(xp.stop_gradient(each), info.smallest_normal * info.eps) for each in (a, b))
     with extra.errstate(all="ignore"):
         body_a, depth_a = _parts(key, positions, fixed_a)
         body_b, depth_b = _parts(_threefry.variant(key, 4), positions, fixed_b)

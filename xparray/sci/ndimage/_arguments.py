@@ -33,13 +33,7 @@ def array_like(
     function: str, name: str, value: Any, x: Array, kinds: checks.Kinds = checks.REAL, ndim: int | None = None
 ) -> Array:
     """An array on the device of the input `x`, which may be given as nested lists or a NumPy array."""
-    try:
-        if not isinstance(value, Array):
-            narrow = hasattr(value, "dtype") and str(value.dtype) == "float64"
-            value = xp.asarray(value, dtype=checks.default_float(x.device) if narrow else None, device=x.device)
-    except (TypeError, ValueError) as error:
-        raise type(error)(f"{function}: {name} must be an array or nested lists of numbers.\n{error}") from None
-    array = checks.array(function, name, value, kinds, ndim=ndim)
+    array = checks.array(function, name, checks.array_like(function, name, value, x.device), kinds, ndim=ndim)
     checks.on_device(function, name, array, x.device, "input")
     return array
 
@@ -111,6 +105,8 @@ class Layout(NamedTuple):
         return cls(function, x.ndim, axes, origins, [PAD_MODES[name] for name in names])
 
     def integers(self, name: str, value: Any, least: int) -> tuple[int, ...]:
+        if isinstance(value, Array) and (known := known_values(value)) is not None:
+            value = known if value.ndim else known[0]
         given = checks.per_axis(self.function, name, value, len(self.axes))
         return tuple(checks.integer(self.function, name, each, least) for each in given)
 

@@ -97,9 +97,15 @@ def _gaussian_kernel(sigma: Any, order: int, radius: Any, truncate: float, fill:
     function = "gaussian_filter"
     radius = None if radius is None else checks.integer(function, "radius", radius, 0)
     if isinstance(sigma, Array):
+        known = known_values(xp.stop_gradient(checks.array(function, "sigma", sigma, ndim=0)))
+        if known and not extra.is_differentiated(sigma):
+            return _gaussian_kernel(known[0], order, radius, truncate, fill)
+        sigma = checks.parameter(function, "sigma", sigma, fill, "finite and positive")
         if radius is None:
-            raise ValueError(f"{function}: radius must be given if sigma is an array, as it decides a shape.")
-        return _gaussian_weights(checks.parameter(function, "sigma", sigma, fill, "finite and positive"), order, radius)
+            if not known:
+                raise ValueError(f"{function}: radius must be given if the value of sigma is hidden, as under jit.")
+            radius = int(truncate * known[0] + 0.5)
+        return _gaussian_weights(sigma, order, radius)
     sigma = checks.number(function, "sigma", sigma, "finite and not negative")
     if sigma <= 1e-15:
         return None
@@ -129,7 +135,8 @@ def gaussian_filter(
     Parameters
     ----------
     sigma
-        The standard deviation in pixels; 0 leaves an axis alone. As a 0-d array it has a gradient, and needs `radius`.
+        The standard deviation in pixels; 0 leaves an axis alone. As an array it has a gradient, and needs `radius`
+        under `jit`.
     order
         Which derivative to take.
     truncate, radius
