@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 import xparray as xp
-from xparray import Array, Device, DType, extra
+from xparray import Array, Device, DType
 
 REAL = ("bool", "integral", "real floating")
 NUMBERS = (*REAL, "complex floating")
@@ -65,7 +65,7 @@ def stands_for(function: str, name: str, x: Array, other: Array, remedy: str = "
 def indices_below(function: str, name: str, indices: Any, limit: int) -> Array:
     """Check integers that must be in ``range(limit)``, under `jit` too. Gives them as int64."""
     wide = xp.astype(array(function, name, indices, "integral"), xp.int64, copy=False)
-    extra.check(xp.all((wide >= 0) & (wide < limit)), f"{function}: {name} must be from 0 to {limit - 1}.")
+    xp.extra.check(xp.all((wide >= 0) & (wide < limit)), f"{function}: {name} must be from 0 to {limit - 1}.")
     return wide
 
 
@@ -176,7 +176,7 @@ def fitting(function: str, name: str, value: object, dtype: DType, sign: Range |
 
 def within(function: str, name: str, values: Array, allowed: Range) -> None:
     """Check the range of an array's values, under `jit` too."""
-    extra.check(xp.all(_is_within(values, allowed)), f"{_must_be(function, name, allowed)}.")
+    xp.extra.check(xp.all(_is_within(values, allowed)), f"{_must_be(function, name, allowed)}.")
 
 
 def parameter(function: str, name: str, value: object, like: Array, sign: Range | None = "finite") -> Array:
