@@ -160,12 +160,20 @@ CALLS = {
         xp.extra.bincount(i); xp.extra.einsum("ij,jk->ik", a, b); xp.extra.pad(a, 1); xp.extra.pad(x, 2, "reflect")
         xp.extra.index_add(x, indices, v); xp.extra.index_set(x, indices, v)
         xp.extra.dynamic_slice(x, (position,), (4,)); xp.extra.dynamic_update_slice(x, v, (position,))
+        xp.extra.index_max(x, indices, v); xp.extra.index_min(x, indices, v); xp.extra.top_k(x, 3)
+        xp.extra.median(x); xp.extra.quantile(x, 0.3); xp.extra.histogram(x); xp.extra.interp(x, ordered, y)
+        xp.extra.lstsq(a, v)[0]; xp.extra.solve_triangular(definite, v)
     """),
 }
 
 # NumPy spells these otherwise. In the rest of `extra` it only lacks the prefix.
 _IN_NUMPY = {
     "xp.extra.index_add(x, indices, v)": "xp.add.at(copy := x.copy(), indices, v) or copy",
+    "xp.extra.index_max(x, indices, v)": "xp.maximum.at(copy := x.copy(), indices, v) or copy",
+    "xp.extra.index_min(x, indices, v)": "xp.minimum.at(copy := x.copy(), indices, v) or copy",
+    "xp.extra.top_k(x, 3)": "x[(top := xp.argsort(-x)[:3])], top",
+    "xp.extra.lstsq(a, v)[0]": "xp.linalg.lstsq(a, v)[0]",
+    "xp.extra.solve_triangular(definite, v)": "xp.linalg.solve(xp.triu(definite), v)",
     "xp.extra.index_set(x, indices, v)": "(copy := x.copy()).put(indices, v) or copy",
     "xp.extra.dynamic_slice(x, (position,), (4,))": "x[position : position + 4].copy()",
     "xp.extra.dynamic_update_slice(x, v, (position,))": "xp.concat([x[:position], v, x[position + 4 :]])",

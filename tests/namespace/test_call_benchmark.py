@@ -17,6 +17,8 @@ NOT_IN_NUMPY = {
     *("default_device", "strictness", "synchronize", "from_native", "to_native", "to_numpy"),
     *("cond", "debug_nans", "fori_loop", "remat", "scan", "vmap", "while_loop"),
     *("extra.check", "extra.erf", "extra.erfc", "extra.is_tracing", "extra.is_compiling", "extra.is_differentiated"),
+    *("restrict", "extra.errstate", "extra.callback", "extra.debug_print"),
+    *("extra.as_one_op", "extra.is_mapping", "extra.lanes_sharing"),
 }
 
 
