@@ -283,6 +283,8 @@ def test_torch():
     with pytest.warns(UserWarning, match="requires gradients") as caught:
         assert_holds(xp.asarray([weights, weights * 2]), np.float32([[1, 1], [2, 2]]))
     assert caught[0].filename == __file__
+    with pytest.warns(UserWarning, match="requires gradients"):
+        assert_holds(xp.asarray(xp.from_native(weights), device="cpu"), np.float32([1, 1]))
     with torch.no_grad(), pytest.raises(ValueError, match="read-only"):
         xp.asarray(weights)[0] = 0.0
     with pytest.raises(BufferError, match="detach"):

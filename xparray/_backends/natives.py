@@ -76,7 +76,7 @@ class Natives(CorrectedNatives, FourierNatives, LinalgNatives, OrderingNatives):
         return x.astype(dtype)
 
     def to_device(self, x: Native, source: Any) -> Native:
-        host = source._backend.to_host(x)
+        host = source._backend.departing(x)
         return self.lib.array(host, copy=source._backend.in_host_memory or host.base is not None or None)
 
     # Views

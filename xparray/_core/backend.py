@@ -91,6 +91,10 @@ class Backend(ABC):
     def to_host(self, data: Native) -> HostArray:
         """`data` as a NumPy array. Copies only to move it."""
 
+    def departing(self, data: Native) -> HostArray:
+        """`to_host`, on the way to a device of another library."""
+        return self.to_host(data)
+
     @abstractmethod
     def dtype_of(self, data: Native) -> DType: ...
 

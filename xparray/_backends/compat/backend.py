@@ -162,7 +162,7 @@ class CompatBackend(Backend):
             return Held(self.natives.from_host(host), FROM_NUMPY[host.dtype])
 
     def to_device(self, data: Native, source: Any) -> Held:
-        return self.adopt(source._backend.to_host(data))
+        return self.adopt(source._backend.departing(data))
 
     def to_host(self, data: Held) -> HostArray:
         return self.natives.to_host(data.native)

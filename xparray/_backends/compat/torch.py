@@ -1,5 +1,6 @@
 """Where PyTorch departs from the CPU. Tensors share memory and change in place, as PyTorch's own do."""
 
+import warnings
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
@@ -14,6 +15,7 @@ from ..._core.backend import Backend, HostArray, Native, NativeFunction
 from ..._core.devices import unknown_device
 from ..._core.native_caller import NATIVE_CALLER
 from ..._core.ops import Op
+from ..._core.strictness import caller_stacklevel
 from ..linalg import failure
 from ..strided import may_share_memory
 from .backend import CompatBackend, Held
@@ -133,6 +135,15 @@ class TorchBackend(CompatBackend):
         if isinstance(source._backend, TorchBackend):
             return Held(data.native.to(self.device), data.dtype)
         return super().to_device(data, source)
+
+    def departing(self, data: Held) -> HostArray:
+        if data.native.requires_grad and torch.is_grad_enabled():
+            warnings.warn(
+                "to_device: the tensor requires gradients, and none will flow back to it from another library's "
+                "device.\nIf that is meant, wrap tensor.detach().",
+                stacklevel=caller_stacklevel(),
+            )
+        return self.to_host(data)
 
     def write(self, x: Held, value: Held, selected: Selection) -> Held:
         key, axes = forwards(selected)

@@ -38,7 +38,7 @@ class CupyBackend(StridedBackend):
         return table
 
     def _moved_here(self, data: Native, source: Any) -> Native:
-        arrived = self.adopt(data if isinstance(data, self.array_type) else source._backend.to_host(data))
+        arrived = self.adopt(data if isinstance(data, self.array_type) else source._backend.departing(data))
         self._transfers.after_arrival(arrived)
         return arrived
 
