@@ -92,6 +92,10 @@ class Costs:
         """
         return None
 
+    def band_of_rows(self, rows: int, columns: int) -> int | None:
+        """The same, for a vector times a matrix whose rows are contiguous."""
+        return None
+
     def flattens_stack(self, size: int) -> bool:
         """Whether a stack of matrices times one matrix, with `size` results, is faster as one product."""
         return size >= 1 << 14

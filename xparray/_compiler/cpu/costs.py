@@ -20,6 +20,7 @@ _SPLIT_PRODUCT_FROM = 1 << 19
 _FEW_PRODUCT_RESULTS = 1 << 14
 _BLOCK_TERMS = 1 << 10
 _WIDE = 256
+_BANDS, _BANDS_FROM = 8, 1 << 18
 # BLAS has the better kernel for a product of so many multiplications, if no side is shorter than this.
 _BLAS_FROM, _BLAS_SIDE = 1 << 26, 256
 
@@ -73,6 +74,10 @@ class CpuCosts(Costs):
             return None  # Threads can share its other axes, and in one piece it can end a chain.
         is_narrow = size <= _FEW_PRODUCT_RESULTS and terms >= 4 * _BLOCK_TERMS and size * terms >= _SPLIT_PRODUCT_FROM
         return max(_BLOCK_TERMS, terms // 32) if is_narrow and terms >= 2 * size else None
+
+    def band_of_rows(self, rows: int, columns: int) -> int | None:
+        # Threads that shared the columns would each read a part of every row, and the processor would fetch the rest.
+        return -(-rows // _BANDS) if rows >= _BANDS * _BLOCK_ROWS and rows * columns >= _BANDS_FROM else None
 
     def flattens_stack(self, size: int) -> bool:
         return size >= REWRITE_MATMUL_FROM

@@ -57,6 +57,7 @@ class Simplifier:
         self.effects: dict[Node, None] = {}
         self.footprint: dict[Node, int] = {}  # the size of the largest array in memory that a node is computed from
         self.intervals = Intervals()
+        self.by_rows: set[Node] = set()  # the inputs whose rows are contiguous
 
     def make(self, op: Op, args: tuple[Node, ...], *params: Any) -> Node:
         return self.rewritten(self.graph.apply(op, args, params, args[0].device))
@@ -283,11 +284,19 @@ class Simplifier:
         if is_generated:
             computed = [x.size for x in map(_viewed, node.args) if x.op.family is not Family.LEAF]
             block = costs.product_block(node.size, terms, max(computed, default=0))
+            if block is None and self.adds_up_rows(a, b):
+                block = costs.band_of_rows(terms, node.size)
             return None if block is None else self.in_parts(a, b, _block_near(terms, block))
         if len(a.shape) > 2 and len(b.shape) == 2 and costs.flattens_stack(node.size):
             rows = self.view(p.RESHAPE, a, (math.prod(a.shape[:-1]), terms))
             return self.view(p.RESHAPE, self.make(p.MATMUL, (rows, b)), node.shape)
         return None
+
+    def adds_up_rows(self, a: Node, b: Node) -> bool:
+        """Whether the product is a weighted sum of rows that are contiguous in memory."""
+        if a.size == a.shape[-1]:
+            return len(b.shape) == 2 and b in self.by_rows
+        return b.shape[1:] == (1,) and len(a.shape) == 2 and a.op is p.PERMUTE_DIMS and a.args[0] in self.by_rows
 
     def in_parts(self, a: Node, b: Node, block: int) -> Node:
         """A product as the sum of a stack of products, each over `block` of its terms, which threads can share."""
@@ -379,6 +388,9 @@ def simplify(computation: Computation, placement: Placement) -> Computation:
     simplifier = Simplifier(placement)
     graph = simplifier.graph
     new = {node: simplifier.rewritten(graph.input(node.shape, node.dtype, node.device)) for node in computation.inputs}
+    for node, strides in zip(computation.inputs, computation.strides):
+        if strides[-1:] == (node.dtype._bits // 8,):
+            simplifier.by_rows.add(new[node])
     nodes = computation.live_nodes()
     generated = generated_products(nodes, computation, placement)
     for node in at_their_sites(nodes):

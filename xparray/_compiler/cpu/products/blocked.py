@@ -52,7 +52,7 @@ class Blocked(Nest):
         return set().union(*parts) - self.scratch.keys()
 
     def lengths(self, axis: Var) -> list[int]:
-        return [stop - start for start, stop in pairwise(self.sizes.cuts[axis])]
+        return self.sizes.lengths[axis]
 
     def repeats(self, stage: Stage) -> int:
         """How many times each element of a stage is computed."""

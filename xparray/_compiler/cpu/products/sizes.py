@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 from ...._core.process import STACK_BYTES
@@ -39,6 +40,7 @@ class _Problem(NamedTuple):
 
 class Sizes(NamedTuple):
     cuts: dict[Var, list[int]]  # for each axis, where its blocks start, and its extent
+    lengths: dict[Var, list[int]]  # and how long they are
     cycles: float  # of all tasks together
     time: float  # the cycles that pass, or infinity if the scratch does not fit
     is_threaded: bool
@@ -47,6 +49,11 @@ class Sizes(NamedTuple):
 def _units_in(extent: int, unit: int) -> int:
     """A short remainder joins the block before, so that no block is narrower than a vector."""
     return max(1, extent // unit + (extent % unit >= min(unit, 16)))
+
+
+def _cuts(extent: int, unit: int, count: int) -> list[int]:
+    units = _units_in(extent, unit)
+    return [*[units * at // count * unit for at in range(count)], extent]
 
 
 def _estimate(problem: _Problem, counts: Sequence[int]) -> tuple[float, float, bool]:
@@ -167,8 +174,6 @@ def sizes(chain: Chain, stages: Sequence[Stage], scratch: dict[Buffer, Layout], 
         cache_bytes=1 << 19 if host.vector_bits == 512 else 1 << 18,
     )
     (time, cycles, is_threaded), counts = _counts(problem)
-    cuts = {
-        axis: [*[_units_in(axis.extent, unit) * at // count * unit for at in range(count)], axis.extent]
-        for axis, unit, count in zip(axes, units, counts)
-    }
-    return Sizes(cuts, cycles, time, is_threaded)
+    cuts = {axis: _cuts(axis.extent, unit, count) for axis, unit, count in zip(axes, units, counts)}
+    lengths = {axis: [stop - start for start, stop in pairwise(own)] for axis, own in cuts.items()}
+    return Sizes(cuts, lengths, cycles, time, is_threaded)
