@@ -7,6 +7,7 @@ and join every kernel that may be joined, which takes small arrays down the path
 """
 
 import contextlib
+import hashlib
 import math
 import random
 import sys
@@ -168,6 +169,13 @@ def check_program(seed):
         results = xp.jit(program)(*traced)
     for actual, wanted in zip([*results, traced[1] + 0], [*expected, eager[1] + 0], strict=True):
         assert_identical(actual, wanted)
+
+
+def digest():
+    """Of the bits of some products that are large enough for threads to share."""
+    x = np.random.default_rng(0).standard_normal((6000, 70), np.float32)
+    f = xp.jit(lambda x: (x.T @ x, x[:, 0] @ x, x[:9, :] @ x.T, xp.tanh(x[:600, :] @ x.T) @ x))
+    return hashlib.sha256(b"".join(each.tobytes() for each in f(x))).hexdigest()
 
 
 if __name__ == "__main__":

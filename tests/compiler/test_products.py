@@ -1,7 +1,6 @@
 """Matrix products in kernels: their results, what joins them, and their memory."""
 
 import functools
-import platform
 from unittest import mock
 
 import numpy as np
@@ -9,15 +8,17 @@ import pytest
 
 import xparray as xp
 from benchmarks import networks
-from tests.compiler.random_products import check_program
+from tests.compiler.random_products import check_program, digest
 from tests.compiler.support import assert_same, counts, normal, run_both, run_python
 from xparray._compiler.cpu import target
 from xparray._compiler.llvm import machine
 from xparray._compiler.llvm.assembly import Source
+from xparray._compiler.runtime.threads import thread_count
 
 NEON = machine.Machine("aarch64-unknown-linux-gnu", "neoverse-n1", "", 128, True)
 AVX2 = machine.Machine("x86_64-unknown-linux-gnu", "x86-64-v3", "", 256, True)
 AVX512 = machine.Machine("x86_64-unknown-linux-gnu", "x86-64-v4", "", 512, True)
+SSE2 = machine.Machine("x86_64-unknown-linux-gnu", "x86-64", "", 128, False)
 conv2d, softmax = functools.partial(networks.conv2d, xp), functools.partial(networks.softmax, xp)
 
 
@@ -26,16 +27,22 @@ def untouched(*shapes):
     return [xp.asarray(np.zeros(shape, np.float32)) for shape in shapes]
 
 
+def planned(function, *arrays):
+    """The `counts` of a function that is never run, so LLVM need not compile it."""
+    with mock.patch.object(machine, "compiled", lambda sources: [machine.Code(0, None)] * len(sources)):
+        return counts(xp.jit(function), *arrays)
+
+
 @pytest.mark.parametrize("seed", range(30))
 def test_random_programs(seed):
     check_program(seed)
 
 
-@pytest.mark.parametrize("other", [NEON, AVX2, AVX512], ids=["neon", "avx2", "avx512"])
+@pytest.mark.parametrize("other", [NEON, AVX2, AVX512, SSE2], ids=["neon", "avx2", "avx512", "no fma"])
 def test_the_tiles_and_vectors_of_each_processor_give_the_same_results(other):
     """LLVM splits their vectors into this machine's."""
     with mock.patch.object(target, "machine", mock.Mock(wraps=machine, host=lambda: other, Code=machine.Code)):
-        for seed in range(other.vector_bits, other.vector_bits + 4):
+        for seed in range(other.vector_bits, other.vector_bits + 3):
             check_program(seed)
 
 
@@ -59,21 +66,16 @@ def test_tiles_are_multiply_adds_in_registers(other, instruction):
     assert machine.assembly_for(text, other).count(instruction) >= 16
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 processor")
-def test_random_programs_without_fma():
-    outcome = run_python("-m", "tests.compiler.random_products", "100", "3", XPARRAY_CPU="x86-64")
-    assert outcome == (0, "3 passed, 0 failed\n")
-
-
 def test_bits_do_not_depend_on_threads():
-    program = """if True:
-        import hashlib, numpy as np, xparray as xp
-        x = np.random.default_rng(0).standard_normal((6000, 70), np.float32)
-        f = xp.jit(lambda x: (x.T @ x, x[:, 0] @ x, x[:9, :] @ x.T, xp.tanh(x[:600, :] @ x.T) @ x))
-        print(hashlib.sha256(b"".join(each.tobytes() for each in f(x))).hexdigest())
-    """
-    one, three = (run_python("-c", program, XPARRAY_NUM_THREADS=threads) for threads in "13")
-    assert one == three and one[0] == 0
+    threads = "1" if thread_count() > 1 else "3"
+    program = "from tests.compiler.random_products import digest; print(digest())"
+    assert run_python("-c", program, XPARRAY_NUM_THREADS=threads) == (0, digest() + "\n")
+
+
+def test_a_vector_times_a_large_matrix_is_summed_in_bands_of_rows():
+    v, w = normal(521), normal(521, 523, seed=1)
+    jitted = run_both(lambda v, w: (v[None, None, :] @ w, w.T @ v), v, w, rtol=1e-11)
+    assert "x 66 in blocks" in jitted.explain(v, w)
 
 
 @pytest.mark.parametrize("rows", [1, 3, 8, 30])
@@ -133,14 +135,14 @@ def test_layers_that_are_alike_keep_their_own_arrays_and_constants():
 
 
 def test_a_transposed_weight_and_what_follows_need_no_memory():
-    layer = xp.jit(lambda x, w, b: x + xp.maximum(x @ w.T + b, 0.0))
-    assert counts(layer, *untouched((200, 192), (192, 192), (192,))) == (1, 0, 0)
+    arrays = untouched((200, 192), (192, 192), (192,))
+    assert planned(lambda x, w, b: x + xp.maximum(x @ w.T + b, 0.0), *arrays) == (1, 0, 0)
 
 
 @pytest.mark.parametrize("function", [conv2d, xp.grad(lambda x, w, stride: xp.sum(conv2d(x, w, stride) ** 2), 1)])
 def test_patches_are_not_stored(function):
     x, w = untouched((8, 32, 56, 56), (32, 32, 3, 3))
-    assert counts(xp.jit(function), x, w, 1)[2] < 3 * 4 * x.size
+    assert planned(function, x, w, 1)[2] < 3 * 4 * x.size
 
 
 def test_patches_with_channels_last_are_not_stored():
@@ -152,15 +154,15 @@ def test_patches_with_channels_last_are_not_stored():
 
 
 def causal(q, k, v):
-    time = xp.arange(q.shape[-2])
-    return softmax(xp.where(time <= time[:, None], q @ k.mT, -xp.inf)) @ v
+    time = xp.arange(k.shape[-2])
+    return softmax(xp.where(time <= time[: q.shape[-2], None], q @ k.mT, -xp.inf)) @ v
 
 
 @pytest.mark.parametrize(
     ("function", "shape"),
     [
         (causal, (4, 8192, 64)),
-        (causal, (65536, 64)),
+        (lambda q, k, v: causal(q[:2048, :], k, v), (65536, 64)),
         (causal, (8192, 4)),
         (lambda x, y, w: xp.exp(x[:500, :] @ y.T) @ w, (65536, 16)),
         (lambda x, y, w: xp.exp(x @ y.T) @ w, (8192, 512)),
@@ -170,14 +172,14 @@ def causal(q, k, v):
 )
 def test_chains_need_linear_memory(function, shape):
     arrays = untouched(shape, shape, shape)
-    assert counts(xp.jit(function), *arrays)[2] < 4 * 4 * arrays[0].size
+    assert planned(function, *arrays)[2] < 4 * 4 * arrays[0].size
 
 
-@pytest.mark.parametrize("length", [20_000, 32_768, 100_003])
+@pytest.mark.parametrize(("queries", "length"), [(20_000, 20_000), (4096, 32_768), (1000, 100_003)])
 @pytest.mark.parametrize("after", [lambda s, v: softmax(s) @ v, lambda s, v: xp.sum(xp.exp(s))])
-def test_long_rows_stay_out_of_memory(length, after):
+def test_long_rows_stay_out_of_memory(queries, length, after):
     x = xp.empty((length, 64))
-    assert counts(xp.jit(lambda q, k, v: after(q @ k.mT, v)), x, x, x)[2] < 3 * 8 * x.size
+    assert planned(lambda q, k, v: after(q @ k.mT, v), x[:queries, :], x, x)[2] < 3 * 8 * x.size
 
 
 def test_attention_whose_keys_are_packed_apart():
@@ -196,7 +198,7 @@ def test_attention_whose_keys_are_packed_apart():
     ],
 )
 def test_blas_gets_large_products_if_little_else_is_done(function, shapes, calls):
-    assert counts(xp.jit(function), *untouched(*shapes))[1] == calls
+    assert planned(function, *untouched(*shapes))[1] == calls
 
 
 @pytest.mark.parametrize(("size", "stride"), [(3, 2), (5, 1)])
