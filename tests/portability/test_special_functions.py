@@ -185,7 +185,10 @@ def true_derivative(name, point, positions):
 def test_derivatives_to_second_order(name):
     points = np.array(POINTS[name], float).reshape(len(POINTS[name]), -1)
     every = range(points.shape[1])
-    for positions in [*zip(every), *itertools.combinations_with_replacement(every, 2)]:
+    # These only rearrange the arguments of `gammainc`, `gammaincc` and `betainc`, so one mixed derivative will do.
+    is_derived = name in ("betaincc", "chdtr", "chdtrc")
+    second = [(0, every[-1])] if is_derived else itertools.combinations_with_replacement(every, 2)
+    for positions in [*zip(every), *second]:
         found = derivative(getattr(special, name), positions)(*map(xp.asarray, points.T))
         expected = [true_derivative(name, point, positions) for point in points.tolist()]
         assert_allclose(xp.to_numpy(found), expected, rtol=1e-10, atol=1e-280, err_msg=str(positions))
