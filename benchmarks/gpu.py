@@ -1,161 +1,122 @@
-"""Everything that needs a real GPU: the conformance tests, the comparison with the CPU, and the times beside CuPy's.
+"""Everything that needs a real GPU, in ten minutes and one report: the tests, then the times beside other libraries'.
 
-python -m benchmarks.gpu [--only tests | --only times]
+python -m benchmarks.gpu [--only tests|times] [--select PATTERN] [--seconds N] [--report FILE] [--double]
 """
 
 import argparse
+import contextlib
+import importlib.util
 import os
-import subprocess
+import pkgutil
 import sys
-from functools import partial
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import numpy as np
-
 import xparray as xp
-from benchmarks.timing import medians, print_table
-from benchmarks.workloads import WORKLOADS
+from benchmarks.gpu_jobs import Job, Outcome, supervise
+from benchmarks.gpu_report import failures, report
 from xparray._backends.cupy import describe_cuda, find_gpus
 
-# xparray's eager time over CuPy's, at most.
-LARGE_TARGET, SMALL_TARGET = 1.05, 1.3
-LARGE_FROM = 2**10  # elements in a program's inputs
-# Waiting for the GPU takes about as long as a small call, so it is done once for many.
-CALLS_PER_WAIT = 50
-PROGRAM_COLUMNS = ["program", "CuPy (ms)", "eager (ms)", "eager / CuPy", "target", "cupy.fuse (ms)", "jit (ms)"]
-SUITES = {
-    "conformance": ("conformance", {"XPARRAY_DEVICE": "cuda"}),
-    "conformance under jit": ("conformance", {"XPARRAY_DEVICE": "cuda", "CONFORMANCE_JIT": "1"}),
-    "GPU against CPU": ("tests/cuda", {"XPARRAY_DEVICE": "cpu", "XPARRAY_TEST_GPU": "1"}),
-}
-
-# x and y are float64 of shape (16,), a is float64 of shape (4, 4), and mask is bool of shape (16,).
-SMALL_CALLS = [
-    "x + y",
-    "x * 2.0",
-    "x < y",
-    "xp.exp(x)",
-    "xp.where(mask, x, y)",
-    "xp.clip(x, 0.2, 0.8)",
-    "xp.sum(a, axis=0)",
-    "xp.mean(x)",
-    "a @ a",
-    "x[2:9]",
-    "xp.reshape(x, (4, 4))",
-    "xp.stack([x, y])",
-    "xp.astype(x, xp.float32)",
-    "xp.zeros((4, 4))",
-    "xp.linalg.vector_norm(x)",
-    "xp.sort(x)",
+# Tests spend their time compiling, so several processes share the GPU. Each takes memory there for its context.
+PROCESSES_PER_SUITE = min(4, max(1, (os.cpu_count() or 1) // 4))
+TESTS_WEIGHT = 220
+MIN_PATIENCE = 20  # seconds; a step counts as hung after this, or a third of its stage's time if that is more
+REHEARSAL = "**This is a rehearsal on CuPy's test double. Nothing ran on a GPU, and no time means anything.**"
+# Title, function in `gpu_times`, the package that it needs, and its weight in sharing out the time that is left.
+TIMINGS = [
+    ("small calls", "small_calls", "xparray", 20),
+    ("eager", "eager", "xparray", 70),
+    ("jit", "jit", "xparray", 80),
+    ("cupy.fuse", "cupy_fuse", "xparray", 30),
+    ("jax.jit", "jax_jit", "jax", 50),
+    ("torch.compile", "torch_compile", "torch", 110),
 ]
 
 
-def failed_suites():
-    failed = []
-    for name, (folder, variables) in SUITES.items():
-        print(f"\n{name}", flush=True)
-        command = [sys.executable, "-m", "pytest", "-q", folder]
-        if subprocess.call(command, cwd=Path(__file__).parents[1], env=os.environ | variables):
-            failed.append(name)
-    return failed
+def _variables(**settings):
+    """The caller's own settings must not turn one job into another."""
+    plain = {"XPARRAY_DEVICE": "cpu", "XPARRAY_TEST_GPU": "", "CONFORMANCE_JIT": "", "PYTEST_ADDOPTS": ""}
+    return tuple((plain | settings).items())
 
 
-def on_host(result):
-    return [xp.to_numpy(xp.asarray(part)) for part in xp.tree.leaves(result)]
+def suite_jobs(on_double):
+    suites = [
+        # These tests bring in the double themselves, unless they are told to use the GPU.
+        ("GPU against CPU", "tests/cuda", "cupy", _variables(XPARRAY_TEST_GPU="" if on_double else "1"), False),
+        ("conformance", "conformance", None, _variables(XPARRAY_DEVICE="cuda"), on_double),
+        (
+            "conformance under jit",
+            "conformance",
+            None,
+            _variables(XPARRAY_DEVICE="cuda", CONFORMANCE_JIT="1"),
+            on_double,
+        ),
+    ]
+    return [
+        Job(title, "benchmarks.gpu_tests:run", (folder, fixture, share, PROCESSES_PER_SUITE), *settings)
+        for title, folder, fixture, *settings in suites
+        for share in range(PROCESSES_PER_SUITE)
+    ]
 
 
-def check(name, result, expected):
-    for got, wanted in zip(on_host(result), on_host(expected), strict=True):
-        np.testing.assert_allclose(got, wanted, rtol=1e-4, atol=1e-5 * np.abs(wanted).max(), err_msg=name)
+def stages(only, on_double):
+    """Pairs of a weight and of jobs that run at once. Whatever takes times has the GPU to itself."""
+    found = [] if only == "times" else [(TESTS_WEIGHT, suite_jobs(on_double))]
+    for title, function, package, weight in TIMINGS:
+        if only != "tests" and importlib.util.find_spec(package):
+            found.append((weight, [Job(title, f"benchmarks.gpu_times:{function}", (), _variables(), on_double)]))
+    return found
 
 
-def seconds_per_call(contenders, calls):
-    def finished(function):
-        for _ in range(calls):
-            function()
-        xp.synchronize("cuda")
-
-    expected = contenders["cupy"]()
-    for name, function in contenders.items():
-        check(name, function(), expected)
-    times = medians({name: partial(finished, function) for name, function in contenders.items()})
-    return {name: seconds / calls for name, seconds in times.items()}
-
-
-def verdict(ratio, target):
-    return f"{'met' if ratio <= target else 'MISSED'} ({target})"
+def run_stage(jobs, deadline):
+    """The outcomes by title, of which several jobs may share one."""
+    outcomes = {job.title: Outcome({}, {}, []) for job in jobs}
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, ThreadPoolExecutor(len(jobs)) as threads:
+        running = [threads.submit(supervise, job, Path(folder, f"{at}.jsonl"), deadline) for at, job in enumerate(jobs)]
+        for job, future in zip(jobs, running):
+            total, own = outcomes[job.title], future.result()
+            total.values.update(own.values)
+            total.errors.update(own.errors)
+            total.unreached.extend(own.unreached)
+    return outcomes
 
 
-def fused_by_cupy(cupy, function, natives):
-    """The call of `function` under cupy.fuse, or None if that cannot run it."""
-    try:
-        call = partial(cupy.fuse(lambda *arrays: function(cupy, *arrays)), *natives)
-        check("cupy.fuse", call(), function(cupy, *natives))
-    except Exception:  # it refuses most views and reductions, each in another way
-        return None
-    return call
+def describe_machine(on_double):
+    with pkgutil.resolve_name("tests.cuda.double:installed")() if on_double else contextlib.nullcontext():
+        find_gpus()
+        lines = [f"xparray: {xp.__version__}", *(f"{label}: {text}" for label, text in describe_cuda()[1])]
+    return [REHEARSAL, *lines] if on_double else lines
 
 
-def program_row(cupy, name, function, inputs):
-    natives = [cupy.asarray(x) for x in inputs]
-    arrays = [xp.asarray(x) for x in natives]
-    contenders = {
-        "cupy": partial(function, cupy, *natives),
-        "eager": partial(function, xp, *arrays),
-        "jit": partial(xp.jit(partial(function, xp)), *arrays),
-    }
-    if fused := fused_by_cupy(cupy, function, natives):
-        contenders["fuse"] = fused
-    times = {key: 1e3 * seconds for key, seconds in seconds_per_call(contenders, -(-CALLS_PER_WAIT // 5)).items()}
-    ratio, target = (
-        times["eager"] / times["cupy"],
-        LARGE_TARGET if sum(map(np.size, inputs)) >= LARGE_FROM else SMALL_TARGET,
-    )
-    return name, times["cupy"], times["eager"], ratio, verdict(ratio, target), times.get("fuse", "cannot"), times["jit"]
-
-
-def small_call_rows(cupy):
-    x, y = np.random.default_rng(0).random((2, 16))
-    natives = {
-        name: cupy.asarray(values) for name, values in {"x": x, "y": y, "a": x.reshape(4, 4), "mask": x < y}.items()
-    }
-    arrays = {name: xp.asarray(native) for name, native in natives.items()}
-    for call in SMALL_CALLS:
-        in_cupy = call.replace("vector_norm", "norm")
-        contenders = {
-            "cupy": eval(f"lambda: {in_cupy}", natives | {"xp": cupy}),
-            "eager": eval(f"lambda: {call}", arrays | {"xp": xp}),
-        }
-        with xp.default_device("cuda"):
-            times = seconds_per_call(contenders, CALLS_PER_WAIT)
-        ratio = times["eager"] / times["cupy"]
-        yield f"`{call}`", 1e6 * times["cupy"], 1e6 * times["eager"], ratio, verdict(ratio, SMALL_TARGET)
-
-
-def print_times(cupy):
-    print()
-    print_table(["call", "CuPy (us)", "xparray (us)", "ratio", "target"], small_call_rows(cupy))
-    print()
-    rng = np.random.default_rng(0)
-    print_table(PROGRAM_COLUMNS, [program_row(cupy, name, f, make(rng)) for name, (f, make) in WORKLOADS.items()])
-
-
-def main():
+def main(arguments=None):
+    start = time.monotonic()
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--only", choices=["tests", "times"])
-    only = parser.parse_args().only
+    parser.add_argument("--select", default="", metavar="PATTERN", help="run only the tests and programs that match")
+    parser.add_argument("--seconds", type=float, default=570, help="the time for everything (default: %(default)s)")
+    parser.add_argument("--report", type=Path, default=Path("gpu-report.md"), help="(default: %(default)s)")
+    parser.add_argument("--double", action="store_true", help="rehearse on CuPy's test double, with tiny inputs")
+    options = parser.parse_args(arguments)
     try:
-        cupy, _ = find_gpus()
+        machine = describe_machine(options.double)
     except RuntimeError as error:
         print(f"Skipped: nothing ran, because {error}")
         return 0
-    for label, text in describe_cuda()[1]:
-        print(f"{label}: {text}")
-    failed = [] if only == "times" else failed_suites()
-    if only != "tests":
-        print_times(cupy)
-    if only != "times":
-        print(f"\nFailed: {', '.join(failed)}." if failed else "\nAll tests passed.")
+    outcomes, waiting = {}, stages(options.only, options.double)
+    options.report.write_text(report(outcomes, [*machine, "The run has not ended."]))
+    while waiting:
+        total = sum(weight for weight, _ in waiting)
+        (weight, jobs), now = waiting.pop(0), time.monotonic()
+        print(f"{now - start:4.0f} s: {', '.join(dict.fromkeys(job.title for job in jobs))}", flush=True)
+        deadline = now + (start + options.seconds - now) * weight / total
+        patience = max(MIN_PATIENCE, (deadline - now) / 3)
+        outcomes |= run_stage([job._replace(select=options.select, patience=patience) for job in jobs], deadline)
+        state = "has not ended" if waiting else f"took {time.monotonic() - start:.0f} s"
+        options.report.write_text(report(outcomes, [*machine, f"The run {state}."]))
+    failed, unreached = len(failures(outcomes)), sum(len(outcome.unreached) for outcome in outcomes.values())
+    print(f"{failed} failed, and {unreached} were not reached in time. See {options.report}.")
     return int(bool(failed))
 
 

@@ -29,7 +29,13 @@ def geometric_mean(values):
     return statistics.geometric_mean(values)
 
 
+def table_text(header, rows):
+    """A Markdown table, ready for the docs."""
+    return "\n".join(
+        "| " + " | ".join(f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in row) + " |"
+        for row in (header, ["---"] * len(header), *rows)
+    )
+
+
 def print_table(header, rows):
-    """Print a Markdown table, ready for the docs."""
-    for row in (header, ["---"] * len(header), *rows):
-        print("| " + " | ".join(f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in row) + " |")
+    print(table_text(header, rows))

@@ -19,7 +19,7 @@ cupy = require_cupy()
 
 SHARED = [inspect.getsourcefile(base) for base in CupyNatives.__mro__[:-1]]
 OWN = [*REPOSITORY.glob("xparray/_backends/cupy/*.py"), *REPOSITORY.glob("xparray/_compiler/cuda/*.py")]
-SOURCES = sorted({*map(str, [*SHARED, *OWN, REPOSITORY / "benchmarks" / "gpu.py"])})
+SOURCES = sorted({*map(str, [*SHARED, *OWN, REPOSITORY / "benchmarks" / "gpu_times.py"])})
 ROOTS = ("self.lib.", "lib.", "self.cupy.", "self._cupy.", "cupy.")
 NO_MEMORY = cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(4096, 4096, None, 0), 0)
 

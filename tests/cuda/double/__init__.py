@@ -22,7 +22,8 @@ from . import arrays, elementwise, memory, modules, routines, runtime
 _SPECIAL = ("erf", "erfc")
 _RUNTIME = (
     *("getDevice", "setDevice", "getDeviceCount", "getDeviceProperties"),
-    *("driverGetVersion", "pointerGetAttributes"),
+    *("driverGetVersion", "pointerGetAttributes", "deviceGetAttribute"),
+    *("cudaDevAttrMemoryClockRate", "cudaDevAttrGlobalMemoryBusWidth"),
 )
 
 NAMES = {
@@ -34,6 +35,7 @@ NAMES = {
     "cupy.__version__": real_cupy.__version__,
     "cupy.get_default_memory_pool": lambda: memory.pool,
     "cupy.float32": np.float32,
+    "cupy.fuse": lambda function: function,
     "cupy.promote_types": np.promote_types,
     "cupy.cuda.driver.ctxGetCurrent": runtime.ctxGetCurrent,
     "cupy.cuda.Module": modules.Module,

@@ -7,6 +7,7 @@ import types
 from typing import NamedTuple
 
 DEVICE_COUNT = 2
+cudaDevAttrMemoryClockRate, cudaDevAttrGlobalMemoryBusWidth = 36, 37
 
 
 class Entry(NamedTuple):
@@ -55,6 +56,10 @@ def getDeviceCount():
 
 def getDeviceProperties(device):
     return {"name": b"test double", "totalGlobalMem": 2**33, "major": 8 + device, "minor": 0}
+
+
+def deviceGetAttribute(attrib, device):
+    return {cudaDevAttrMemoryClockRate: 1_215_000, cudaDevAttrGlobalMemoryBusWidth: 5120}[attrib]  # an A100's
 
 
 def pointerGetAttributes(ptr):
