@@ -182,8 +182,9 @@ def test_long_rows_stay_out_of_memory(queries, length, after):
     assert planned(lambda q, k, v: after(q @ k.mT, v), x[:queries, :], x, x)[2] < 3 * 8 * x.size
 
 
-def test_attention_whose_keys_are_packed_apart():
-    q, k, v = normal(2, 150, 24), normal(2, 1500, 24, seed=1), normal(2, 1500, 24, seed=2)
+@pytest.mark.parametrize(("stack", "queries", "keys"), [((2,), 150, 1500), ((4, 4), 60, 1500)])
+def test_attention_whose_keys_are_packed_apart(stack, queries, keys):
+    q, k, v = (normal(*stack, length, 24, seed=seed) for seed, length in enumerate((queries, keys, keys)))
     run_both(lambda q, k, v: softmax(q @ k.mT) @ v, q, k, v, rtol=1e-11)
 
 

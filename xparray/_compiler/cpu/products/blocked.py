@@ -158,6 +158,11 @@ class _Writer:
     def length(self, axis: Var | None) -> Word:
         return Word(1) if axis is None else Word(0, {axis: self.plan.lengths(axis)})
 
+    def matrices(self, stack: Sequence[Var]) -> Var | None:
+        """The one axis of a stack that a routine loops over."""
+        assert all(max(self.plan.lengths(axis)) == 1 for axis in stack[:-1])
+        return stack[-1] if stack else None
+
     def skips(self, stage: Stage, is_early: bool) -> dict[Var, Sequence[int]]:
         """A stage that is no part of the sum over blocks runs once: with its first block, or its last."""
         axis = self.plan.summed
@@ -169,7 +174,7 @@ class _Writer:
     def multiply(self, stage: Multiply) -> None:
         a, b, c, stack, rows, columns, terms, method = stage
         assert method is not None
-        matrices, dtype, tile = stack[-1] if stack else None, a.buffer.dtype, method.tile
+        matrices, dtype, tile = self.matrices(stack), a.buffer.dtype, method.tile
         widths = self.plan.lengths(columns)
         adds = Word(0, {terms: [min(start, 1) for start in self.cuts[terms][:-1]]})
         chunks = Word(0, {terms: [-(-length // -(-length // method.chunk)) for length in self.plan.lengths(terms)]})
@@ -200,8 +205,7 @@ class _Writer:
 
     def pack(self, stage: Pack) -> None:
         a, c, stack, rows, columns, is_early = stage
-        # The stack's other axes have blocks of one position.
-        matrices = max(stack, key=lambda axis: max(self.plan.lengths(axis)), default=None)
+        matrices = self.matrices(stack)
         lanes = pack_lanes(stage, min(self.plan.lengths(rows)), min(self.plan.lengths(columns)), self.host)
         routine = routines.copy if lanes == 1 or a.stride(columns) == 1 else routines.transpose
         words = [*self.operand(a, matrices, rows, columns), *self.operand(c, matrices, rows)]

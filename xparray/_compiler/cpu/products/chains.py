@@ -75,7 +75,7 @@ class Chain:
     @property
     def single(self) -> set[Var]:
         """The axes whose blocks must have one position each."""
-        return {axis for stage in self.stages if isinstance(stage, Multiply) for axis in stage.stack[:-1]}
+        return {axis for stage in self.stages if not isinstance(stage, Loops) for axis in stage.stack[:-1]}
 
     def check(self) -> None:
         if any(axis in self.whole or self.grains[axis] > 1 for axis in self.single):
