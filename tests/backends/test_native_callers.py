@@ -202,6 +202,39 @@ def test_a_position_is_found_inside_jax_s_jit(find):
     assert_same(jax.jit(f)(x), jax.numpy.asarray(f(x)))
 
 
+def test_jax_s_gradient_follows_a_custom_rule():
+    jax = peer("jax")
+    rounded = xp.custom_vjp(xp.round)
+    rounded.defvjp(lambda x: (xp.round(x), None), lambda _, g: (g,))
+    f = xp.jit(lambda x, n: (xp.sum(rounded(x) ** 2) * xp.astype(n, x.dtype), n + 1))
+    gradient = jax.jit(jax.grad(f, has_aux=True))(X, jax.numpy.asarray(3))[0]
+    assert_allclose(gradient, 6 * np.round(X))
+
+
+def test_jax_s_gradient_is_nan_only_where_the_value_is():
+    f = xp.jit(lambda x: xp.sum(xp.special.betaln(x, 2.0)))
+    assert_allclose(peer("jax").grad(f)(X), xp.grad(f)(X), rtol=1e-4)
+
+
+def test_jax_s_gradient_of_cholesky_is_the_plain_one():
+    jax = peer("jax")
+
+    def f(x):
+        return array_namespace(x).linalg.cholesky(x)[1, 0]
+
+    x = jax.numpy.asarray([[4.0, 1.0], [1.0, 3.0]])
+    assert_same(jax.grad(xp.jit(f))(x), jax.grad(f)(x))
+
+
+@pytest.mark.parametrize("name", ["gamma", "gammaln", "psi", "i0e", "i1", "log_ndtr"])
+def test_a_branch_that_is_not_taken_leaves_no_nan_in_pytorch_s_gradient(name):
+    f = getattr(xp.special, name)
+    points = np.array([1.0, 2.0, 30.0, -1.5, 1e-30 if name in ("gamma", "gammaln", "psi") else 0.0])
+    x = peer("torch").tensor(points, requires_grad=True)
+    xp.to_native(xp.sum(f(xp.from_native(x)))).backward()
+    assert_allclose(x.grad, xp.grad(lambda x: xp.sum(f(x)))(points), rtol=1e-9)
+
+
 def test_a_jax_argument_is_rebound_and_not_changed():
     x = MAKERS["jax"](X)
     assert_same(xp.jit(lambda x: x.__iadd__(1))(x), x + 1)

@@ -15,11 +15,17 @@ def nan_where(undefined: Array, result: Array, *operands: Array, axis: int | tup
     if not extra.is_tracing():
         return xp.where(undefined, math.nan, result)
     for operand in operands:
-        poisoned = operand * math.nan * operand
+        chosen = only(undefined, operand)
+        poisoned = chosen * math.nan * chosen
         if axis != ():
             poisoned = xp.sum(poisoned, axis=axis, keepdims=True)
         result = xp.where(undefined, poisoned + result, result)
     return result
+
+
+def only(chosen: Array, x: Array, harmless: float = 0.5) -> Array:
+    """`x` for a branch that is taken where `chosen`. PyTorch and JAX would make NaN of an infinite slope elsewhere."""
+    return xp.where(chosen, x, harmless)
 
 
 def with_slopes(value: Callable[..., Array], *slopes: Callable[..., Array] | None) -> Callable[..., Array]:

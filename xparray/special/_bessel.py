@@ -6,6 +6,7 @@ from typing import Any
 
 import xparray as xp
 from xparray import Array
+from xparray._portable.slopes import only
 
 from . import _coefficients as c
 from ._calling import floating, formula, stored
@@ -17,10 +18,9 @@ _FITS = (c.I0_NEAR, c.I0_FAR), (c.I1_NEAR, c.I1_FAR)
 def _bessel(order: int, scaled: bool, x: Array) -> Array:
     size = xp.abs(x)
     is_near = size <= 8.0
-    square = x * x
+    square, large = xp.square(only(is_near, x)), only(~is_near, size, 8.0)
     near = 1.0 + square * fitted(square, _FITS[order][0])
-    inverse = 1.0 / size
-    far = fitted(inverse, _FITS[order][1]) / xp.sqrt(size)
+    far = fitted(1.0 / large, _FITS[order][1]) / xp.sqrt(large)
     if order:
         near, far = 0.5 * x * near, xp.where(x < 0.0, -far, far)
     if scaled:

@@ -7,6 +7,7 @@ from typing import Any
 import xparray as xp
 from xparray import extra
 from xparray._portable.checks import is_complex
+from xparray._portable.slopes import only
 
 from ._calling import floating, formula, fused_when_large, stored
 from ._series import polynomial
@@ -100,9 +101,11 @@ def ndtr(x: Any, /, out: xp.Array | None = None) -> xp.Array:
 def _log_ndtr(x: xp.Array) -> xp.Array:
     negative = x < 0.0
     tail = _ndtr(xp.where(negative, x, -x))
-    inverse = 1.0 / xp.maximum(x, -1.0 / xp.finfo(x.dtype).eps)  # further out, the square is all that counts
+    is_far = x < -10.0
+    # Further out, the square is all that counts.
+    inverse = 1.0 / xp.maximum(only(is_far, x, -10.0), -1.0 / xp.finfo(x.dtype).eps)
     far = -0.5 * x * x + xp.log(polynomial(inverse * inverse, _MILLS_SERIES) * -inverse)
-    return xp.where(x < -10.0, far, xp.where(negative, xp.log(tail), xp.log1p(-tail)))
+    return xp.where(is_far, far, xp.where(negative, xp.log(only(negative & ~is_far, tail)), xp.log1p(-tail)))
 
 
 def _complex_log_ndtr(z: xp.Array) -> xp.Array:

@@ -9,7 +9,7 @@ from typing import Any
 import xparray as xp
 from xparray import Array
 from xparray._portable.checks import is_complex
-from xparray._portable.slopes import nan_where, with_slopes
+from xparray._portable.slopes import nan_where, only, with_slopes
 
 from . import _coefficients as c
 from ._calling import floating, formula, stored
@@ -70,10 +70,11 @@ def _is_pole(x: Array) -> Array:
 def _gammaln(x: Array) -> Array:
     z = xp.abs(x)
     log = xp.log(z)
-    near = log_factorial(xp.where(z < 1.0, z, z - 1.0)) - xp.where(z < 1.0, log, 0.0)
-    far = (z - 0.5) * (log - 1.0) + (_stirling_remainder(z) + (math.log(_ROOT_TAU) - 0.5))
-    positive = xp.where(z < ASYMPTOTIC, near, far)
-    reflected = -xp.log(xp.abs(xp.sin(half_turns(x))) * (1 / math.pi)) - (log + positive)
+    is_near = z < ASYMPTOTIC
+    near = log_factorial(xp.where(z < 1.0, z, only(is_near, z) - 1.0)) - xp.where(z < 1.0, log, 0.0)
+    far = (z - 0.5) * (log - 1.0) + (_stirling_remainder(only(~is_near, z)) + (math.log(_ROOT_TAU) - 0.5))
+    positive = xp.where(is_near, near, far)
+    reflected = -xp.log(xp.abs(xp.sin(half_turns(only(x < 0.0, x)))) * (1 / math.pi)) - (log + positive)
     # SciPy returns either infinity as it is.
     return xp.where(xp.isinf(x), x, xp.where(x < 0.0, reflected, positive) + 0.0)
 
@@ -85,12 +86,12 @@ def _gamma(x: Array) -> Array:
     product = xp.ones_like(z)
     for k in range(1, _EXACT_FACTORIALS):
         product = xp.where(z >= k + 1.0, product * (z - (xp.floor(z) - k)), product)
-    rest = xp.exp(xp.where(near, log_factorial(fraction), _stirling_remainder(z)))
+    rest = xp.exp(xp.where(near, log_factorial(fraction), _stirling_remainder(only(~near, z))))
     # gamma(z) = first * second. Apart they cannot overflow, nor underflow when they divide.
     first = xp.where(near, 1.0, z ** (0.5 * z - 0.25))
     second = rest * xp.where(near, product, first * xp.exp(-z) * _ROOT_TAU)
     positive = first * second / xp.where(z < 1.0, x, 1.0)
-    sine = xp.sin(half_turns(x)) * alternating(xp.round(x))
+    sine = xp.sin(half_turns(only(x < 0.0, x))) * alternating(xp.round(x))
     reflected = math.pi / (sine * xp.maximum(z, 1.0) * second) / first
     return xp.where(x < 0.0, xp.where(_is_pole(x), math.nan, reflected), positive)
 
@@ -109,12 +110,14 @@ def _psi(x: Array) -> Array:
     negative = x < 0.0
     z = xp.where(negative, 1.0 - x, x)
     moved = xp.where(z < 1.0, z + 1.0, z)
-    near = _from_root(moved, c.PSI_ROOT) * fitted(moved - 1.0, c.PSI)
+    is_near = z < ASYMPTOTIC
+    near = _from_root(moved, c.PSI_ROOT) * fitted(only(is_near, moved) - 1.0, c.PSI)
     angle = half_turns(x)
     pole = 1.0 / xp.where(negative, xp.tan(angle) * (1 / math.pi), x)
-    result = xp.where(z < ASYMPTOTIC, near, _psi_asymptotic(z)) - xp.where(x < 1.0, pole, 0.0)
+    result = xp.where(is_near, near, _psi_asymptotic(only(~is_near, z))) - xp.where(x < 1.0, pole, 0.0)
     offset = _from_root(x, c.PSI_NEGATIVE_ROOT)
-    result = xp.where(xp.abs(offset) < 0.3, offset * fitted(offset, c.PSI_NEGATIVE), result)
+    at_root = xp.abs(offset) < 0.3
+    result = xp.where(at_root, offset * fitted(only(at_root, offset), c.PSI_NEGATIVE), result)
     return xp.where(negative & (angle == 0.0), math.nan, result)
 
 
@@ -144,7 +147,7 @@ def _polygamma(n: Array | int, x: Array) -> Array:
     """For whole `n` from 1 on."""
     negative = x < 0.0
     # A sum from a negative x is that over all whole offsets, which has two halves, less that from 1 - x.
-    z = xp.stack([xp.where(negative, x - xp.floor(x), x), xp.ceil(x) - x, 1.0 - x])
+    z = xp.stack([xp.where(negative, x - xp.floor(x), x), only(negative, xp.ceil(x) - x), only(negative, 1.0 - x)])
     sign: Any
     if isinstance(n, int):
         sign = (-1.0) ** (n + 1)

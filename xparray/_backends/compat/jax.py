@@ -57,6 +57,12 @@ def _first_position(extreme: NativeFunction) -> NativeFunction:
     return staticmethod(jax.jit(native, static_argnums=(1, 2)))
 
 
+def _with_symmetric_tangent(x: Any) -> Any:
+    """JAX's rules for a Hermitian matrix assume one, though the values come from one triangle."""
+    mean = (x + x.mT.conj()) / 2
+    return jax.lax.stop_gradient(x) + jnp.where(jnp.isfinite(mean), mean - jax.lax.stop_gradient(mean), 0)
+
+
 class JaxNatives(StandardNatives):
     argmax, argmin = _first_position(jnp.max), _first_position(jnp.min)
     log2, log10 = _exact_at_powers(jnp.log2, 2.0), _exact_at_powers(jnp.log10, 10.0)
@@ -109,6 +115,8 @@ class JaxNatives(StandardNatives):
         # JAX would average a matrix with its transpose, and gives NaNs or infinities where LAPACK fails.
         if name in ("cholesky", "eigh", "eigvalsh"):
             options["symmetrize_input"] = False
+            if isinstance(operands[0], jax.core.Tracer):
+                operands = (_with_symmetric_tangent(operands[0]),)
         result = super().factor(name, *operands, **options)
         x = jax.lax.stop_gradient(operands[0])
         if name in ("inv", "solve"):

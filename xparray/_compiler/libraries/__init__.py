@@ -10,19 +10,19 @@ Jit = Callable[..., Any]
 _FILES = {"torch:cpu": "torch", "jax": "jax", "dask": "dask"}
 
 
-def _every_node(region: Region) -> Iterator[Node]:
+def every_node(region: Region) -> Iterator[Node]:
     yield from region.inputs
     for node in region.nodes:
         yield node
         for each in node.params:
             if type(each) is Region:
-                yield from _every_node(each)
+                yield from every_node(each)
 
 
 def library_program(recording: Any, op_by_op: Any, jit: Jit) -> Any:
     """A faster program than `op_by_op` for `recording`, which may still hand calls over to that, or else `op_by_op`."""
     region = Region(recording.inputs, [*recording.outputs, *recording.writes.values()], recording.effects)
-    devices = {str(node.device) for node in _every_node(region)}
+    devices = {str(node.device) for node in every_node(region)}
     file = _FILES.get(devices.pop()) if len(devices) == 1 else None
     if file is None or not recording.inputs or region.calls_host:
         return op_by_op

@@ -12,7 +12,10 @@ from ..._core.ops import Family, Op
 from ..._core.values import EAGER, Concrete, Value
 from ..._tracing.control import SCAN, WHILE
 from ..._tracing.graph import Region, flattening
-from . import Jit
+from ..._transforms.autodiff.custom_jvp import CUSTOM_JVP
+from ..._transforms.autodiff.custom_vjp import CUSTOM_VJP
+from . import Jit, every_node
+from .pullback import pull_back
 
 
 def _values(natives: Sequence[Any], likes: Sequence[Value]) -> tuple[Value, ...]:
@@ -53,8 +56,25 @@ def _apply(op: Op, args: tuple[Value, ...], params: tuple[Any, ...], device: Dev
         return _values(run(_natives(args), *params), op.likes(*params))  # type: ignore[attr-defined]
 
 
+def _with_our_gradients(compiled: Callable[..., Any], region: Region, jit: Jit) -> Callable[..., Any]:
+    """JAX would differentiate the body of a function that has a rule of its own. Its gradients are our conjugates."""
+    pull = jit(partial(pull_back, region))
+    wanted = tuple(at for at, node in enumerate(region.inputs) if node.dtype._kind in "fc")
+
+    def backward(natives: Any, cotangents: Any) -> tuple[Any, ...]:
+        given = tuple(g.conj() if y.dtype._kind in "fc" else None for g, y in zip(cotangents, region.outputs))
+        gradients = dict(zip(wanted, pull(natives, wanted, given)))
+        return tuple(gradients[at].conj() if at in gradients else None for at in range(len(natives)))
+
+    function = jax.custom_vjp(compiled)
+    function.defvjp(lambda *natives: (function(*natives), natives), backward)
+    return function  # type: ignore[no-any-return]
+
+
 def program(region: Region, written: list[int], op_by_op: Any, jit: Jit) -> Any:
     compiled = jax.jit(partial(_call, region))
+    if any(node.op in (CUSTOM_JVP, CUSTOM_VJP) for node in every_node(region)):
+        compiled = _with_our_gradients(compiled, region, jit)
     backend: Any = region.inputs[0].device._backend
     count = len(region.outputs) - len(written)
 

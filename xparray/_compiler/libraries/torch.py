@@ -1,6 +1,7 @@
 """Runs our CPU kernels on the memory of tensors, as one node of PyTorch's graph."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,8 +14,8 @@ from ..._core.ops import Op
 from ..._core.values import Concrete, Like, Scalar, Value, bind
 from ..._tracing.graph import Region, ancestors, flattening
 from ..._tracing.recorder import record
-from ..._transforms.autodiff.transforms import vjp
 from . import Jit
+from .pullback import pull_back
 
 _CPU = Device("cpu")
 
@@ -55,7 +56,7 @@ class _Kernels:
     def __init__(self, region: Region, written: list[int], op_by_op: Any, jit: Jit) -> None:
         self.region, self.written, self.op_by_op = region, written, op_by_op
         self.outputs = region.outputs[: len(region.outputs) - len(written)]
-        self.on_host, self.pull_back = jit(self._on_host), jit(self._pull_back)
+        self.on_host, self.pull_back = jit(self._on_host), jit(partial(pull_back, region))
         self.rebinds = op_by_op.rebinds
         positions = {node: at for at, node in enumerate(region.inputs)}
         # For each output, the inputs that it is computed from.
@@ -66,14 +67,6 @@ class _Kernels:
         for at, final in zip(self.written, results[len(self.outputs) :]):
             arrays[at][...] = final
         return tuple(results[: len(self.outputs)])
-
-    def _pull_back(self, arrays: tuple[Array, ...], wanted: tuple[int, ...], cotangents: tuple[Any, ...]) -> Any:
-        def outputs(*chosen: Array) -> tuple[Array, ...]:
-            given = dict(enumerate(arrays)) | dict(zip(wanted, chosen))
-            return tuple(map(tracing.wrap, self.region(*map(tracing.unwrap, given.values()))))
-
-        # A copy for each, since PyTorch adds up the gradients of a tensor that is given twice.
-        return vjp(outputs, *[tracing.wrap(tracing.unwrap(arrays[at])) for at in wanted])[1](cotangents)
 
     def forward(self, tensors: Sequence[Any]) -> tuple[Any, ...]:
         results = self.on_host(*[tensor.detach().numpy() for tensor in tensors])
