@@ -99,7 +99,7 @@ class _Outermost(Recorder):
     def __init__(self, signature: Signature) -> None:
         super().__init__()
         self.signature, self.trace = signature.continued(), Trace(self)
-        self.natives = signature.natives
+        self.natives, self._has_arguments = signature.natives, bool(signature.key)
         self.recording = Recording(self.graph.effects)
         self._inputs: dict[int, Node] = {}  # by the `id` of an outside array
         self.stand_ins: dict[int, Array] = {}
@@ -155,7 +155,7 @@ class _Outermost(Recorder):
             leaves = [caller.operand(caller.result(leaf)) for leaf in leaves]
             if any(type(part) is Array for leaf in leaves if callable(leaf) for part in held_by(leaf)):
                 raise TypeError("jit: the function returns a function that holds its arrays.")
-        elif not self._inputs and any(map(is_foreign, leaves)):
+        elif self._has_arguments and not self._inputs and any(map(is_foreign, leaves)):
             raise Untraceable(TypeError("it takes no array, and returns another library's."), None)
         leaves = [asarray(leaf, copy=True) if is_ndarray(leaf) else leaf for leaf in leaves]
         for leaf in leaves:
