@@ -33,7 +33,7 @@ class Boundary:
         self.transform = transform
         outer = tracing.active()
         self.is_outermost = outer is None
-        enclosing = current_boundary(None)
+        enclosing = None if outer is None else current_boundary(None)  # Ctrl-C can leave one behind.
         self.is_in_derivative: bool = transform not in ("jit", "vmap") or bool(enclosing and enclosing.is_in_derivative)
         self.is_in_jit: bool = transform == "jit" or bool(enclosing and enclosing.is_in_jit)
         self.trace = outer or trace or Trace()

@@ -87,9 +87,9 @@ class _Rebuilder:
         return new
 
     def _object(self, old: Any) -> Any:
-        recipe = old._recipe() if isinstance(old, Wrapper) else old.__reduce_ex__(4)
-        make, args, state, items, pairs = (*recipe, None, None, None)[:5]
-        new = self.settled[id(old)] = make(*self(args))
+        recipe: Any = old._recipe() if isinstance(old, Wrapper) else old.__reduce_ex__(4)
+        state, items, pairs = (*recipe[2:], None, None, None)[:3]
+        new = self.settled[id(old)] = recipe[0](*self(recipe[1]))
         if state is not None and hasattr(new, "__setstate__"):
             new.__setstate__(self(state))
         elif state is not None:
