@@ -117,6 +117,8 @@ METHODS = {
         raises(IndexError, xp.extra.index_add, [1, 2, 3], [3], [1]),
         as_on_the_cpu(xp.extra.index_add, [1j, 2], [0, 0], [1 + 1j, 2j]),
         as_on_the_cpu(xp.extra.index_add, np.int8([100, 2]), [0, 0], np.int8([20, 20])),
+        as_on_the_cpu(xp.extra.index_add, np.ones((30, 2), np.uint8), [[1, -29], [5, 1]], np.uint8([200, 7])),
+        raises(IndexError, xp.extra.index_add, [1, 2, 3], np.uint64([2**64 - 1]), 1),
     ],
     "scatter_extreme": [
         raises(IndexError, xp.extra.index_max, [1, 2, 3], [3], [1]),
@@ -124,6 +126,9 @@ METHODS = {
         as_on_the_cpu(xp.extra.index_max, [1.0, nan, 3.0], [0, 0, 1], [nan, 5.0, 2.0]),
         as_on_the_cpu(xp.extra.index_max, [0.1, -0.3, -1e300], [0, 1, 1, 2], [0.05, -0.7, -0.2, -inf]),
         as_on_the_cpu(xp.extra.index_min, NANS, np.arange(8) // 2, NANS[::-1] / 3),
+        as_on_the_cpu(
+            lambda x, i, v: xp.extra.index_max(x, (i, i), v), np.eye(9) / 3, [1, 2, -8, 4], [0.7, nan, 0.6, 0]
+        ),
     ],
     "factor": [
         raises(np.linalg.LinAlgError, xp.linalg.inv, SINGULAR),

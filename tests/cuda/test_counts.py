@@ -7,8 +7,9 @@ import pytest
 
 import xparray as xp
 from benchmarks import workloads
-from tests.cuda.support import assert_same, require_double
+from tests.cuda.support import against_eager, assert_same, on_gpu, require_double
 from xparray import extra, nn, optim, random
+from xparray._compiler.cuda.target import CudaCosts
 from xparray.sci import spatial
 
 
@@ -56,6 +57,24 @@ def test_nbody_needs_memory_linear_in_the_bodies(cost, dimensions):
     positions, masses = array(32_768, dimensions, dtype=xp.float64), array(32_768, dtype=xp.float64)
     measured = cost(xp.jit(workloads.nbody), xp, positions, masses)
     assert measured.peak <= 2 * 8 * positions.size and max(measured.threads) >= 2**17
+
+
+def pulled(positions):
+    gaps = positions[:, None, :] - positions[None, :, :]
+    weights = xp.exp(-xp.sum(gaps**2, axis=-1))
+    return extra.einsum("ij,ijk->ik", weights, gaps), weights @ positions[:, 0], positions.T @ weights
+
+
+def test_a_thin_product_does_not_store_a_pairwise_operand(cost):
+    measured = cost(xp.jit(pulled), array(4096, 3))
+    assert measured.launches == len(measured.threads) and measured.peak < 2**20
+
+
+def test_thin_products_give_eager_results(cupy, monkeypatch):
+    monkeypatch.setattr(CudaCosts, "large", 1000)
+    rng = np.random.default_rng(0)
+    assert "matmul:" not in against_eager(pulled, x := rng.normal(size=(50, 3)), atol=1e-12).explain(on_gpu(x))
+    against_eager(lambda a, b: (a @ a, a @ b), rng.integers(-99, 99, (9, 3, 3), np.int8), np.int32([[7], [8], [9]]))
 
 
 def softmax(x, axis):
@@ -116,9 +135,11 @@ def test_indices_cost_one_wait(cost):
         assert cost(xp.jit(function), array(1000, 64), i, j).waits == 1
 
 
-def test_index_set_needs_scratch_for_its_indices_only(cost):
-    x, indices = array(10**9, dtype=xp.int8), xp.asarray([7], device="cuda")
-    assert 0 <= cost(extra.index_set, x, indices, 1).peak - x.size < 2**14
+@pytest.mark.parametrize("update", [extra.index_set, extra.index_add, extra.index_max])
+@pytest.mark.parametrize(("dtype", "size"), [(xp.int8, 1), (xp.float32, 4)])
+def test_a_scatter_needs_scratch_for_its_indices_only(cost, update, dtype, size):
+    x, indices = array(10**9, dtype=dtype), xp.asarray([7], device="cuda")
+    assert 0 <= cost(update, x, indices, 1).peak - size * x.size < 2**14
 
 
 @pytest.mark.parametrize("size", [None, 10, (300, 7), 10**9 + 1])

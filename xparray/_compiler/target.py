@@ -77,8 +77,11 @@ class Costs:
         """Whether what a scatter writes is better computed by an earlier kernel."""
         return False
 
-    def fuses_product(self, size: int, terms: int) -> bool:
-        """Whether a matrix product with `size` results of `terms` terms each is faster as a sum in a kernel."""
+    def fuses_product(self, size: int, terms: int, expanded: int) -> bool:
+        """Whether a matrix product with `size` results of `terms` terms each is faster as a sum in a kernel.
+
+        `expanded` is the size of its largest operand that `is_expanded`, or 0.
+        """
         return False
 
     def library_saving(self, rows: int, columns: int, terms: int, is_symmetric: bool) -> float:

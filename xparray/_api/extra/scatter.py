@@ -10,7 +10,7 @@ from ..._array.dispatch import apply, apply_many, cast, scalar_array
 from ..._array.operands import accepted, require_values, same_device
 from ..._array.subscript import scattered_value, stored_value
 from ..._array.transfer import fresh
-from ..._array.views import broadcasted, moved
+from ..._array.views import as_indices, broadcasted, moved
 from ..._core import primitives
 from ..._core.devices import within_precision
 from ..._core.dtypes import ANY, INTEGER, NUMERIC, REAL, complex128, float64, int64, uint64
@@ -24,7 +24,7 @@ Indices = Array | tuple[Array, ...]
 
 def _updated(function: str, op: Op, x: Array, indices: Indices, values: Any, axis: int) -> Array:
     given = indices if isinstance(indices, tuple) else (indices,)
-    positions = [cast(accepted(function, index, INTEGER, "indices"), int64) for index in given]
+    positions = [as_indices(accepted(function, index, INTEGER, "indices")) for index in given]
     same_device(function, (x, *positions))
     first = as_axis(function, axis, x.ndim)
     if not 0 < len(given) <= x.ndim - first:

@@ -144,8 +144,12 @@ class CupyNatives(PlainNatives):
         self._check_bounds((indices,), x.shape[axis:], axis)
         return x.take(indices, axis)
 
-    def _last_occurrences(self, places: Native, count: int) -> Native:
-        """For each of `places`, which are below `count`, the position of the last that equals it."""
+    def _last_occurrences(self, x: Native, indices: Sequence[Native]) -> Native:
+        """For each place in `x` that `indices` name, in row-major order, the position of the last that is the same."""
+        places = indices[0] % x.shape[0]
+        for index, length in zip(indices[1:], x.shape[1:]):
+            places = places * length + index % length
+        places, count = places.ravel(), math.prod(x.shape[: len(indices)])
         if count > _MAX_TABLE_PER_INDEX * places.size:
             order = self.lib.argsort(places)
             return order[self.lib.searchsorted(places[order], places, "right") - 1]
@@ -153,50 +157,55 @@ class CupyNatives(PlainNatives):
         self.lib.maximum.at(last, places, self.iota(places.size, np.int64))
         return last[places]
 
-    def scatter_set_into(self, x: Native, value: Native, *indices: Native) -> Native:
-        self._check_bounds(indices, x.shape)
-        if not value.size:
-            return x
-        places = indices[0] % x.shape[0]
-        for index, length in zip(indices[1:], x.shape[1:]):
-            places = places * length + index % length
-        # Threads that share a place race, so each is given the value that comes last, which the CPU keeps.
-        places = places.ravel()
-        last = self._last_occurrences(places, math.prod(x.shape[: len(indices)]))
-        rows = value.reshape((places.size, *x.shape[len(indices) :]))
+    def _scattered(self, x: Native, value: Native, indices: tuple[Native, ...], ufunc: Any = None) -> Native:
+        """Write to `x` the last value for each place, or what `ufunc` makes of them all. Scratch is as for `value`."""
+        # Threads that share a place race, so all of them are given the same value.
+        last = self._last_occurrences(x, indices)
+        rows = value.reshape((last.size, *x.shape[len(indices) :]))
+        if ufunc is not None:
+            rows = self._combined(ufunc, x[indices].reshape(rows.shape), rows, (last,))
         own = tuple(index.copy() if self.lib.may_share_memory(index, x) else index for index in indices)
         x[own] = rows[last].reshape(value.shape)
         return x
+
+    def _combined(self, ufunc: Any, x: Native, value: Native, indices: tuple[Native, ...]) -> Native:
+        """What ``ufunc.at`` should leave in `x`, as a new array. CUDA's atomics take 32 and 64 bits only."""
+        if x.dtype.kind != "f":
+            wide = x.astype(np.int32 if x.itemsize < 4 else x.dtype)
+            ufunc.at(wide, indices, value)
+            return wide.astype(x.dtype, copy=False)
+        # Extremes of floats pass over NaN, and CuPy's round to float32. Integers in the same order do neither.
+        winning_nan = math.copysign(math.nan, 1 if ufunc is self.lib.maximum else -1)
+        keys = [self._mirrored(self._with_one_nan(each, winning_nan).view(f"i{x.itemsize}")) for each in (x, value)]
+        ufunc.at(keys[0], indices, keys[1])
+        return self._mirrored(keys[0]).view(x.dtype)
+
+    def scatter_set_into(self, x: Native, value: Native, *indices: Native) -> Native:
+        self._check_bounds(indices, x.shape)
+        return self._scattered(x, value, indices) if value.size else x
 
     def scatter_add_into(self, x: Native, value: Native, *indices: Native) -> Native:
         self._check_bounds(indices, x.shape)
         if not value.size:
             return x
-        # CUDA adds atomically in 32 and 64 bits only.
         if x.dtype.kind == "c":
             self.lib.add.at(x.real, indices, value.real)
             self.lib.add.at(x.imag, indices, value.imag)
-        elif x.itemsize < 4:
-            wide = x.astype(np.int32)
-            self.lib.add.at(wide, indices, value)
-            x[...] = wide.astype(x.dtype)
-        else:
+        elif x.itemsize >= 4:
             self.lib.add.at(x, indices, value)
+        elif x.size > _MAX_TABLE_PER_INDEX * value.size:
+            self._scattered(x, value, indices, self.lib.add)
+        else:
+            x[...] = self._combined(self.lib.add, x, value, indices)
         return x
 
     def scatter_extreme(self, ufunc: Any, x: Native, value: Native, indices: tuple[Native, ...]) -> Native:
         self._check_bounds(indices, x.shape)
         if not value.size:
             return x.copy()
-        if x.dtype.kind != "f":
-            # CUDA's atomic extremes take 32 and 64 bits only.
-            wide = x.astype(np.int32) if x.itemsize < 4 else x
-            return super().scatter_extreme(ufunc, wide, value, indices).astype(x.dtype, copy=False)
-        # Those of floats pass over NaN, and CuPy's round to float32. Integers in the same order do neither.
-        winning_nan = math.copysign(math.nan, 1 if ufunc is self.lib.maximum else -1)
-        keys = [self._mirrored(self._with_one_nan(each, winning_nan).view(f"i{x.itemsize}")) for each in (x, value)]
-        ufunc.at(keys[0], indices, keys[1])
-        return self._mirrored(keys[0]).view(x.dtype)
+        if x.size > _MAX_TABLE_PER_INDEX * value.size:
+            return self._scattered(x.copy(), value, indices, ufunc)
+        return self._combined(ufunc, x, value, indices)
 
     def _mirrored(self, bits: Native) -> Native:
         """The bits of floats as integers in the floats' order, or the reverse."""

@@ -59,7 +59,7 @@ class CpuCosts(Costs):
         # Threads cannot share a scatter's indices.
         return work > 6 * self.cheap and size > 4 * self.small_loop
 
-    def fuses_product(self, size: int, terms: int) -> bool:
+    def fuses_product(self, size: int, terms: int, expanded: int) -> bool:
         return size >= REWRITE_MATMUL_FROM and terms <= SHORT
 
     def library_saving(self, rows: int, columns: int, terms: int, is_symmetric: bool) -> float:

@@ -14,7 +14,7 @@ from ..._core.dtypes import DType
 from ..._core.ops import Op
 from ..._core.primitives import SCATTER_ADD
 from ..._core.shapes import Shape
-from ..loops.nests import Buffer, Nest
+from ..loops.nests import SHORT, Buffer, Nest
 from ..target import Costs, Launcher, Target
 from . import ptx as cuda_ptx
 from .kernels import ENTRY, Kernel, kernels_for
@@ -36,6 +36,10 @@ class CudaCosts(Costs):
     def fuses_scatter(self, op: Op, dtype: DType) -> bool:
         # Threads have no order, and CUDA adds atomically in 32 and 64 bits only.
         return op is SCATTER_ADD and dtype._bits >= 32
+
+    def fuses_product(self, size: int, terms: int, expanded: int) -> bool:
+        # cuBLAS gains by reusing what it has loaded. With little to reuse, storing its operands is the greater cost.
+        return terms <= SHORT or size * terms <= SHORT * expanded
 
 
 def _description(section: Section) -> str:

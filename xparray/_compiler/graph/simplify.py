@@ -267,17 +267,19 @@ class Simplifier:
         if not a.size or not b.size or self.placement.targets.get(node.device) is None:
             return None
         costs, is_generated = self.placement.costs(node), node.op is PRODUCT
+        terms = a.shape[-1]
+        expanded = [x.size for x in map(_viewed, node.args) if costs.is_expanded(x.size, self.footprint.get(x, x.size))]
+        is_fused = costs.fuses_product(node.size, terms, max(expanded, default=0))
         if len(a.shape) < 2 or len(b.shape) < 2:
-            if not is_generated:
+            if not is_generated and not (is_fused and expanded):
                 return None
             a, b = (
                 self.view(p.RESHAPE, a, (1, *a.shape)[len(a.shape) > 1 :]),
                 self.view(p.RESHAPE, b, (*b.shape, 1)[: max(2, len(b.shape))]),
             )
-            return self.view(p.RESHAPE, self.make(PRODUCT, (a, b)), node.shape)
-        terms = a.shape[-1]
+            return self.view(p.RESHAPE, self.make(node.op, (a, b)), node.shape)
         is_simple = is_generated and (terms <= SHORT or node.shape[-2:] == (1, 1))
-        if is_simple or costs.fuses_product(node.size, terms):
+        if is_simple or is_fused:
             rows = self.view(p.RESHAPE, a, (*a.shape, 1))
             columns = self.view(p.RESHAPE, b, (*b.shape[:-2], 1, *b.shape[-2:]))
             return self.reduce(p.SUM, self.binary(p.MULTIPLY, rows, columns), (len(node.shape) - 1,))
