@@ -120,7 +120,7 @@ METHODS = {
         as_on_the_cpu(xp.extra.index_add, np.ones((30, 2), np.uint8), [[1, -29], [5, 1]], np.uint8([200, 7])),
         raises(IndexError, xp.extra.index_add, [1, 2, 3], np.uint64([2**64 - 1]), 1),
     ],
-    "scatter_extreme": [
+    "scatter_extreme_into": [
         raises(IndexError, xp.extra.index_max, [1, 2, 3], [3], [1]),
         as_on_the_cpu(xp.extra.index_min, np.int8([100, 2]), [0, 0], np.int8([20, -20])),
         as_on_the_cpu(xp.extra.index_max, [1.0, nan, 3.0], [0, 0, 1], [nan, 5.0, 2.0]),

@@ -121,6 +121,11 @@ def test_strided_inputs_and_writes(cupy):
     compare(lambda x, y: jitted(x.mT, y[::-2, :]), rng.normal(size=(37, 5)), rng.normal(size=(10, 37)))
 
 
+@pytest.mark.parametrize("update", [xp.extra.index_set, xp.extra.index_add, xp.extra.index_max, xp.extra.index_min])
+def test_a_library_scatter_reuses_a_temporary(cupy, update):
+    against_eager(lambda x, i, v: update(x * 2, i, v), np.int8([1, 2, 3]), np.array([0, 2, 0]), np.int8([7, 1, -5]))
+
+
 def test_kernels_run_between_library_calls(cupy):
     def spectrum(x):
         return xp.abs(xp.fft.rfft(x - xp.mean(x))) * 2

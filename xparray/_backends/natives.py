@@ -149,17 +149,22 @@ class Natives(CorrectedNatives, FourierNatives, LinalgNatives, OrderingNatives):
     def scatter_add(self, x: Native, value: Native, *indices: Native) -> Native:
         return self.scatter_add_into(x.copy(), value, *indices)
 
-    def scatter_extreme(self, ufunc: Any, x: Native, value: Native, indices: tuple[Native, ...]) -> Native:
-        result = x.copy()
+    def scatter_extreme_into(self, ufunc: Any, x: Native, value: Native, indices: tuple[Native, ...]) -> Native:
         with np.errstate(invalid="ignore"):
-            ufunc.at(result, indices, value)
-        return result
+            ufunc.at(x, indices, value)
+        return x
+
+    def scatter_max_into(self, x: Native, value: Native, *indices: Native) -> Native:
+        return self.scatter_extreme_into(self.lib.maximum, x, value, indices)
+
+    def scatter_min_into(self, x: Native, value: Native, *indices: Native) -> Native:
+        return self.scatter_extreme_into(self.lib.minimum, x, value, indices)
 
     def scatter_max(self, x: Native, value: Native, *indices: Native) -> Native:
-        return self.scatter_extreme(self.lib.maximum, x, value, indices)
+        return self.scatter_max_into(x.copy(), value, *indices)
 
     def scatter_min(self, x: Native, value: Native, *indices: Native) -> Native:
-        return self.scatter_extreme(self.lib.minimum, x, value, indices)
+        return self.scatter_min_into(x.copy(), value, *indices)
 
     def dynamic_slice(self, x: Native, *arguments: Any) -> Native:
         *starts, sizes = arguments

@@ -180,6 +180,12 @@ class CupyNatives(PlainNatives):
         ufunc.at(keys[0], indices, keys[1])
         return self._mirrored(keys[0]).view(x.dtype)
 
+    def _accumulate(self, ufunc: Any, x: Native, value: Native, indices: tuple[Native, ...]) -> None:
+        if x.size > _MAX_TABLE_PER_INDEX * value.size:
+            self._scattered(x, value, indices, ufunc)
+        else:
+            x[...] = self._combined(ufunc, x, value, indices)
+
     def scatter_set_into(self, x: Native, value: Native, *indices: Native) -> Native:
         self._check_bounds(indices, x.shape)
         return self._scattered(x, value, indices) if value.size else x
@@ -193,19 +199,15 @@ class CupyNatives(PlainNatives):
             self.lib.add.at(x.imag, indices, value.imag)
         elif x.itemsize >= 4:
             self.lib.add.at(x, indices, value)
-        elif x.size > _MAX_TABLE_PER_INDEX * value.size:
-            self._scattered(x, value, indices, self.lib.add)
         else:
-            x[...] = self._combined(self.lib.add, x, value, indices)
+            self._accumulate(self.lib.add, x, value, indices)
         return x
 
-    def scatter_extreme(self, ufunc: Any, x: Native, value: Native, indices: tuple[Native, ...]) -> Native:
+    def scatter_extreme_into(self, ufunc: Any, x: Native, value: Native, indices: tuple[Native, ...]) -> Native:
         self._check_bounds(indices, x.shape)
-        if not value.size:
-            return x.copy()
-        if x.size > _MAX_TABLE_PER_INDEX * value.size:
-            return self._scattered(x.copy(), value, indices, ufunc)
-        return self._combined(ufunc, x, value, indices)
+        if value.size:
+            self._accumulate(ufunc, x, value, indices)
+        return x
 
     def _mirrored(self, bits: Native) -> Native:
         """The bits of floats as integers in the floats' order, or the reverse."""
