@@ -18,7 +18,7 @@ import numpy as np
 import xparray as xp
 from tests.compiler.random_programs import Writer, assert_identical, run_seeds, tame
 from xparray._compiler.cpu import costs
-from xparray._compiler.cpu.products import fusing, sizes
+from xparray._compiler.cpu.products import blocked, fusing, sizes
 
 SIZES = [1, 2, 3, 5, 6, 7, 8, 10, 12, 16, 17, 24, 31, 33, 48, 49, 64, 65, 96, 100, 130, 200]
 STEPS = "product product product attend weigh convolve convolve residual subscript permute reshape join reduce update"
@@ -35,6 +35,9 @@ def any_blocks(seed):
     with (
         mock.patch.object(sizes, "_counts", counts),
         mock.patch.object(fusing, "LARGE", 0),
+        mock.patch.object(blocked, "_MAX_PACKED", 0 if seed % 3 == 0 else blocked._MAX_PACKED),
+        mock.patch.object(costs, "_BANDS_FROM", 0),
+        mock.patch.object(costs, "_BANDS", 2),
         mock.patch.object(costs, "_BLOCK_TERMS", 8 if seed % 5 == 0 else 1024),
         mock.patch.object(costs, "_SPLIT_PRODUCT_FROM", 0),
     ):

@@ -108,6 +108,13 @@ def test_weights_that_change_are_packed_again():
         weight *= -0.5
 
 
+def test_a_shared_weight_is_packed_before_a_later_product_that_runs_first():
+    def f(x, y, w):
+        return (x @ w.T) * (y @ w.T) + (x * y) @ w.T
+
+    run_both(f, normal(50, 50), normal(50, 50, seed=1), normal(384, 50, seed=2), rtol=1e-11)
+
+
 @pytest.mark.parametrize("batch", [1, 8, 40])
 def test_a_loop_with_products_is_native_and_packs_its_weights_on_each_call(batch):
     def recur(h, weight, xs):

@@ -281,7 +281,8 @@ class _Fuser:
 
         for pack in [*plan.apart, *[each for each in plan.stages if isinstance(each, Pack) and is_repeated(each)]]:
             since, view = self.shared.get((pack.a, pack.columns), (None, pack.c))
-            if since is None or any(since <= other <= at for other in self.writers[pack.a.buffer]):
+            # An earlier product may have moved past this one, to join what reads it.
+            if since is None or since > at or any(since <= other <= at for other in self.writers[pack.a.buffer]):
                 axes = (*pack.stack, pack.rows, pack.columns)
                 row = -(-pack.columns.extent // 16) * 16 | 16 * (pack.columns.extent > 64)
                 buffer = Buffer.contiguous(
