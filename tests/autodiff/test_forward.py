@@ -136,7 +136,7 @@ def test_special_points():
         (([X],), ([T, T],), ValueError, "structure"),
         ((xp.arange(2),), (T,), TypeError, "tangent None"),
         (([xp.arange(2)],), ([T],), TypeError, "has no derivative"),
-        ((np.ones(2),), (T,), TypeError, "xp.asarray"),
+        ((np.ma.ones(2),), (T,), TypeError, "xp.asarray"),
     ],
 )
 def test_bad_arguments(primals, tangents, error, message):
