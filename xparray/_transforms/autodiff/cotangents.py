@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ..._array.array import Array
 from ..._array.views import Selection
+from ..._core.values import Value
 from .operations import only_where
 
 
@@ -44,10 +45,10 @@ class Scattered(NamedTuple):
 
 
 class PartlyUsed(NamedTuple):
-    """A masked cotangent of a slice or gather: `part` has its zeros, and `used` is 1 where the mask held, else 0."""
+    """A masked cotangent that can be added in place: `part` has its zeros, and `used` is 0 outside the mask only."""
 
-    part: Placed | Scattered
-    used: Placed | Scattered
+    part: Array | Placed | Scattered
+    used: Array | Placed | Scattered
 
 
 class Product(NamedTuple):
@@ -60,4 +61,27 @@ class Product(NamedTuple):
         return self.left * self.right if self.left.shape[1] == 1 else self.left @ self.right
 
 
+class Guarded(NamedTuple):
+    """A cotangent at the edge of a loop or branch, with what an eager pass would know of its zeros.
+
+    `uses` is as `PartlyUsed.used`. Where the 0-d `is_used` is false, an eager pass would have no cotangent at all and
+    would run no rule, and `g` and `uses` are zero. Either is None if it would spare nothing.
+    """
+
+    g: Value
+    uses: Value | None = None
+    is_used: Value | None = None
+
+
 Cotangent = Array | Owned | Masked | Placed | Scattered | PartlyUsed | Product
+
+
+def only_if(flag: Array, part: Cotangent) -> Cotangent:
+    """`part`, or exactly zero if the 0-d `flag` is false."""
+    if isinstance(part, Array):
+        return only_where(flag, part)
+    if isinstance(part, Product):
+        return Product(only_where(flag, part.left), only_where(flag, part.right))
+    if isinstance(part, Masked):
+        return Masked(part.g, part.mask & flag)
+    return part if isinstance(part, PartlyUsed) else part._replace(g=only_where(flag, part.g))

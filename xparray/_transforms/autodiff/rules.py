@@ -64,7 +64,8 @@ class General(NamedTuple):
     operands always, and the other `operands` and the `result` on request. An op that `rearranges` only moves or repeats
     the elements of ``g``, so its rule applies to a mask as well. One that `passes_products` takes a `Product` for
     ``g``. An op that `updates` gives a partly changed copy of its first operand: if that wants a cotangent, the rule
-    makes ``g`` into it, in place, and gives the others memory of their own.
+    makes ``g`` into it, in place, and gives the others memory of their own. The rule of an op that `holds_regions`
+    takes and gives `Guarded` cotangents, and for `step` gets the positions of the operands that have a use for a mask.
     """
 
     function: Callable[..., Sequence[Any]]
@@ -73,6 +74,7 @@ class General(NamedTuple):
     rearranges: bool = False
     passes_products: bool = False
     updates: bool = False
+    holds_regions: bool = False
 
 
 class Substitute(NamedTuple):

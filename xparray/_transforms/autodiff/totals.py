@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from ..._api.creation import zeros
 from ..._api.manipulation import concat
 from ..._array.array import Array
-from ..._array.dispatch import apply_many
-from ..._array.transfer import copy_of
+from ..._array.dispatch import apply_many, cast
+from ..._array.transfer import copy_of, to_device
 from ..._array.views import Selection, broadcasted, reshaped, sliced, with_slice
 from ..._core import primitives
 from ..._core.shapes import Shape, broadcast, with_size
@@ -29,7 +29,10 @@ class Total:
     Eagerly they are added in place to one buffer. Traced values never change, so there parts wait to be joined.
     """
 
-    __slots__ = ("step", "eager", "dense", "owns_dense", "pending", "masks", "uses", "slices", "scatters", "products")
+    __slots__ = (
+        "step", "eager", "dense", "owns_dense", "pending", "masks", "uses", "flags", "unmasked", "slices", "scatters",
+        "products",
+    )  # fmt: skip
 
     def __init__(self, step: Step, eager: bool) -> None:
         self.step, self.eager = step, eager
@@ -39,11 +42,19 @@ class Total:
         # Outside these masks the sum is zero. None once a cotangent without one has arrived.
         self.masks: list[Array] | None = []
         self.uses: Total | None = None  # one more mask, as the sum of every `PartlyUsed.used`
+        # If none of these 0-d flags holds, nothing has arrived. None once a cotangent without one has.
+        self.flags: list[Array] | None = []
+        self.unmasked: list[Array] = []  # the flags of the parts without a mask, which stand in for one
         self.slices: dict[Selection, Array] = {}
         self.scatters: list[Scattered] = []
         self.products: list[Product] = []
 
-    def add(self, part: Cotangent) -> None:
+    def add(self, part: Cotangent, flag: Array | None = None) -> None:
+        """`part` and its mask must be zero where the 0-d `flag` is false."""
+        if flag is None:
+            self.flags = None
+        elif self.flags is not None:
+            self.flags.append(flag)
         if type(part) is Masked:
             self._add_masked(part)
             return
@@ -51,8 +62,10 @@ class Total:
             self.uses = self.uses or Total(self.step, self.eager)
             self.uses.add(part.used)
             part = part.part
-        else:
+        elif flag is None:
             self.masks = None
+        else:
+            self.unmasked.append(flag)
         if type(part) is Array:
             self._add_dense(part)
         elif type(part) is Owned:
@@ -66,14 +79,29 @@ class Total:
         elif type(part) is Product:
             self.products.append(part)
 
-    def masked(self) -> Masked:
-        """The sum, with the mask outside which it is zero. Every part must have had one."""
+    @property
+    def is_masked(self) -> bool:
+        return self.masks is not None and (bool(self.masks) or self.uses is not None)
+
+    def _all_masks(self) -> list[Array]:
         assert self.masks is not None
+        return [*self.masks, *[to_device(flag, self.step.device) for flag in self.unmasked]]
+
+    def masked(self) -> Masked:
+        """The sum, with the mask outside which it is zero, if it `is_masked`."""
+        masks = self._all_masks()
         if self.uses is not None:
-            self.masks.append(self.uses.formed() != 0.0)
-        elif self.pending is not None and self.dense is None:
+            masks.append(self.uses.formed() != 0.0)
+        elif self.pending is not None and self.dense is None and not self.unmasked:
             return self.pending
-        return Masked(self.formed(), functools.reduce(operator.or_, self.masks))
+        return Masked(self.formed(), union(masks))
+
+    def counted(self) -> Array:
+        """That mask as `PartlyUsed.used`."""
+        uses = self.uses or Total(self.step, self.eager)
+        if masks := self._all_masks():
+            uses.add(broadcasted(cast(union(masks), self.step.dtype), self.step.shape))
+        return uses.formed()
 
     def formed(self) -> Array:
         if self.pending is not None:
@@ -167,6 +195,11 @@ class Total:
         if reached < shape[axis]:
             parts.append(self._zeros(with_size(shape, axis, shape[axis] - reached)))
         return _joined(parts, axis)
+
+
+def union(masks: Sequence[Array]) -> Array:
+    first, *others = {id(mask): mask for mask in masks}.values()
+    return functools.reduce(operator.or_, [to_device(mask, first._device) for mask in others], first)
 
 
 def _updated(total: Array, pieces: Sequence[Placed]) -> Array:

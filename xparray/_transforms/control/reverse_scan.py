@@ -8,6 +8,7 @@ import operator
 from collections.abc import Sequence
 
 from ..._api.manipulation import concat
+from ..._api.utility import any as any_of
 from ..._array.array import Array
 from ..._array.tracing import unwrap, wrap
 from ..._array.views import along, reshaped, transposed
@@ -18,20 +19,11 @@ from ..._core.values import Like, Value, bind
 from ..._tracing.control import REMAT, SCAN, WHILE, Values, bind_regions, bind_scan, row_like
 from ..._tracing.graph import Node, Region, ancestors
 from ..._tracing.recorder import record
-from ..autodiff.cotangents import Product
+from ..autodiff.cotangents import Guarded, Product
 from ..autodiff.tape import Tape
+from .guards import Cotangents, Layout
 from .residuals import to_stack
-from .taped import (
-    FrugalTape,
-    Taped,
-    across_steps,
-    active_outputs,
-    add_step,
-    or_zeros,
-    split,
-    without_effects,
-    zeros_like,
-)
+from .taped import FrugalTape, Taped, across_steps, active_outputs, add_step, split, without_effects
 
 _FEWEST_STEPS_TO_CHUNK = 16
 _SMALLEST_JOINED_PRODUCT = 256  # elements of the result
@@ -85,7 +77,8 @@ class _Forward:
             self._graph = inputs[0].graph
             # A trial with every cotangent shows what the backward pass can need.
             floating = {at: value for at, value in enumerate(taped.outputs) if value.dtype._kind in "fc"}
-            _, needed = record(lambda *g: [*taped.pull(dict(zip(floating, g))).values()], [*floating.values()])
+            layout = Layout.of(floating)
+            _, needed = record(lambda *g: [x.g for x in taped.pull(layout.rebuilt(g)).values()], [*floating.values()])
             stacked = {*inputs[carries : self._rows], *self._own_nodes(taped.outputs[carries:])}
             return *taped.outputs, *to_stack(self._own_nodes(needed), inputs[:carries], stacked)
 
@@ -100,9 +93,9 @@ class _Forward:
     def _own_nodes(self, values: Values) -> list[Node]:
         return [value for value in values if type(value) is Node and value.graph is self._graph]
 
-    def pull(self, given: dict[int, Value]) -> dict[int, Value]:
+    def pull(self, given: Cotangents, masked: set[int]) -> Cotangents:
         taped, carries = self._taped, self._carries
-        by_step = [at for at in given if at >= carries]
+        by_step = {at: g._replace(is_used=None) for at, g in given.items() if at >= carries}
         seeded = across_steps(given, carries, taped.reached)
         carried, reached = [at for at in seeded if at < carries], taped.reached(seeded)
         rows = [at for at in reached if carries <= at < self._rows]
@@ -116,16 +109,30 @@ class _Forward:
                 products.append((at, product))
             return is_aside
 
-        def pulled(*g: Value) -> Values:
-            seeds = dict(zip([*carried, *by_step], g[len(summed) :]))
-            found = taped.pull(seeds, dict(zip(summed, g)), sets_aside)
-            factors = [unwrap(each) for _, (left, right) in products for each in (transposed(left), right)]
-            return *[or_zeros(found.get(at), self._likes[at]) for at in (*summed, *carried, *rows)], *factors
+        layout, ys_layout = Layout.of({at: self._likes[at] for at in (*summed, *carried)}), Layout.fitting(by_step)
+        last = {at: g for at, g in given.items() if at < carries}
+        stepped: Cotangents = {}
+        by_row: Cotangents = {}
 
-        init = [or_zeros(given.get(at), self._likes[at]) for at in carried]
-        init = [*[zeros_like(self._likes[at]) for at in summed], *init]
-        cotangents = [given[at] for at in by_step]
-        backward, needed = record(pulled, [*init, *map(row_like, cotangents)])
+        def pulled(*values: Value) -> Values:
+            nonlocal stepped, by_row
+            products.clear()
+            rest = iter(values)
+            g = layout.rebuilt(rest)
+            seeds = {at: g[at] for at in carried}
+            seeds |= {at: y._replace(is_used=given[at].is_used) for at, y in ys_layout.rebuilt(rest).items()}
+            stepped = taped.pull(seeds, {*carried, *masked}, {at: g[at] for at in summed}, sets_aside)
+            by_row = {at: stepped[at] for at in rows if at in stepped}
+            factors = [unwrap(each) for _, (left, right) in products for each in (transposed(left), right)]
+            return *layout.flat(stepped), *Layout.fitting(by_row).flat(by_row), *factors
+
+        layout, cotangents = layout.widened(last), ys_layout.flat(by_step)
+        while True:  # until a step gives no guard that the carries have no room for
+            init = layout.flat(last)
+            backward, needed = record(pulled, [*init, *map(row_like, cotangents)])
+            if layout == (layout := layout.widened(stepped)):
+                break
+        first_factor = len(backward.outputs) - 2 * len(products)
         nodes = self._own_nodes(needed)
         sources = _sources(nodes, {*self._stacks, *self._constants})
         stacked = [node for node in sources if node in self._stacks]
@@ -134,25 +141,34 @@ class _Forward:
         emitted: list[Value] = []
 
         def step(carry: Values, x: Values) -> tuple[Values, Values]:
-            known = self._constants | dict(zip(stacked, x[len(by_step) :]))
+            known = self._constants | dict(zip(stacked, x[len(cotangents) :]))
             again: dict[Value, Value] = dict(zip(nodes, _computed(nodes, {node: known[node] for node in sources})))
-            results = backward(*carry, *x[: len(by_step)], *[again.get(value, value) for value in needed])
+            results = backward(*carry, *x[: len(cotangents)], *[again.get(value, value) for value in needed])
             whole.update(zip(x, xs))
-            factors.extend(map(_same_elements, results[len(init) + len(rows) :]))
+            factors.extend(map(_same_elements, results[first_factor:]))
             emitted.extend(value for value in dict.fromkeys(factors) if value not in whole)
-            return results[: len(init)], [*results[len(init) : len(init) + len(rows)], *emitted]
+            return results[: len(init)], [*results[len(init) : first_factor], *emitted]
 
         xs = [*cotangents, *[self._stacks[node] for node in stacked]]
         final, ys = bind_scan(step, init, xs, self._length, not self._reverse)
-        found = dict(zip([*summed, *carried, *rows], [*final, *ys]))
-        whole.update(zip(emitted, ys[len(rows) :]))
+        # There is at least one step, so a guard that no step gives is not needed beyond the loop.
+        ends = {at: g for at, g in layout.rebuilt(final).items() if at in stepped}
+        found = {at: _guarded_like(g, stepped[at]) for at, g in ends.items()}
+        rest = iter(ys)
+        for at, g in Layout.fitting(by_row).rebuilt(rest).items():
+            found[at] = g if g.is_used is None else g._replace(is_used=unwrap(any_of(wrap(g.is_used))))
+        whole.update(zip(emitted, rest))
         totals: dict[int, list[Array]] = {}
         for (at, _), left, right in zip(products, factors[::2], factors[1::2]):
             m, n = self._likes[at].shape
             count = self._length * math.prod(left.shape) // m
             joined = transposed(reshaped(wrap(whole[left]), (count, m))) @ reshaped(wrap(whole[right]), (count, n))
-            totals.setdefault(at, [wrap(found[at])]).append(joined)
-        return found | {at: unwrap(functools.reduce(operator.add, parts)) for at, parts in totals.items()}
+            totals.setdefault(at, [wrap(found[at].g)]).append(joined)
+        return found | {at: Guarded(unwrap(functools.reduce(operator.add, parts))) for at, parts in totals.items()}
+
+
+def _guarded_like(g: Guarded, like: Guarded) -> Guarded:
+    return Guarded(g.g, None if like.uses is None else g.uses, None if like.is_used is None else g.is_used)
 
 
 def _refuse_closures(tape: Tape, captures: Values) -> None:

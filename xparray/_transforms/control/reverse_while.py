@@ -20,8 +20,10 @@ from ..._core.dtypes import int64
 from ..._core.values import Value
 from ..._tracing.control import WHILE, Values, bind_regions, bind_while
 from ..._tracing.graph import Region
+from ..._tracing.recorder import record
 from ..autodiff.tape import Tape
-from .taped import Taped, across_steps, active_outputs, add_step, or_zeros, split, trial, without_effects, zeros_like
+from .guards import Cotangents, Layout, zeros_like
+from .taped import Taped, across_steps, active_outputs, add_step, split, trial, without_effects
 
 # How many carries are kept: as many as fit in the bytes, within the bounds.
 _FEWEST, _MOST, _BYTES = 12, 64, 1 << 23
@@ -40,20 +42,30 @@ def while_on_tape(tape: Tape, args: Values, test: Region, body: Region, carries:
         [unwrap(scalar_array(0, int64, init[0].device)), *init],
     )
 
-    def pull(cotangents: dict[int, Value]) -> dict[int, Value]:
+    def pull(cotangents: Cotangents, masked: set[int]) -> Cotangents:
         step = without_effects(body)
         seeded, reached = _reached(kind, step, active, cotangents)
         summed = [at for at in reached if at >= carries]
 
-        def backward(carry: Values, g: Values) -> Values:
-            taped = Taped(kind, step, [*carry, *captures], active)
-            found = taped.pull(dict(zip(seeded, g)), dict(zip(summed, g[len(seeded) :])))
-            return [or_zeros(found.get(at), operands[at]) for at in (*seeded, *summed)]
+        layout = Layout.of({at: operands[at] for at in (*seeded, *summed)}, cotangents)
+        found: Cotangents = {}
 
-        start = [or_zeros(cotangents.get(at), operands[at]) for at in seeded]
-        start += [zeros_like(operands[at]) for at in summed]
-        found = _reversed(lambda carry: step(*carry, *captures), backward, init, steps, start)
-        return dict(zip([*seeded, *summed], found))
+        def pulled(*values: Value) -> Values:
+            nonlocal found
+            g = layout.rebuilt(values[carries:])
+            taped = Taped(kind, step, [*values[:carries], *captures], active)
+            found = taped.pull({at: g[at] for at in seeded}, {*seeded, *masked}, {at: g[at] for at in summed})
+            return layout.flat(found)
+
+        while True:  # until a step gives no guard that the carries have no room for
+            start = layout.flat(cotangents)
+            backward, needed = record(pulled, [*init, *start])
+            if layout == (layout := layout.widened(found)):
+                break
+        results = _reversed(
+            lambda carry: step(*carry, *captures), lambda carry, g: backward(*carry, *g, *needed), init, steps, start
+        )
+        return layout.rebuilt(results)
 
     return add_step(tape, args, final, varying, pull)
 

@@ -6,9 +6,6 @@ import functools
 from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any
 
-from ..._api.creation import zeros
-from ..._array.array import Array
-from ..._array.tracing import unwrap, wrap
 from ..._core import primitives
 from ..._core.devices import Device
 from ..._core.ops import Op
@@ -17,23 +14,17 @@ from ..._tracing.control import Values
 from ..._tracing.graph import PART, Region, calls_host
 from ..._tracing.recorder import record
 from ..autodiff.backward import Backward
-from ..autodiff.cotangents import Product
+from ..autodiff.cotangents import Guarded, Product
 from ..autodiff.rules import General, Step
 from ..autodiff.tape import Tape
+from .guards import Cotangents
 
-Cotangents = Sequence[Value | None]
+# From the cotangents of results, and the positions of the operands that have a use for a mask, those of the operands.
+Pull = Callable[[Cotangents, set[int]], Cotangents]
 
 
 class FrugalTape(Tape):
     """The tape of a function under `remat`, whose scans keep about the root of their steps."""
-
-
-def zeros_like(like: Value) -> Value:
-    return unwrap(zeros(like.shape, dtype=like.dtype, device=like.device))
-
-
-def or_zeros(g: Value | None, like: Value) -> Value:
-    return zeros_like(like) if g is None else g
 
 
 def without_effects(region: Region) -> Region:
@@ -73,17 +64,16 @@ def across_steps(start: Iterable[int], carries: int, step: Callable[[set[int]], 
     return sorted(found)
 
 
-def add_step(
-    tape: Tape, args: Values, results: Values, varying: Sequence[int], pull: Callable[[dict[int, Value]], Any]
-) -> tuple[Value, ...]:
-    """Put the `varying` results on the tape. `pull` takes their cotangents to the operands', both by position."""
+def add_step(tape: Tape, args: Values, results: Values, varying: Sequence[int], pull: Pull) -> tuple[Value, ...]:
+    """Put the `varying` results on the tape."""
 
-    def rule(g: list[Array | None], step: Step, pull: Callable[[dict[int, Value]], Any]) -> list[Any]:
-        found = pull({at: unwrap(each) for at, each in zip(varying, g) if each is not None})
-        return [wrap(part) if isinstance(part, Value) else part for part in map(found.get, range(count))]
+    def rule(g: list[Guarded | None], masked: set[int], pull: Pull) -> list[Guarded | None]:
+        found = pull({at: each for at, each in zip(varying, g) if each is not None}, masked)
+        return [found.get(at) for at in range(count)]
 
     count, sources = len(args), [tape.split(arg)[1] for arg in args]
-    tracked = tape.add_general(General(rule), sources, (), (pull,), tuple(results[at] for at in varying))
+    outputs = tuple(results[at] for at in varying)
+    tracked = tape.add_general(General(rule, holds_regions=True), sources, (), (pull,), outputs)
     by_position = dict(zip(varying, tracked))
     return tuple(by_position.get(at, result) for at, result in enumerate(results))
 
@@ -91,8 +81,10 @@ def add_step(
 class _Backward(Backward):
     """Sets aside, unformed, the products for some inputs."""
 
-    def __init__(self, steps: list[Step], consume: bool, sets_aside: Callable[[int, Product], bool]) -> None:
-        super().__init__(steps, consume)
+    def __init__(
+        self, steps: list[Step], consume: bool, masked: set[int], sets_aside: Callable[[int, Product], bool]
+    ) -> None:
+        super().__init__(steps, consume, masked)
         self._sets_aside = sets_aside
 
     def _add_product(self, place: int, product: Product, is_one_of_many: bool) -> None:
@@ -124,22 +116,23 @@ class Taped:
 
     def pull(
         self,
-        given: dict[int, Value],
-        so_far: dict[int, Value] | None = None,
+        given: Cotangents,
+        masked: Container[int] = (),
+        so_far: Cotangents | None = None,
         sets_aside: Callable[[int, Product], bool] = lambda at, product: False,
         consume: bool = False,
-    ) -> dict[int, Value]:
+    ) -> Cotangents:
         """From the cotangents of outputs, those of operands, added to `so_far`. All are by position.
 
-        A product that ``sets_aside(position, product)`` accepts is left out.
+        Only the operands in `masked` keep a mask. A product that ``sets_aside(position, product)`` accepts is left out.
         """
         seeds = [(self.active.index(at), g) for at, g in (so_far or {}).items()]
         seeds += [(place, g) for at, g in given.items() if (place := self._places[at]) is not None]
+        places = {place for place, at in enumerate(self.active) if at in masked}
         backward = _Backward(
-            self._steps, consume, lambda at, g: at < len(self.active) and sets_aside(self.active[at], g)
+            self._steps, consume, places, lambda at, g: at < len(self.active) and sets_aside(self.active[at], g)
         )
-        found = backward.run([(place, wrap(g)) for place, g in seeds], len(self.active))
-        return {at: unwrap(g) for at, g in zip(self.active, found) if g is not None}
+        return {at: g for at, g in zip(self.active, backward.run_guarded(seeds, len(self.active))) if g is not None}
 
 
 def trial(kind: type[Tape], region: Region, active: Sequence[int]) -> Taped:
