@@ -75,6 +75,19 @@ def test_a_power_gives_the_eager_special_cases(dtype):
     assert_as_eager(xp.pow, *[each.ravel() for each in np.meshgrid(values, values)], ulps=32)
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_a_power_overflows_as_it_does_eagerly(dtype):
+    limits = np.finfo(dtype)
+    values = grid([1, 2, 3, limits.max, limits.max**0.6, limits.tiny], dtype)
+    z, w = (each.ravel() for each in np.meshgrid(values, values))
+    with np.errstate(all="ignore"):
+        actual, expected = (xp.to_numpy(f(xp.asarray(z), xp.asarray(w))) for f in (xp.jit(xp.pow), xp.pow))
+    for is_kind in (np.isnan, np.isinf):
+        np.testing.assert_array_equal(is_kind(actual.view(limits.dtype)), is_kind(expected.view(limits.dtype)))
+    is_whole = (w.imag == 0) & np.isin(w.real, [-3, -2, -1, 1, 2, 3])
+    assert_as_eager(xp.pow, z[is_whole], w[is_whole], ulps=2)
+
+
 def test_the_logarithm_is_accurate_near_one():
     z = xp.asarray([1 + 1e-9j, 1 + 1e-12 + 0j, -1e-7 + 1j])
     np.testing.assert_allclose(xp.to_numpy(xp.jit(xp.log)(z)).real, xp.to_numpy(xp.log(z)).real, rtol=1e-15)

@@ -153,15 +153,22 @@ def _log1p(z: Complex) -> Complex:
     return Complex(where((abs(a) < 0.5) & (abs(b) < 0.5), near, far.real), far.imag)
 
 
+def _rounded_product(z: Complex, w: Complex) -> Complex:
+    """Without a fused multiply-add, as in NumPy's `pow`. Two terms that overflow then cancel to NaN."""
+    (a, b), (c, d) = z, w
+    return Complex(a * c - b * d, a * d + b * c)
+
+
 def _product_keeping_infinities(z: Complex, w: Complex) -> Complex:
-    """As in C: where both parts would be NaN, an infinite factor still gives an infinite product."""
+    """As in C: where both parts would be NaN, an infinite factor or term still gives an infinite product."""
 
     def direction(u: Complex) -> Complex:
         units = [where(_isinf(part), part.like(1), 0).with_sign_of(part) for part in u]
         return either(_isinf(u.real) | _isinf(u.imag), Complex(*units), Complex(*[where(_isnan(x), 0, x) for x in u]))
 
-    plain, is_infinite = _multiply(z, w), reduce(operator.or_, map(_isinf, (*z, *w)))
-    recovered = Complex(*[part * math.inf for part in _multiply(direction(z), direction(w))])
+    plain = _rounded_product(z, w)
+    is_infinite = reduce(operator.or_, map(_isinf, (*z, *w, *[x * y for x in z for y in w])))
+    recovered = Complex(*[part * math.inf for part in _rounded_product(direction(z), direction(w))])
     return either(_isnan(plain.real) & _isnan(plain.imag) & is_infinite, recovered, plain)
 
 
@@ -171,9 +178,10 @@ def _integer_power(z: Complex, n: Real) -> Complex:
     square, rest = z, abs(n)
     for _ in range(_MAX_REPEATED_PRODUCT.bit_length()):
         half = apply(p.FLOOR, rest * 0.5)
-        product = either(rest > 2 * half, _multiply(product, square), product)
-        square, rest = _multiply(square, square), half
-    for exponent, value in enumerate([z, _multiply(z, z), _multiply(z, _multiply(z, z))], 1):
+        product = either(rest > 2 * half, _rounded_product(product, square), product)
+        square, rest = _rounded_product(square, square), half
+    square = _rounded_product(z, z)
+    for exponent, value in enumerate([z, square, _rounded_product(z, square)], 1):
         product = either(n.equals(exponent), value, product)
     return either(n < 0, _divide(one, product), product)
 
