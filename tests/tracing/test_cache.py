@@ -2,6 +2,7 @@
 
 import pickle
 
+import numpy as np
 import pytest
 
 import xparray as xp
@@ -46,3 +47,7 @@ def test_a_bad_cache_size_is_refused(size, error):
 
 def test_the_cache_size_survives_pickling():
     assert pickle.loads(pickle.dumps(xp.jit(xp.sin, cache_size=3)))._cache_size == 3
+
+
+def test_a_function_of_numbers_alone_gives_our_array_for_an_ndarray():
+    assert type(xp.jit(lambda n: np.arange(n))(3)) is xp.Array

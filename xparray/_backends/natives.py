@@ -129,11 +129,10 @@ class Natives(CorrectedNatives, FourierNatives, LinalgNatives, OrderingNatives):
     def scatter_set_into(self, x: Native, value: Native, *indices: Native) -> Native:
         # Of several values for one place, NumPy keeps the last in memory order, and we the last in row-major order.
         index_shape = value.shape[: value.ndim - x.ndim + len(indices)]
-        flat = tuple(
-            (index if index.shape == index_shape else self.lib.broadcast_to(index, index_shape)).ravel()
-            for index in indices
-        )
-        x[flat] = value.reshape(flat[0].shape + x.shape[len(indices) :])
+        flat: tuple[Native, ...] = ()
+        for index in indices:
+            flat += ((index if index.shape == index_shape else self.lib.broadcast_to(index, index_shape)).ravel(),)
+        x[flat] = value if len(index_shape) == 1 else value.reshape(flat[0].shape + x.shape[len(indices) :])
         return x
 
     def scatter_add_into(self, x: Native, value: Native, *indices: Native) -> Native:

@@ -99,7 +99,8 @@ class _Outermost(Recorder):
     def __init__(self, signature: Signature) -> None:
         super().__init__()
         self.signature, self.trace = signature.continued(), Trace(self)
-        self.natives, self._has_arguments = signature.natives, bool(signature.key)
+        self.natives = signature.natives
+        self._takes_lists = any(type(each) is list for _, each in signature.containers.values())
         self.recording = Recording(self.graph.effects)
         self._inputs: dict[int, Node] = {}  # by the `id` of an outside array
         self.stand_ins: dict[int, Array] = {}
@@ -155,8 +156,8 @@ class _Outermost(Recorder):
             leaves = [caller.operand(caller.result(leaf)) for leaf in leaves]
             if any(type(part) is Array for leaf in leaves if callable(leaf) for part in held_by(leaf)):
                 raise TypeError("jit: the function returns a function that holds its arrays.")
-        elif self._has_arguments and not self._inputs and any(map(is_foreign, leaves)):
-            raise Untraceable(TypeError("it takes no array, and returns another library's."), None)
+        elif self._takes_lists and not self._inputs and any(map(is_foreign, leaves)):
+            raise Untraceable(TypeError("it takes lists for arrays, and returns another library's."), None)
         leaves = [asarray(leaf, copy=True) if is_ndarray(leaf) else leaf for leaf in leaves]
         for leaf in leaves:
             if type(leaf) is not Array and not is_static(leaf):

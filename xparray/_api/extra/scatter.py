@@ -22,7 +22,21 @@ from ..statistical import max as largest, min as smallest
 Indices = Array | tuple[Array, ...]
 
 
+def _needs_no_layout(x: Array, indices: Indices, values: Any, axis: int) -> bool:
+    """The quick path's check: the arguments are already as the op takes them."""
+    if type(indices) is not Array or type(values) is not Array or type(axis) is not int or axis:
+        return False
+    shape, fit = x._data.shape, indices._dtype is int64 and values._dtype is x._dtype
+    fit = fit and x._device is indices._device is values._device
+    return fit and shape != () and values._data.shape == indices._data.shape + shape[1:]
+
+
 def _updated(function: str, op: Op, x: Array, indices: Indices, values: Any, axis: int) -> Array:
+    if _needs_no_layout(x, indices, values, axis):
+        try:
+            return apply_many(op, (x, values, indices))
+        except IndexError:
+            pass  # The general way has the message.
     given = indices if isinstance(indices, tuple) else (indices,)
     positions = [as_indices(accepted(function, index, INTEGER, "indices")) for index in given]
     same_device(function, (x, *positions))
