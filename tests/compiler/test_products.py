@@ -8,6 +8,7 @@ import pytest
 
 import xparray as xp
 from benchmarks import networks
+from tests.compiler.random_product_graphs import check_graph
 from tests.compiler.random_products import check_program, digest
 from tests.compiler.support import assert_same, counts, normal, run_both, run_python
 from xparray._compiler.cpu import target
@@ -33,9 +34,14 @@ def planned(function, *arrays):
         return counts(xp.jit(function), *arrays)
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(24))
 def test_random_programs(seed):
     check_program(seed)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_graphs_of_products_that_share_operands(seed):
+    check_graph(seed)
 
 
 @pytest.mark.parametrize("other", [NEON, AVX2, AVX512, SSE2], ids=["neon", "avx2", "avx512", "no fma"])
