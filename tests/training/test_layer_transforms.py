@@ -156,6 +156,22 @@ def test_jitted_attention_does_not_store_its_scores(is_causal):
     assert int(re.search(r"(\d+) bytes of temporaries", str(plan))[1]) < 4096**2
 
 
+def test_the_gradient_of_long_attention_does_not_store_its_scores():
+    x = xp.empty((2, 8192, 8), dtype=xp.float32)
+    plan = xp.jit(xp.grad(lambda x: xp.sum(attention(x, x, x, is_causal=True)))).explain(x)
+    assert int(re.search(r"(\d+) bytes of temporaries", str(plan))[1]) < 8192**2
+
+
+@pytest.mark.parametrize("mask_shape", [(11,), (2, 1, 9, 11)])
+def test_attention_in_blocks_of_queries_has_the_same_gradients(monkeypatch, mask_shape):
+    arrays = normal(2, 3, 9, 4), normal(3, 11, 4), normal(2, 1, 11, 5), normal(*mask_shape)
+    f = xp.value_and_grad(lambda *arrays: xp.sum(xp.sin(attention(*arrays, is_causal=True))), (0, 1, 2, 3))
+    expected = f(*arrays)
+    monkeypatch.setattr(nn._attention, "_KEPT_SCORES", 0)
+    monkeypatch.setattr(nn._attention, "_BLOCK_QUERIES", 2)
+    assert_trees_close(f(*arrays), expected)
+
+
 def called(function, *shapes, **options):
     return lambda: function(*map(xp.ones, shapes), **options)
 

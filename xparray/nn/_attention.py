@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 
 import xparray as xp
-from xparray import Array, Device, DType
+from xparray import Array, Device, DType, extra
 from xparray._portable import checks
 from xparray.random import Generator
 
@@ -16,6 +16,8 @@ from ._layers import Linear, affine, dropped
 from ._module import Module
 
 _MASK_KINDS = ("bool", "real floating")
+# A gradient keeps at most so many scores. If there are more, it makes them again for one block of queries at a time.
+_KEPT_SCORES, _BLOCK_QUERIES = 1 << 26, 128
 
 
 def _probabilities(query: Array, key: Array, masks: list[Array], is_causal: bool, scale: float | None = None) -> Array:
@@ -36,6 +38,29 @@ def _probabilities(query: Array, key: Array, masks: list[Array], is_causal: bool
     weights = xp.exp(scores - xp.where(top == -math.inf, 0.0, top))
     total = xp.sum(weights, axis=-1, keepdims=True)
     return weights / xp.where(total == 0.0, 1.0, total)
+
+
+def _attended(
+    query: Array, key: Array, value: Array, masks: list[Array], is_causal: bool, scale: float | None = None
+) -> Array:
+    """``_probabilities(...) @ value``, whose gradient needs memory only in proportion to the inputs."""
+    queries, keys = query.shape[-2], key.shape[-2]
+    scores = math.prod(xp.broadcast_shapes(query.shape[:-2], key.shape[:-2])) * queries * keys
+    is_long = scores > _KEPT_SCORES and min(queries, keys) > 4 * _BLOCK_QUERIES
+    if not is_long or not any(map(extra.is_differentiated, (query, key, value))):
+        return _probabilities(query, key, masks, is_causal, scale) @ value
+
+    @xp.remat
+    def block(rows: Array) -> Array:
+        own = [mask if mask.shape[-2:-1] in ((), (1,)) else xp.take(mask, rows, axis=-2) for mask in masks]
+        own += [rows[:, None] >= xp.arange(keys, device=query.device)] if is_causal else []
+        return _probabilities(xp.take(query, rows, axis=-2), key, own, False, scale) @ value
+
+    # The last block is filled with copies of the last query.
+    rows = xp.minimum(xp.arange(queries + -queries % _BLOCK_QUERIES, device=query.device), queries - 1)
+    _, blocks = xp.scan(lambda _, own: (None, block(own)), None, xp.reshape(rows, (-1, _BLOCK_QUERIES)))
+    joined = xp.reshape(xp.moveaxis(blocks, 0, -3), (*blocks.shape[1:-2], rows.shape[0], value.shape[-1]))
+    return joined[..., :queries, :]
 
 
 def _for_each_head(x: Array, query: Array) -> Array:
@@ -100,12 +125,12 @@ def scaled_dot_product_attention(
     for mask in masks:
         checks.broadcasts_to(name, "attn_mask", mask, (*batch, query.shape[-2], key.shape[-2]))
     scale = None if scale is None else checks.setting(name, "scale", scale, "finite")
-    weights = _probabilities(query, key, masks, checks.flag(name, "is_causal", is_causal), scale)
-    if checks.setting(name, "dropout_p", dropout_p, "[0, 1]"):
-        if not isinstance(rng, Generator):
-            raise TypeError(f"{name}: dropout_p needs rng= from xparray.random.default_rng, got {rng!r}.")
-        weights = dropped(weights, dropout_p, rng)
-    return weights @ value
+    is_causal = checks.flag(name, "is_causal", is_causal)
+    if not checks.setting(name, "dropout_p", dropout_p, "[0, 1]"):
+        return _attended(query, key, value, masks, is_causal, scale)
+    if not isinstance(rng, Generator):
+        raise TypeError(f"{name}: dropout_p needs rng= from xparray.random.default_rng, got {rng!r}.")
+    return dropped(_probabilities(query, key, masks, is_causal, scale), dropout_p, rng) @ value
 
 
 def _hiding(name: str, mask: Array, layouts: Mapping[tuple[int, ...], tuple[int, ...]]) -> Array:
@@ -194,6 +219,11 @@ class MultiheadAttention(Module):
         split = xp.reshape(y, (*x.shape[:2], self.num_heads, self.embed_dim // self.num_heads))
         return xp.permute_dims(split, (0, 2, 1, 3))
 
+    def _output(self, heads: Array, is_batch: bool) -> Array:
+        joined = xp.reshape(xp.permute_dims(heads, (0, 2, 1, 3)), (heads.shape[0], heads.shape[2], self.embed_dim))
+        output: Array = self.out_proj(self._swapped(joined) if is_batch else joined[0, ...])
+        return output
+
     def forward(
         self,
         query: Array,
@@ -230,12 +260,14 @@ class MultiheadAttention(Module):
             pairs = queries, keys
             layouts = {pairs: (1, 1, *pairs), (count * heads, *pairs): (count, heads, *pairs)}
             masks.append(_hiding("attn_mask", attn_mask, layouts))
-        weights = _probabilities(q, k, masks, checks.flag(name, "is_causal", is_causal))
-        if self.training and self.dropout:
+        is_causal, drops = checks.flag(name, "is_causal", is_causal), self.training and self.dropout
+        if not checks.flag(name, "need_weights", need_weights) and not drops:
+            return self._output(_attended(q, k, v, masks, is_causal), is_batch), None
+        weights = _probabilities(q, k, masks, is_causal)
+        if drops:
             weights = dropped(weights, self.dropout, self.rng)
-        joined = xp.reshape(xp.permute_dims(weights @ v, (0, 2, 1, 3)), (count, queries, self.embed_dim))
-        output = self.out_proj(self._swapped(joined) if is_batch else joined[0, ...])
-        if not checks.flag(name, "need_weights", need_weights):
+        output = self._output(weights @ v, is_batch)
+        if not need_weights:
             return output, None
         if checks.flag(name, "average_attn_weights", average_attn_weights):
             weights = xp.mean(weights, axis=1)
