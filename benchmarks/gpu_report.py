@@ -83,7 +83,7 @@ def _kernels(outcomes):
                 size / 1e6,
                 1e6 * seconds,
                 round(size / seconds / 1e9),
-                f"{size / seconds / times['bandwidth']:.0%}",
+                f"{size / seconds / times['bandwidth']:.0%}" if times["bandwidth"] else "unknown",
             )
             for name, times in outcomes.get("jit", _NOT_RUN).values.items()
             for number, (size, seconds) in enumerate(times["kernels"], 1)

@@ -1,5 +1,6 @@
 """Every function of the namespace on the GPU against the same call on the CPU."""
 
+import functools
 import itertools
 import re
 from math import inf, nan
@@ -13,9 +14,9 @@ from conformance.extension_cases import CASES
 from conformance.standard import ANY, BINARY, FUNCTIONS, REAL_FLOATING, UNARY
 from conformance.support import function_named
 from conformance.test_values import compare as compare_with_values
-from tests.cuda.support import ON_GPU, REPOSITORY, assert_same, compare
+from tests.cuda.support import ON_GPU, REPOSITORY, assert_same, compare, require_double
 
-EXAMPLES = 50 if ON_GPU else 5
+EXAMPLES = 50 if ON_GPU else 12
 SPECIAL = [0.0, -0.0, 0.5, -0.5, 1.0, -1.0, 2.0, -3.0, 1e-10, 20.5, inf, -inf, nan]
 
 
@@ -26,19 +27,29 @@ def prepared(name, example, device):
     return lambda: function_named(name)(*args, **kwargs)
 
 
-def for_calls(name, check, examples):
-    with np.errstate(all="ignore"):
-        for_examples(name, CASES[name].build, check, FUNCTIONS[name].accepts or ANY, examples)
+@functools.cache
+def documented_to_wait():
+    section = (REPOSITORY / "docs" / "gpu.md").read_text().split("## Calls that wait")[1].split("\n## ")[0]
+    rows = "".join(line.split("|")[1] for line in section.splitlines() if line.startswith("|"))
+    return set(re.findall(r"`([\w.]+)`", rows))
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_random_calls(cupy, name):
-    def check(example):
-        expected = xp.tree.map(xp.to_numpy, prepared(name, example, "cpu")())
-        with xp.default_device("cuda"):
-            compare_with_values(name, prepared(name, example, "cuda")(), expected)
+    """On the double, they also make the host wait only if docs/gpu.md says so."""
+    log, kinds = [] if ON_GPU else require_double().runtime.log, set()
 
-    for_calls(name, check, EXAMPLES)
+    def check(example):
+        expected, call = xp.tree.map(xp.to_numpy, prepared(name, example, "cpu")()), prepared(name, example, "cuda")
+        log.clear()
+        with xp.default_device("cuda"):
+            result = call()
+            kinds.update(entry.kind for entry in log)
+            compare_with_values(name, result, expected)
+
+    with np.errstate(all="ignore"):
+        for_examples(name, CASES[name].build, check, FUNCTIONS[name].accepts or ANY, EXAMPLES)
+    assert ON_GPU or ("sync" in kinds) == (name in documented_to_wait())
 
 
 @pytest.mark.parametrize("dtype", REAL_FLOATING)
@@ -62,25 +73,6 @@ def test_reductions_and_sorts_of_non_finite_values(cupy, size):
         compare(lambda x: [f(x) for f in extremes], np.full(size, value))
     compare(lambda x: (xp.sort(x), xp.sort(x, descending=True), xp.argsort(x, descending=True)), noise)
     compare(lambda x: xp.unique_all(xp.astype(x, xp.int16)), noise)
-
-
-def test_the_documented_calls_are_the_ones_that_wait(log):
-    """docs/gpu.md names every function of the standard that makes the host wait, and no other."""
-    waiting = set()
-    for name in CASES:
-
-        def check(example, name=name):
-            call = prepared(name, example, "cuda")
-            log.clear()
-            with xp.default_device("cuda"):
-                call()
-            if any(entry.kind == "sync" for entry in log):
-                waiting.add(name)
-
-        for_calls(name, check, 12)
-    section = (REPOSITORY / "docs" / "gpu.md").read_text().split("## Calls that wait")[1].split("\n## ")[0]
-    rows = "".join(line.split("|")[1] for line in section.splitlines() if line.startswith("|"))
-    assert waiting == set(re.findall(r"`([\w.]+)`", rows)) & set(CASES)
 
 
 def test_clip_sign_and_masked_writes_never_wait(log):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import xparray as xp
-from tests.cuda.support import ON_GPU, assert_same, compare, require_double
+from tests.cuda.support import ON_GPU, against_eager, assert_same, compare, require_double
 from xparray import checkpoint, extra, nn, optim, random, sci, special
 
 RNG = np.random.default_rng(0)
@@ -117,7 +117,7 @@ def test_eagerly(last_gpu, program):
 
 @pytest.mark.parametrize("program", TRACEABLE)
 def test_under_jit(last_gpu, program):
-    compare(xp.jit(program), MATRIX, POINTS, LABELS, device=last_gpu, rtol=1e-9, atol=1e-12)
+    against_eager(program, MATRIX, POINTS, LABELS, device=last_gpu, rtol=1e-9, atol=1e-12)
 
 
 def test_a_checkpoint_moves_between_devices(cupy, tmp_path):
