@@ -22,9 +22,9 @@ from ..statistical import max as largest, min as smallest
 Indices = Array | tuple[Array, ...]
 
 
-def _needs_no_layout(x: Array, indices: Indices, values: Any, axis: int) -> bool:
+def _needs_no_layout(x: Array, indices: Array, values: Any, axis: int) -> bool:
     """The quick path's check: the arguments are already as the op takes them."""
-    if type(indices) is not Array or type(values) is not Array or type(axis) is not int or axis:
+    if type(values) is not Array or type(axis) is not int or axis:
         return False
     shape, fit = x._data.shape, indices._dtype is int64 and values._dtype is x._dtype
     fit = fit and x._device is indices._device is values._device
@@ -32,7 +32,7 @@ def _needs_no_layout(x: Array, indices: Indices, values: Any, axis: int) -> bool
 
 
 def _updated(function: str, op: Op, x: Array, indices: Indices, values: Any, axis: int) -> Array:
-    if _needs_no_layout(x, indices, values, axis):
+    if type(indices) is Array and _needs_no_layout(x, indices, values, axis):
         try:
             return apply_many(op, (x, values, indices))
         except IndexError:
