@@ -12,4 +12,6 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="these use Linux
 
 @pytest.mark.parametrize("mishap", mishaps.ALL, ids=lambda mishap: mishap.__name__)
 def test_process_survives(mishap):
-    assert run_python("-m", mishaps.__name__, mishap.__name__, XPARRAY_NUM_THREADS="2") == (0, "")
+    # A worker that starts late would otherwise reserve an arena of glibc's out of a limited address space.
+    environment = {"XPARRAY_NUM_THREADS": "2", "MALLOC_ARENA_MAX": "1"}
+    assert run_python("-m", mishaps.__name__, mishap.__name__, **environment) == (0, "")

@@ -44,7 +44,7 @@ def sample_data():
 
 class Call(NamedTuple):
     run: Callable
-    level: str = "raise"  # "allow" where the client itself is not portable
+    level: str = "pedantic"  # the strictest that the client's own code passes
     cpu_only: bool = False  # the client converts to NumPy on the way
     rtol: float = 1e-8
 
@@ -92,7 +92,7 @@ CALLS = {
     "stats.skewtest": Call(lambda d: tuple(stats.skewtest(d.x))),
     "stats.ttest_ind": Call(lambda d: tuple(stats.ttest_ind(d.x, d.y))),
     "stats.pearsonr": Call(lambda d: tuple(stats.pearsonr(d.x, d.y))),
-    "stats.bootstrap": Call(bootstrap),
+    "stats.bootstrap": Call(bootstrap, "raise"),
     "special.logsumexp": Call(lambda d: special.logsumexp(d.table, axis=1)),
     "special.softmax": Call(lambda d: special.softmax(d.table, axis=1)),
     "special.log_softmax": Call(lambda d: special.log_softmax(d.table, axis=1)),
@@ -139,7 +139,7 @@ CALLS = {
     "accuracy_score": Call(lambda d: metrics.accuracy_score(d.labels, d.guesses)),
     "balanced_accuracy_score": Call(lambda d: metrics.balanced_accuracy_score(d.labels, d.guesses), "allow"),
     "f1_score": Call(lambda d: metrics.f1_score(d.labels, d.guesses, average=None)),
-    "r2_score": Call(lambda d: metrics.r2_score(d.x, d.y)),
+    "r2_score": Call(lambda d: metrics.r2_score(d.x, d.y), "raise"),
     "mean_squared_error": Call(lambda d: metrics.mean_squared_error(d.table, 2 * d.table, multioutput="raw_values")),
     "cosine_similarity": Call(lambda d: metrics.pairwise.cosine_similarity(d.table)),
     "rbf_kernel": Call(lambda d: metrics.pairwise.rbf_kernel(d.table)),
@@ -148,7 +148,9 @@ CALLS = {
         lambda d: fitted(make_pipeline(preprocessing.MinMaxScaler(), ridge()), d, d.target).predict(d.table)
     ),
     "cross_val_predict": Call(lambda d: model_selection.cross_val_predict(ridge(), d.table, d.target, cv=3)),
-    "cross_val_score": Call(lambda d: model_selection.cross_val_score(ridge(), d.table, d.target, cv=3).tolist()),
+    "cross_val_score": Call(
+        lambda d: model_selection.cross_val_score(ridge(), d.table, d.target, cv=3).tolist(), "raise"
+    ),
     "pickled model": Call(lambda d: pickle.loads(pickle.dumps(fitted(ridge(), d, d.target))).predict(d.table)),
     "xpx.at": Call(lambda d: xpx.at(d.x, d.x > 0).set(0.0, copy=True)),
     "xpx.apply_where": Call(lambda d: xpx.apply_where(d.x > 0, d.x, d.xp.log, fill_value=0.0)),
@@ -209,4 +211,4 @@ def test_an_audit_finds_the_clients_that_need_leniency_and_no_others():
             result_of(CALLS[name], xp)
     # From SciPy 1.18 and scikit-learn 1.10 on, these try a form that is not portable, and catch its refusal.
     non_portable -= {"stats.ttest_ind", "GaussianMixture", "rbf_kernel"}
-    assert non_portable == {name for name, call in CALLS.items() if call.level == "allow"}
+    assert non_portable == {name for name, call in CALLS.items() if call.level != "pedantic"}
