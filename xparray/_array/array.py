@@ -114,7 +114,7 @@ class Array:
                 f"T: expected a 2-D array, got shape {self.shape}.\n"
                 "Use x.mT for a stack of matrices, or xp.permute_dims(x, axes)."
             )
-        return dispatch.apply(primitives.PERMUTE_DIMS, self, (1, 0))
+        return views.viewed(primitives.PERMUTE_DIMS, self, (1, 0))
 
     @property
     def mT(self) -> Array:
@@ -327,7 +327,7 @@ IntegerOperand: TypeAlias = Array | int
 Index: TypeAlias = SupportsIndex | slice | EllipsisType | Array | None
 
 # These need `Array`, and its methods need them.
-from . import arithmetic, decomposition, dispatch, subscript, tracing, transfer, views  # noqa: E402
+from . import arithmetic, decomposition, subscript, tracing, transfer, views  # noqa: E402
 from .arithmetic import binary, unary  # noqa: E402
 from .keys import native_key  # noqa: E402
 

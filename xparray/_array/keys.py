@@ -94,7 +94,9 @@ def native_key(x: Array, key: Any, is_write: bool) -> Any:
             return key._data.copy() if is_write and x._dtype is bool_ else key._data
         if x._data.ndim != 1:
             raise LookupError
-        return _with_native_indices(x, (key,), True) if is_write else _native_indices(x, key, True)
+        if is_write and is_pedantic("__setitem__"):
+            raise LookupError
+        return _native_indices(x, key, not is_write)
     items = key if type(key) is tuple else (key,)
     indexed, has_ellipsis = 0, False
     for item in items:
@@ -116,7 +118,7 @@ def native_key(x: Array, key: Any, is_write: bool) -> Any:
             has_ellipsis = True
         elif type(item) is Array:
             return _with_native_indices(x, items, is_write)
-        elif item is not None or is_write:
+        elif item is not None or (is_write and is_pedantic("__setitem__")):
             raise LookupError
     if indexed == x._data.ndim or (has_ellipsis and indexed < x._data.ndim):
         return key
