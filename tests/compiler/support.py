@@ -33,6 +33,7 @@ def every_pass():
         mock.patch.object(costs, "MIRROR_FROM", 0),
         mock.patch.object(costs, "REWRITE_MATMUL_FROM", 0),
         mock.patch.object(tiling, "TILE_FROM", 0),
+        mock.patch.object(costs.CpuCosts, "far", 0),
     ):
         yield
 

@@ -15,6 +15,7 @@ from .graph.inline import inline
 from .graph.mirror import mirror
 from .graph.pad import pad
 from .graph.placement import Placement
+from .graph.recompute import recompute
 from .graph.simplify import simplify
 from .loops.expressions import interning
 from .loops.nests import Buffer
@@ -75,6 +76,7 @@ def compile_recording(recording: Recording, strides: list[tuple[int, ...]]) -> E
     computation = pad(computation)
     computation = mirror(computation, _PLACEMENT)
     computation = simplify(computation, _PLACEMENT)
+    computation = recompute(computation, _PLACEMENT)
     with interning():
         return compile_program(_schedule(computation, caller_buffers(computation), _PLACEMENT))
 

@@ -30,6 +30,7 @@ class Costs:
     cheap = 8  # recomputing this much beats a round trip through the nearest memory
     small_loop = 1 << 12  # a loop up to this long costs less than its launch
     large = 1 << 20  # an array from this size on is slow to store
+    far = 1 << 16  # and one from this size on has left the caches by the time of a much later kernel
     # Past the first number of ops a kernel ends where the graph repeats itself, so that an unrolled loop gives
     # identical kernels. Past the second it ends anyway, which keeps compile time linear.
     kernel_sizes = (256, 512)
@@ -50,6 +51,10 @@ class Costs:
         if self.is_expanded(size, footprint):
             return 8 * self.cheap * min(size, 8 * self.large) // self.large
         return 3 * self.cheap if size >= self.large else self.cheap
+
+    def of_carrying(self, size: int) -> int:
+        """How much recomputing for each element beats keeping the array for a much later kernel."""
+        return 5 * self.cheap if size >= self.far else 0
 
     def fuses_scatter(self, op: Op, dtype: DType) -> bool:
         return True
