@@ -123,6 +123,7 @@ def costs():
     xp.jit(nbody)(np, positions, masses)
     rows.append(["peak extra memory of nbody at N = 20,000", f"{tracemalloc.get_traced_memory()[1] / 1e6:.1f} MB"])
     tracemalloc.stop()
+    warnings.filterwarnings("ignore", "jit: .* unrolls")
     for ops in (10_000, 100_000):
         start = time.perf_counter()
         xp.jit(recurrence)(x, ops // 4)

@@ -52,7 +52,9 @@ def speeds(name, size, dtype, rounds):
     found = xp.to_numpy(ours())
     first = time.perf_counter() - start
     tolerance = 1e4 * np.finfo(dtype).eps if dtype == "float64" else 1e-5
-    np.testing.assert_allclose(found, theirs(), rtol=tolerance, atol=tolerance / 10)
+    # Some of SciPy's float32 routines are less accurate than that.
+    expected = theirs.func(*[each.astype("float64") for each in arrays], **options)
+    np.testing.assert_allclose(found, expected, rtol=tolerance, atol=tolerance / 10)
     times = medians({"ours": ours, "theirs": theirs}, rounds=rounds, seconds=0.01)
     return first, times["theirs"] / times["ours"]
 

@@ -68,11 +68,16 @@ class _Kernels:
             arrays[at][...] = final
         return tuple(results[: len(self.outputs)])
 
+    def _as_arrays(self, tensors: Sequence[Any]) -> list[Array]:
+        return [
+            tracing.from_native(x.detach().numpy(), node.dtype, _CPU) for x, node in zip(tensors, self.region.inputs)
+        ]
+
     def forward(self, tensors: Sequence[Any]) -> tuple[Any, ...]:
-        results = self.on_host(*[tensor.detach().numpy() for tensor in tensors])
+        results = self.on_host(*self._as_arrays(tensors))
         if self.written:
             torch.autograd.graph.increment_version([tensors[at] for at in self.written])
-        return tuple(map(torch.from_numpy, results))
+        return tuple([torch.from_numpy(array._data) for array in results])
 
     def run(self, *payloads: Held) -> Any:
         tensors = [each.native for each in payloads]
@@ -85,8 +90,8 @@ class _Kernels:
 
     @property
     def explanation(self) -> str:
-        likes = [torch.empty(node.shape, dtype=getattr(torch, node.dtype._name)).numpy() for node in self.region.inputs]
-        return str(self.on_host.explain(*likes))
+        likes = [torch.empty(node.shape, dtype=getattr(torch, node.dtype._name)) for node in self.region.inputs]
+        return str(self.on_host.explain(*self._as_arrays(likes)))
 
 
 class _Node(torch.autograd.Function):  # type: ignore[misc]
