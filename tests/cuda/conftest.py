@@ -4,8 +4,6 @@ import pytest
 
 from tests.cuda.support import ON_GPU, require_double
 
-pytest.register_assert_rewrite("conformance.support")
-
 
 @pytest.fixture
 def double():

@@ -50,7 +50,7 @@ class Costs:
         """How much recomputing for each element beats storing the array."""
         if self.is_expanded(size, footprint):
             return 8 * self.cheap * min(size, 8 * self.large) // self.large
-        return 3 * self.cheap if size >= self.large else self.cheap
+        return self.cheap * (5 if size >= 2 * self.large else 3 if size >= self.large else 1)
 
     def of_carrying(self, size: int) -> int:
         """How much recomputing for each element beats keeping the array for a much later kernel."""

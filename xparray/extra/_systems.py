@@ -82,15 +82,15 @@ def _by_halves(a: Array, b: Array, lower: bool, block: int, solve: Callable[[Arr
     return [known, *rest] if lower else [*rest, known]
 
 
-def _suits_loop(a: Array, b: Array) -> bool:
-    return a.ndim == 2 and b.shape[1] <= _FEW_COLUMNS and a.dtype._kind == "f" and a.device._backend.in_host_memory
+def _suits_kernels(a: Array) -> bool:
+    return a.ndim == 2 and a.dtype._kind == "f" and a.device._backend.in_host_memory
 
 
 @Kernel
 def _substituted(a: Array, b: Array, lower: bool, unit: bool) -> Array:
     if not unit:
         check(xp.linalg.diagonal(a) != 0, "solve_triangular: a is singular, with a zero on its diagonal.")
-    if is_compiling() and _suits_loop(a, b) and not is_mapping():
+    if is_compiling() and _suits_kernels(a) and b.shape[-1] <= _FEW_COLUMNS and not is_mapping():
         solve, block = _by_rows, max(_BLOCK, a.shape[0] // _MOST_LOOPS)
     else:
         solve, block = _by_solver, _BLOCK
@@ -98,7 +98,7 @@ def _substituted(a: Array, b: Array, lower: bool, unit: bool) -> Array:
 
 
 def _solution(a: Array, b: Array, lower: bool, unit: bool) -> Array:
-    return _substituted.sized(a.size if _suits_loop(a, b) else 0)(a, b, lower, unit)
+    return _substituted.sized(a.size if _suits_kernels(a) else 0)(a, b, lower, unit)
 
 
 def _forward(a: Array, b: Array, lower: bool, unit: bool) -> tuple[Array, tuple[Array, Array]]:
