@@ -63,6 +63,13 @@ def test_functions_give_the_eager_special_cases(name, dtype):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
+def test_a_reciprocal_has_the_special_cases_of_a_division(dtype):
+    z = xp.asarray(grid([1, 2.5], dtype))
+    with np.errstate(all="ignore"):
+        assert repr(xp.to_numpy(xp.reciprocal(z)).tolist()) == repr(xp.to_numpy(1.0 / z).tolist())
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("name", BINARY)
 def test_operators_give_the_eager_special_cases(name, dtype):
     values = grid([1, 2.3, np.finfo(dtype).max / 2, np.finfo(dtype).tiny], dtype)

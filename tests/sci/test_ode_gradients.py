@@ -8,7 +8,7 @@ import types
 import numpy as np
 import pytest
 from scipy.integrate import solve_ivp
-from scipy.linalg import expm, expm_frechet
+from scipy.linalg import expm
 
 import xparray as xp
 from tests.sci.support import close, on_host
@@ -76,7 +76,8 @@ def test_oscillating_and_stiff_linear_systems(adjoint, matrix, start, end):
     found = on_host(xp.grad(loss, (0, 1, 2))(xp.asarray(start), times(0, end / 2, end), xp.asarray(matrix)))
     flow = expm(end * matrix)
     rate = weights @ matrix @ flow @ start
-    by_matrix = end * expm_frechet(end * matrix.T, np.outer(weights, start))[1]
+    # The corner of this exponential is the derivative of the exponential of its diagonal block.
+    by_matrix = expm(end * np.block([[matrix.T, np.outer(weights, start)], [0 * matrix, matrix.T]]))[:2, 2:]
     for actual, expected in zip(found, [weights @ flow, np.array([-rate, 0, rate]), by_matrix]):
         close(actual, expected, 2e-5, 2e-5)
 

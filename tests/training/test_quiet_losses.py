@@ -79,6 +79,14 @@ def test_skipped_numbers_are_warned_of(number):
         optim.clip_by_global_norm(params, 1.0)
 
 
+@pytest.mark.parametrize("kind", [np.float32, np.int64, np.bool_])
+def test_a_numpy_scalar_is_a_setting_and_no_array(kind):
+    model = nn.Linear(2, 1, rng=0)
+    leaves = len(xp.tree.leaves(model))
+    model.setting = kind(1)
+    assert len(xp.tree.leaves(model)) == leaves
+
+
 def test_loading_torch_parameters_does_not_warn():
     source, layer = import_torch().nn.Linear(2, 1), nn.Linear(2, 1)
     layer.load_state_dict(dict(source.named_parameters()))

@@ -16,6 +16,10 @@ class CorrectedNatives:
     def round(self, x: Native) -> Native:
         return x.copy(order="K") if x.dtype.kind in "iu" else self.lib.rint(x)
 
+    def reciprocal(self, x: Native) -> Native:
+        # The standard's special cases are those of a division. NumPy's own change with its version.
+        return self.lib.divide(x.dtype.type(1), x) if x.dtype.kind == "c" else self.lib.reciprocal(x)
+
     def sign(self, x: Native) -> Native:
         if x.dtype.kind != "c":
             return self.lib.sign(x)

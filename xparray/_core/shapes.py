@@ -4,6 +4,8 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from .strictness import is_pedantic, non_portable
 
 Shape = tuple[int, ...]
@@ -12,6 +14,11 @@ ALL_AXES = [tuple(range(ndim)) for ndim in range(MAX_DIMENSIONS + 1)]
 # Where array-api-strict, unlike elsewhere, takes neither NumPy's integers nor a 0-d array, or only the former.
 _PYTHON_INT_ONLY = ("repeat", "roll")
 _NO_ARRAY_AS_INT = ("tril", "triu", "fftfreq", "rfftfreq")
+
+
+def is_any_array(value: object) -> bool:
+    """Whether `value` is an array of some library. From NumPy 2.6 on, its scalars have ``__dlpack__`` too."""
+    return hasattr(value, "__dlpack__") and not isinstance(value, np.generic)
 
 
 def may_be_index(value: Any) -> bool:
@@ -24,7 +31,7 @@ def as_int(function: str, name: str, value: Any) -> int:
         return value
     if not may_be_index(value):
         raise TypeError(f"{function}: {name} must be an int, got {value!r}.")
-    is_array = hasattr(value, "__dlpack__")
+    is_array = is_any_array(value)
     is_doubtful = (function in _PYTHON_INT_ONLY and name != "axis") or (is_array and function in _NO_ARRAY_AS_INT)
     if isinstance(value, bool) or (is_doubtful and is_pedantic(function)):
         given = "a 0-d array" if is_array else repr(value)

@@ -22,6 +22,11 @@ _NAMED_RANGES = {"finite": "(-inf, inf)", "finite and not negative": "[0, inf)",
 _is_of_kind = functools.cache(xp.isdtype)
 
 
+def is_any_array(x: object) -> bool:
+    """Whether `x` is an array of some library. From NumPy 2.6 on, its scalars have ``__dlpack__`` too."""
+    return hasattr(x, "__dlpack__") and all(kind.__name__ != "generic" for kind in type(x).__mro__)
+
+
 def array(
     function: str, name: str, x: object, kinds: Kinds = REAL, *, ndim: int | None = None, min_ndim: int = 0
 ) -> Array:

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from .._array import tracing
 from .._array.array import Array
 from .._core import tree
+from .._core.shapes import is_any_array
 from .._core.values import Value, this_thread
 from .stack import run_under
 from .trace import Trace
@@ -92,7 +93,7 @@ def is_same(a: Any, b: Any) -> bool:
         return len(a) == len(b) and (all(map(operator.is_, a, b)) or all(map(is_same, a, b)))
     if isinstance(a, numbers.Number):
         return repr(a) == repr(b)
-    return not hasattr(a, "__dlpack__") and (a == b) is True
+    return not is_any_array(a) and (a == b) is True
 
 
 def leaf_names(function: Callable[..., Any], structure: tree.Structure) -> list[str]:

@@ -26,7 +26,7 @@ def _is_setting(value: object) -> bool:
         return False
     if type(value) is tuple:
         return all(map(_is_setting, value))
-    return tree.flatten(value)[1].nodes == (None,) and not hasattr(value, "__dlpack__")
+    return tree.flatten(value)[1].nodes == (None,) and not checks.is_any_array(value)
 
 
 def _is_module(value: object) -> bool:

@@ -33,7 +33,7 @@ def _factored_norm(grads: Any, params: Any) -> tuple[Array, Array]:
     skipped = untrained(leaves, structure)
     parts = {}
     for at, (leaf, owner) in enumerate(zip(leaves, owners)):
-        if not isinstance(leaf, Array | RowGrad) and hasattr(leaf, "__dlpack__"):
+        if not isinstance(leaf, Array | RowGrad) and checks.is_any_array(leaf):
             checks.real("global_norm", "each gradient", leaf)
         if id(leaf) not in skipped and is_inexact_number(leaf):
             warnings.warn(

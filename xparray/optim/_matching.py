@@ -48,7 +48,7 @@ class Parameters:
         for (name, leaf), is_buffer in zip(self.leaves.items(), in_buffers(structure)):
             if is_floating(leaf) and not is_buffer:
                 places.setdefault(id(leaf), []).append(name)
-            elif not isinstance(leaf, Array) and hasattr(leaf, "__dlpack__"):
+            elif not isinstance(leaf, Array) and checks.is_any_array(leaf):
                 checks.real(function, label(name), leaf)
         self.places = {min(names): names for names in sorted(places.values(), key=min)}
         self.arrays: dict[str, Array] = {name: self.leaves[name] for name in self.places}

@@ -46,7 +46,7 @@ def require(condition: Array | bool, message: str) -> None:
 
 def on_device(function: str, name: str, value: Any, kind: checks.Kinds, device: Device) -> Array:
     """An array that is there already, or one made of a sequence or a NumPy array."""
-    if isinstance(value, list | tuple | range) or hasattr(value, "__dlpack__"):
+    if isinstance(value, list | tuple | range) or checks.is_any_array(value):
         value = checks.array_like(function, name, value, device)
     array = checks.array(function, name, value, kind)
     if array.device != device:

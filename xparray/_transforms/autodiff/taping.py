@@ -16,6 +16,7 @@ from ..._api.creation import zeros
 from ..._array import tracing
 from ..._array.array import Array
 from ..._core import primitives, tree
+from ..._core.shapes import is_any_array
 from ..._core.values import Value
 from ..._tracing.boundary import Boundary
 from ..._tracing.copies import Copies
@@ -40,7 +41,7 @@ def is_number(leaf: object) -> bool:
 
 
 def is_foreign_array(leaf: object) -> bool:
-    return type(leaf) is not Array and hasattr(leaf, "__dlpack__") and not isinstance(leaf, type)
+    return type(leaf) is not Array and is_any_array(leaf) and not isinstance(leaf, type)
 
 
 def refuse_hidden_arrays(function: str, role: str, leaves: Iterable[Any]) -> None:

@@ -59,8 +59,7 @@ def _divide(z: Complex, w: Complex) -> Complex:
 
 
 def _reciprocal(z: Complex) -> Complex:
-    is_flat, ratio, length = _slope(z)
-    return Complex(where(is_flat, 1, ratio) / length, -where(is_flat, ratio, 1) / length)
+    return _divide(Complex(z.real.like(1), z.real.like(0)), z)
 
 
 def _sign(z: Complex) -> Complex:
