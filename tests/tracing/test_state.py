@@ -554,7 +554,8 @@ UNUSED = {
     "cholesky": lambda a: xp.linalg.cholesky(-xp.eye(3) + a),
     "constant": lambda a: xp.linalg.cholesky(-xp.eye(3)),
     "inv": lambda a: xp.linalg.inv(a),
-    "solve": lambda a: xp.linalg.solve(a, a[:, :0]),
+    # NumPy 2.3 factors nothing if there is no right-hand side.
+    "solve": lambda a: xp.linalg.solve(a, a[:, : int(np.lib.NumpyVersion(np.__version__) < "2.4.0")]),
     "svd": lambda a: xp.linalg.svd(a / a).U[:0, :0],
     "pinv": lambda a: xp.linalg.pinv(a / a),
     "eig": lambda a: xp.linalg.eig(a / a),
