@@ -1,6 +1,6 @@
 """What the passes over the graph take and give."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..._core.shapes import Shape
 from ..._tracing.graph import Node, ancestors
@@ -18,3 +18,11 @@ class Computation:
 
     def live_nodes(self) -> list[Node]:
         return ancestors([*self.outputs, *self.writes.values(), *self.effects])
+
+    def rebuilt(self, new: dict[Node, Node]) -> "Computation":
+        """With each of its nodes replaced by the one that a pass has made of it."""
+        inputs, outputs, effects = (
+            [new[node] for node in group] for group in (self.inputs, self.outputs, self.effects)
+        )
+        writes = {position: new[node] for position, node in self.writes.items()}
+        return replace(self, inputs=inputs, outputs=outputs, writes=writes, effects=effects)

@@ -4,6 +4,7 @@ Every later pass takes the last axis for the contiguous one. Mirrored, such inpu
 out in Fortran order, as NumPy's would.
 """
 
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
@@ -104,12 +105,5 @@ def mirror(computation: Computation, placement: Placement) -> Computation:
     for node in at_their_sites(computation.live_nodes()):
         if node.op is not INPUT:
             images[node] = builder.image(node)
-    return Computation(
-        inputs=[images[node] for node in computation.inputs],
-        strides=[layout[::-1] for layout in computation.strides],
-        outputs=[images[node] for node in computation.outputs],
-        shapes=[shape[::-1] for shape in computation.shapes],
-        writes={at: images[node] for at, node in computation.writes.items()},
-        effects=[images[node] for node in computation.effects],
-        is_mirrored=True,
-    )
+    strides, shapes = ([each[::-1] for each in group] for group in (computation.strides, computation.shapes))
+    return replace(computation.rebuilt(images), strides=strides, shapes=shapes, is_mirrored=True)

@@ -4,8 +4,6 @@
 padding with -0.0 keeps every bit.
 """
 
-from dataclasses import replace
-
 from ..._core import primitives as p
 from ..._tracing.graph import CONSTANT, INPUT, LITERAL, Graph, Node, at_their_sites
 from .computation import Computation
@@ -62,8 +60,4 @@ def pad(computation: Computation) -> Computation:
             new[node] = graph.add(
                 node.op, tuple([new[arg] for arg in node.args]), node.params, node.shape, dtype, device
             )
-    inputs, outputs, effects = (
-        [new[node] for node in group] for group in (computation.inputs, computation.outputs, computation.effects)
-    )
-    writes = {position: new[node] for position, node in computation.writes.items()}
-    return replace(computation, inputs=inputs, outputs=outputs, writes=writes, effects=effects)
+    return computation.rebuilt(new)

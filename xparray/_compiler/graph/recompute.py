@@ -5,7 +5,6 @@ node, and so would store each step.
 """
 
 from collections import defaultdict
-from dataclasses import replace
 
 from ..._core.ops import Family
 from ..._tracing.graph import Node, at_their_sites
@@ -70,7 +69,7 @@ def recompute(computation: Computation, placement: Placement) -> Computation:
     repeated = {(late, node) for (_, late, _), each in survey.carried().items() for node in survey.to_repeat(each)}
     if not repeated:
         return computation
-    new: dict[Node, Node] = {}
+    new = {node: node for node in computation.inputs}
     twins: dict[tuple[int, Node], Node] = {}
 
     def operand(arg: Node, reader: Node, stage: int) -> Node:
@@ -87,6 +86,4 @@ def recompute(computation: Computation, placement: Placement) -> Computation:
 
     for node in at_their_sites(nodes):
         new[node] = node if node.op.family is Family.LEAF else remade(node, survey.stages[node])
-    outputs, effects = ([new[node] for node in group] for group in (computation.outputs, computation.effects))
-    writes = {position: new[node] for position, node in computation.writes.items()}
-    return replace(computation, outputs=outputs, writes=writes, effects=effects)
+    return computation.rebuilt(new)
